@@ -1,0 +1,238 @@
+# Trains a virtual stain on roughly aligned pairs. Any key can be overridden, as in --weights::adversarial 0.05.
+imports:
+- $import torch
+- $import monai_vstain
+
+# Options
+manifest: null
+output_dir: runs/registain
+dataset_dir: null
+init: null
+preset: "$@initial.facts.preset if @initial else 'compact'"
+max_steps: null
+max_minutes: null
+seed: 0
+registration: true
+adversary: true
+scaling: "$@initial.facts.scaling if @initial else 'fixed'"
+group_by: null
+mpp: null
+channels: null
+patch_size: $@recipe['patch_size']
+batch_size: 4
+learning_rate: $@recipe['learning_rate']
+num_workers: "$0 if @chosen_device.type == 'cpu' else 4"
+device: $monai_vstain.models.select_device()
+overwrite: false
+bundle_root: $monai_vstain.bundle.own_folder()
+
+# Presets. `_mode_: callable` puts off building a network until its preset is chosen.
+recipe: $@presets[@preset]
+presets:
+  compact:
+    steps: 8000
+    validations: 8
+    patch_size: 96
+    generator: {channels: [24, 48, 96], depth: 2, fold: 2, additive: true, momentum: 0.05}
+    discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable}
+    registration: {_target_: monai_vstain.networks.CorrelationFlowNet, _mode_: callable}
+    flow_blur: {sigma_px: 4.0, radius_px: 8}
+    ncc_stride: 4
+    weights: {pixel: 1.0, structure: 0.5, variation: 0.0, adversarial: 0.15, features: 0.3, similarity: 1.0, smoothness: 1.0}
+    learning_rate: 2.0e-3
+    discriminator_rate: 2.0e-3
+    registration_rate: 2.0e-3
+    betas: [0.9, 0.99]
+    discriminator_betas: [0.5, 0.99]
+    rate_schedule: {warm_up: 0.01, decay_from: 0.5}
+    generator_steps: {most: 2, least: 2}
+    adversary_from: 0.2
+    average: 0.99
+  paper:
+    steps: 440000
+    validations: 100
+    patch_size: 256
+    generator: {channels: [32, 64, 128, 256, 512], depth: 3, fold: 1, additive: false, momentum: 0.01}
+    discriminator: {_target_: monai_vstain.networks.GlobalDiscriminator, _mode_: callable}
+    registration: {_target_: monai_vstain.networks.FlowUNet, _mode_: callable}
+    flow_blur: {sigma_px: 40.0, radius_px: 40}
+    ncc_stride: 1
+    weights: {pixel: 1.0, structure: 0.0, variation: 0.02, adversarial: 50.0, features: 0.0, similarity: 1.0, smoothness: 1.0}
+    learning_rate: 1.0e-4
+    discriminator_rate: 1.0e-5
+    registration_rate: 1.0e-4
+    betas: [0.9, 0.999]
+    discriminator_betas: [0.9, 0.999]
+    rate_schedule: {warm_up: 0.0, decay_from: 1.0}
+    generator_steps: {most: 12, least: 3}
+    adversary_from: 0.0
+    average: 0.0
+
+# Data
+chosen_device: $monai_vstain.models.select_device(@device)
+initial: $monai_vstain.load_model(@init, @chosen_device) if @init else None
+data:
+  _target_: monai_vstain.data.PairedTrainingSet
+  manifest: "@manifest"
+  dataset_dir: "@dataset_dir"
+  channels: "@channels"
+  mpp: "@mpp"
+  scaling: "@scaling"
+  group_by: "@group_by"
+  seed: "@seed"
+  model_channels: $@initial and @initial.facts.channel_names
+  model_mpp: $@initial and @initial.facts.mpp
+
+# Networks, each drawn from the seed, so that switching one off leaves the others as they were
+network_def:
+  _target_: monai_vstain.networks.AttentionUNet
+  _requires_: $(@data, @recipe, torch.manual_seed(@seed))
+  in_channels: $len(@data.channel_names)
+  channels: $@recipe['generator']['channels']
+  depth: $@recipe['generator']['depth']
+  fold: $@recipe['generator']['fold']
+  additive: $@recipe['generator']['additive']
+  momentum: $@recipe['generator']['momentum']
+network: $(@initial.network if @initial else @network_def).to(@chosen_device)
+discriminator: $(@network, torch.manual_seed(@seed + 1), @recipe['discriminator']())[-1].to(@chosen_device)
+registration_network: $(@network, torch.manual_seed(@seed + 2), @recipe['registration']())[-1].to(@chosen_device)
+alignment:
+  _target_: monai_vstain.engines.TargetAlignment
+  network: "@registration_network"
+  smooth:
+    _target_: monai_vstain.networks.SmoothFlow
+    sigma_px: $@recipe['flow_blur']['sigma_px']
+    radius_px: $@recipe['flow_blur']['radius_px']
+    limit_px: 30.0
+  anchor: 2.0
+  strength: 0.9
+
+# Losses and optimisers
+losses:
+  pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: 0.2}
+  structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8}
+  variation: {_target_: monai_vstain.losses.TotalVariationLoss}
+  adversarial: {_target_: monai.losses.PatchAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
+  features: {_target_: monai_vstain.losses.FeatureMatchingLoss}
+  similarity:
+    _target_: monai_vstain.losses.LocalNCCLoss
+    window: 20
+    stride: $@recipe['ncc_stride']
+    squared: false
+    pooled: false
+  smoothness: {_target_: monai_vstain.losses.FlowSmoothnessLoss}
+weights: {}  # Entries here replace the preset's.
+optimizer:
+  _target_: torch.optim.Adam
+  params: $@network.parameters()
+  lr: "@learning_rate"
+  betas: $@recipe['betas']
+  eps: 1.0e-7
+discriminator_optimizer:
+  _target_: torch.optim.Adam
+  params: $@discriminator.parameters()
+  lr: $@recipe['discriminator_rate']
+  betas: $@recipe['discriminator_betas']
+  eps: 1.0e-7
+registration_optimizer:
+  _target_: torch.optim.Adam
+  params: $@registration_network.parameters()
+  lr: $@recipe['registration_rate']
+  betas: $@recipe['betas']
+  eps: 1.0e-7
+
+validate:
+  dataset:
+    _target_: monai_vstain.engines.list_fields
+    pairs: $@data.val
+    scalings: $@data.val_scalings
+    field_size: 1280
+    max_megapixels: "$2 if @chosen_device.type == 'cpu' else 8"
+  evaluator: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", thorough: false, pictures: 4}
+best:
+  _target_: monai_vstain.engines.KeepBest
+  validator: "@validate::evaluator"
+  facts:
+    _target_: monai_vstain.bundle.stain_facts
+    bundle: registain
+    preset: "@preset"
+    network: "@network"
+    data: "@data"
+    initial: "@initial"
+
+# A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
+settings:
+  _target_: monai_vstain.bundle.settings_digest
+  ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoints]
+checkpoints:
+  _target_: monai_vstain.handlers.Checkpointer
+  folder: $str(@output_dir) + '/checkpoints'
+  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+  parts: {best: "@best"}
+  every_seconds: 30
+
+train:
+  dataset:
+    _target_: monai_vstain.data.PairedPatches
+    pairs: $@data.train
+    scalings: $@data.train_scalings
+    patch_size: "@patch_size"
+    anywhere: 0.1
+    seed: "@seed"
+  dataloader:
+    _target_: monai_vstain.data.StepLoader
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
+    num_workers: "@num_workers"
+  inferer: {_target_: monai.inferers.SimpleInferer}
+  handlers:
+  - "@best"
+  - "@checkpoints"
+  - _target_: monai_vstain.handlers.TensorBoardLog
+    folder: $str(@output_dir) + '/report/tensorboard'
+    pictures: $@validate::evaluator.strips
+  - _target_: monai_vstain.handlers.TrainingProgress
+  trainer:
+    _target_: monai_vstain.engines.RegiStainTrainer
+    device: "@chosen_device"
+    data_loader: "@train::dataloader"
+    inferer: "@train::inferer"
+    network: "@network"
+    optimizer: "@optimizer"
+    discriminator: $@discriminator if @adversary else None
+    discriminator_optimizer: "@discriminator_optimizer"
+    registration: $@alignment if @registration else None
+    registration_optimizer: "@registration_optimizer"
+    losses: "@losses"
+    weights: $@recipe['weights'] | @weights
+    schedule:
+      _target_: monai_vstain.engines.AlternatingSchedule
+      most: $@recipe['generator_steps']['most']
+      least: $@recipe['generator_steps']['least']
+      every: 4000
+      block: 0
+    lr_schedule:
+      _target_: monai_vstain.engines.LinearDecay
+      warm_up: $@recipe['rate_schedule']['warm_up']
+      decay_from: $@recipe['rate_schedule']['decay_from']
+    align_from: "$0.0 if @initial and @preset == 'compact' else 0.05"
+    adversary_from: $@recipe['adversary_from']
+    average: $@recipe['average']
+    max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
+    max_minutes: "@max_minutes"
+    max_epochs: $@recipe['validations']
+    handlers: "@train::handlers"
+
+training_run:
+  _target_: monai_vstain.bundle.TrainingRun
+  trainer: "@train::trainer"
+  checkpoints: "@checkpoints"
+  best: "@best"
+  reporter: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset"}
+  output_dir: "@output_dir"
+  bundle_root: "@bundle_root"
+  overwrite: "@overwrite"
+  init: "@init"
+
+training: $monai_vstain.bundle.run_component('training_run')
+run: "%training"

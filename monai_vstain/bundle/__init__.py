@@ -1,0 +1,19 @@
+"""What the bundles' configs call."""
+
+from monai_vstain.bundle.context import own_folder, settings_digest
+from monai_vstain.bundle.entry import run_component
+from monai_vstain.bundle.evaluation_run import EvaluationRun
+from monai_vstain.bundle.installed import bundle_folder, run_bundle, run_model
+from monai_vstain.bundle.training_run import TrainingRun, stain_facts
+
+__all__ = [
+    "EvaluationRun",
+    "TrainingRun",
+    "bundle_folder",
+    "own_folder",
+    "run_bundle",
+    "run_component",
+    "run_model",
+    "settings_digest",
+    "stain_facts",
+]

@@ -1,0 +1,40 @@
+"""What a config knows of itself. MONAI tells an expression nothing of its workflow, so we look up the call stack."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import TypeVar
+
+from monai.bundle import ConfigParser, ConfigWorkflow
+
+from monai_vstain.utils import InputError, digest_values
+
+_T = TypeVar("_T")
+
+
+def _caller(kind: type[_T]) -> _T:
+    frame = inspect.currentframe()
+    while frame is not None:
+        if isinstance(owner := frame.f_locals.get("self"), kind):
+            return owner
+        frame = frame.f_back
+    raise InputError(f"this config is not being run by a {kind.__name__}; use 'monai.bundle run', or set bundle_root.")
+
+
+def running_parser() -> ConfigParser:
+    """The parser that is evaluating the caller."""
+    return _caller(ConfigParser)
+
+
+def own_folder() -> Path:
+    """The bundle whose config is being evaluated, whatever the working directory."""
+    return _caller(ConfigWorkflow).config_root_path.resolve().parent
+
+
+def settings_digest(ignore: Collection[str]) -> str:
+    """Identifies the config being evaluated, with its overrides, but for the top-level keys in ``ignore``."""
+    settings = {key: value for key, value in running_parser().get().items() if key not in (*ignore, "_meta_")}
+    return digest_values(json.dumps(settings, sort_keys=True, default=str))

@@ -1,0 +1,60 @@
+"""Writing a trained model as a bundle of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import monai
+import numpy as np
+import torch
+from monai.bundle import ConfigParser
+
+from monai_vstain.handlers import save_tensors
+from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, StainFacts, write_facts
+from monai_vstain.reports import write_page
+from monai_vstain.utils import write_atomically, write_json
+
+BUNDLE_FILES = (
+    *(str(FACTS_FILE), str(WEIGHTS_FILE), "LICENSE", "docs/README.md", "configs/metadata.json", "configs/logging.conf"),
+    *("configs/inference.json", "configs/evaluate.json"),
+)
+
+
+def _metadata(template: Path, facts: StainFacts) -> dict[str, Any]:
+    metadata = ConfigParser.load_config_file(template)
+    metadata |= {
+        "monai_version": monai.__version__,
+        "pytorch_version": torch.__version__,
+        "numpy_version": np.__version__,
+    }
+    # Channel names are users' text, and MONAI evaluates this file too, so they stay in model.json.
+    count = len(facts.channel_names)
+    image = metadata["network_data_format"]["inputs"]["image"]
+    image |= {"num_channels": count, "channel_def": {str(index): f"channel {index}" for index in range(count)}}
+    return metadata
+
+
+def write_run_folder(
+    folder: Path, template: Path, facts: StainFacts, weights: Mapping[str, torch.Tensor], summary: Mapping[str, Any]
+) -> None:
+    """Write all of ``BUNDLE_FILES``. ``model.json`` comes last, and marks the folder as finished.
+
+    Args:
+        folder: the run's.
+        template: the bundle that trained it, whose YAML configs become its JSON ones.
+        facts: the model's.
+        weights: its network's.
+        summary: its validation report, for the model card.
+    """
+    network = {"_target_": f"monai_vstain.networks.{facts.network['name']}", **facts.network["arguments"]}
+    for name in ("inference", "evaluate"):
+        config = ConfigParser.load_config_file(template / f"configs/{name}.yaml")
+        write_json(folder / f"configs/{name}.json", config | {"network_def": network})
+    write_json(folder / "configs/metadata.json", _metadata(template / "configs/metadata.json", facts))
+    write_atomically(folder / "configs/logging.conf", (template / "configs/logging.conf").read_bytes())
+    write_atomically(folder / "LICENSE", f"{facts.license}\n\n".encode() + (template / "LICENSE").read_bytes())
+    write_page(folder / "docs/README.md", "model_card.md", facts=facts, summary=summary)
+    save_tensors(folder / WEIGHTS_FILE, dict(weights))
+    write_facts(folder, facts)

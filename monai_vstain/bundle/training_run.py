@@ -1,0 +1,154 @@
+"""One training run, from an empty or interrupted folder to a finished bundle."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+from torch import nn
+
+from monai_vstain import __version__
+from monai_vstain.bundle.run_folder import BUNDLE_FILES, write_run_folder
+from monai_vstain.data import PairedTrainingSet
+from monai_vstain.engines import BudgetTrainer, KeepBest, StainEvaluator
+from monai_vstain.handlers import Checkpointer
+from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, StainFacts, StainModel, describe_network, read_facts
+from monai_vstain.reports import REPORT_FILES, headline, write_stain_report
+from monai_vstain.utils import InputError, all_or_nothing, gather, hold, rank_and_world
+
+logger = logging.getLogger(__name__)
+_LICENSE = "The configs are under Apache-2.0. The weights are the trainer's, subject to the terms of the training data."
+
+
+def stain_facts(
+    bundle: str, preset: str, network: nn.Module, data: PairedTrainingSet, initial: StainModel | None = None
+) -> StainFacts:
+    """The facts of a model about to be trained on ``data``, from scratch or from ``initial``."""
+    if initial and initial.facts.preset != preset:
+        raise InputError(f"--preset {preset}: the --init model is {initial.facts.preset}; leave --preset out.")
+    scale = data.moments.scaling()
+    earlier = [row for row in initial.facts.trained_on if row not in data.record] if initial else []
+    return StainFacts(
+        bundle=bundle,
+        preset=preset,
+        network=describe_network(network),
+        channel_names=list(data.channel_names),
+        dtype=data.dtype.name,
+        scaling=data.scaling,
+        mean=scale.mean.ravel().tolist(),
+        std=scale.std.ravel().tolist(),
+        background=data.background,
+        colour_map=data.colour_map,
+        mpp=data.mpp,
+        chosen_channels=data.chosen_channels,
+        input_background=data.glass.background,
+        tissue_range=list(data.glass.tissue_range) if data.glass.tissue_range else None,
+        trained_on=earlier + data.record,
+        training={"notes": data.notes, "initial_model": initial.id if initial else None},
+        license=initial.facts.license if initial else _LICENSE,
+    )
+
+
+class TrainingRun:
+    """Resumes or starts ``trainer``, then writes the best model as a bundle with a report.
+
+    Args:
+        trainer: with ``checkpoints`` and ``best`` among its handlers.
+        checkpoints: holds the run's fingerprint.
+        best: holds the model's facts and chosen weights.
+        reporter: scores those weights for the report.
+        output_dir: the run's folder.
+        bundle_root: the bundle being run.
+        overwrite: replace another run in that folder.
+        init: the folder of the model being fine-tuned, which is never written to.
+    """
+
+    def __init__(
+        self,
+        trainer: BudgetTrainer,
+        checkpoints: Checkpointer,
+        best: KeepBest,
+        reporter: StainEvaluator,
+        output_dir: Path | str,
+        bundle_root: Path | str,
+        overwrite: bool = False,
+        init: Path | str | None = None,
+    ) -> None:
+        self.trainer, self.checkpoints, self.best, self.reporter = trainer, checkpoints, best, reporter
+        self.folder, self.template, self.overwrite = Path(output_dir), Path(bundle_root), overwrite
+        if self.folder.resolve() in [Path(source).resolve() for source in (bundle_root, init) if source]:
+            raise InputError(f"{self.folder}: is what this run starts from; use another --output_dir.")
+
+    def run(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            if rank_and_world()[0] == 0:
+                hold(descriptor, self.folder)
+            if self._finished() and not self.overwrite:
+                logger.info("Already trained: %s", self.folder)
+                return
+            self._resume_or_clear()
+            with self.checkpoints.catching_signals():
+                self.trainer.run()
+            self._write()
+        finally:
+            os.close(descriptor)
+
+    def _finished(self) -> bool:
+        """Whether the folder holds this very run's model."""
+        try:
+            same = read_facts(self.folder).training.get("fingerprint") == self.checkpoints.fingerprint
+        except InputError:
+            return False
+        return same and (self.folder / WEIGHTS_FILE).is_file()
+
+    def _resume_or_clear(self) -> None:
+        state = self.checkpoints.newest()
+        ours = state is not None and state["fingerprint"] == self.checkpoints.fingerprint
+        redo = self._finished() and (state is None or state["trainer"]["progress"] >= 1)
+        names = (*BUNDLE_FILES, *(f"report/{name}" for name in REPORT_FILES))
+        taken = [name for name in names if (self.folder / name).exists()]
+        gather(None)  # Every rank has looked before the first changes anything.
+        if state is not None and ours and not redo:
+            self.checkpoints.restore(state)
+            logger.info("Resuming from step %d.", self.trainer.state.step)
+        elif (state is not None or taken) and not self.overwrite:
+            what = "a run with other data or options" if state or str(FACTS_FILE) in taken else taken[0]
+            raise InputError(f"{self.folder}: holds {what}; pass --overwrite, or use another --output_dir.")
+        elif rank_and_world()[0] == 0:
+            for path in self.checkpoints.files():
+                path.unlink()
+            shutil.rmtree(self.folder / "report/tensorboard", ignore_errors=True)
+
+    def _write(self) -> None:
+        state, step = self.trainer.state, int(self.best.best["step"])
+        record = {
+            "fingerprint": self.checkpoints.fingerprint,
+            "software": f"monai-vstain {__version__}",
+            "steps": state.step,
+            "chosen_step": step,
+        }
+        facts = replace(self.best.facts, training=self.best.facts.training | record)
+        network = deepcopy(self.trainer.result)
+        network.load_state_dict(self.best.weights)
+        self.reporter.model = StainModel(facts, network)
+        self.reporter.run()
+        if rank_and_world()[0]:
+            return
+        about = {"model": self.reporter.model.id, "rows": "val", "notes": facts.training["notes"]}
+        with all_or_nothing():
+            summary = write_stain_report(
+                self.folder / "report", self.reporter.scored, about, None, self.best.history, step
+            )
+            write_run_folder(self.folder, self.template, facts, self.best.weights, summary)
+        for line in [
+            *about["notes"],
+            headline(summary),
+            f"Wrote {self.folder}; see {self.folder / 'report/report.html'}",
+        ]:
+            logger.info("%s", line)

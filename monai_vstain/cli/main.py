@@ -1,0 +1,75 @@
+"""The ``vstain`` command's grammar. A command's module loads only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import pkgutil
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from monai_vstain import __version__
+from monai_vstain.cli.grammar import Commands
+from monai_vstain.utils import InputError, exit_on_failure
+from monai_vstain.utils.options import check_option
+
+_READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite")
+_BUDGET = ("preset", "max_steps", "max_minutes", "seed")
+_TRAINING = ("init", "registration", "adversary", "scaling", "group_by", "patch_size", "batch_size", "learning_rate")
+_MODEL = "a training run's folder"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{self.prog}: {message}; see '{self.prog} --help'.")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="vstain", description="Virtual histology. Research software, not a medical device.")
+    parser.add_argument("--version", action="version", version=f"monai-vstain {__version__}")
+    command = Commands(parser).add
+
+    about = "train a model, or resume an interrupted run"
+    sub = command("train", "bundles:train", about, "manifest", *_BUDGET, *_TRAINING, "num_workers", *_READING)
+    sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain")
+
+    sub = command(
+        "evaluate", "bundles:evaluate", "score a model on held-out rows", "manifest", "by", "tile_size", *_READING
+    )
+    sub.add_argument("model", metavar="MODEL", help=_MODEL)
+
+    writing = ("tile_size", "batch_size", "compression", "output_ext")
+    sub = command(
+        "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
+    )
+    sub.add_argument("model", metavar="MODEL", help=_MODEL)
+
+    sub = command("info", "info:info", "describe an image")
+    sub.add_argument("file", metavar="FILE", type=Path)
+    sub.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+
+    sub = command("bundle", "bundles:copy_out", "copy a bundle out, to read or change", "output_dir", "overwrite")
+    sub.add_argument("name", metavar="NAME")
+
+    about = "train, stain and score on a scan simulated from a real stained image"
+    sub = command("demo", "demo:demo", about, *_BUDGET, "device", "output_dir", "overwrite")
+    sub.add_argument("--slide", type=Path, help="the stained image (default: one that comes with scikit-image)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run ``vstain`` with these arguments; by default the process's own."""
+    with exit_on_failure():
+        namespace, unknown = _parser().parse_known_args(argv)
+        arguments = vars(namespace)
+        function, shared, parser = (arguments.pop(name) for name in ("function", "shared", "parser"))
+        if unknown:
+            word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition("=")[0]
+            close = difflib.get_close_matches(word.lstrip("-"), re.findall(r"--(\w+)", parser.format_usage()), n=1)
+            raise InputError(
+                f"{word}: is not an option here; " + (f"did you mean --{close[0]}?" if close else "see --help.")
+            )
+        checked = {name: check_option(name, value) if name in shared else value for name, value in arguments.items()}
+        pkgutil.resolve_name(f"monai_vstain.cli.{function}")(**checked)

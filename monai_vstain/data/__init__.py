@@ -1,0 +1,28 @@
+"""Manifests, splits and training patches."""
+
+from monai_vstain.data.cohort import CohortItem, list_inputs
+from monai_vstain.data.held_out import HeldOutRows
+from monai_vstain.data.manifest import Row, check_each, read_manifest
+from monai_vstain.data.pairs import Pair, check_stain_range, make_pair, open_target
+from monai_vstain.data.patches import PairedPatches, StepLoader
+from monai_vstain.data.splits import assign_splits, find_column
+from monai_vstain.data.training_set import PairedTrainingSet, scalings_by_slide
+
+__all__ = [
+    "CohortItem",
+    "HeldOutRows",
+    "Pair",
+    "PairedPatches",
+    "PairedTrainingSet",
+    "Row",
+    "StepLoader",
+    "assign_splits",
+    "check_each",
+    "check_stain_range",
+    "find_column",
+    "list_inputs",
+    "make_pair",
+    "open_target",
+    "read_manifest",
+    "scalings_by_slide",
+]

@@ -1,0 +1,58 @@
+"""Which rows of a manifest a model is scored on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
+from monai_vstain.data.pairs import input_digest
+from monai_vstain.data.splits import group_keys, refuse_leaks
+from monai_vstain.utils import InputError
+
+
+class HeldOutRows:
+    """The ``test`` rows of a manifest, else its ``val`` rows, else all that a model was not trained on.
+
+    Args:
+        manifest: a CSV with ``input`` and ``target`` columns.
+        trained_on: the model's record of its ``train`` and ``val`` rows.
+        dataset_dir: what the manifest's paths are relative to; by default its own folder.
+
+    Attributes:
+        rows: those to score.
+        which: ``test``, ``val`` or ``untrained``.
+        notes: what a reader of the scores should know.
+    """
+
+    def __init__(
+        self, manifest: Path | str, trained_on: Sequence[Mapping[str, str]], dataset_dir: Path | str | None = None
+    ) -> None:
+        self.manifest = Path(manifest)
+        rows = read_manifest(manifest, ("input", "target"), dataset_dir)
+        splits = check_each(rows, lambda row: row.split)
+        refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+        self.which = next((split for split in ("test", "val") if split in splits), "untrained")
+        rows = [row for row, split in zip(rows, splits, strict=True) if self.which in (split, "untrained")]
+
+        seen = {entry["digest"]: entry["split"] for entry in sorted(trained_on, key=lambda e: e["split"] == "train")}
+        used = check_each(rows, lambda row: seen.get(input_digest(row)))
+        if self.which == "test" and "train" in used:
+            raise InputError(
+                f"{rows[used.index('train')].where}: the model was trained on this test row's image; "
+                "take such rows out of the test split."
+            )
+        self.rows: list[Row] = [row for row, use in zip(rows, used, strict=True) if use != "train"]
+        if not self.rows:
+            raise InputError(f"{manifest}: the model was trained on every row to score; add rows that it never saw.")
+
+        self.notes = notes_of(self.rows)
+        if "train" in used:
+            self.notes.append(f"{used.count('train')} rows that the model was trained on are left out.")
+        if "val" in used:
+            self.notes.append(f"{used.count('val')} of these rows chose the model, so their scores are a little high.")
+        trained = {entry["group"].casefold() for entry in trained_on if entry["split"] == "train"} - {""}
+        if shared := sorted({row.group for row in self.rows if row.group.casefold() in trained}):
+            self.notes.append(
+                f"The model was trained on the same groups ({', '.join(shared)}); new ones will score lower."
+            )

@@ -1,0 +1,101 @@
+"""What paired training data says about glass and colour."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monai_vstain.data.pairs import Pair, check_stain_range
+from monai_vstain.slides import GlassPrior, Overview, find_glass, summarise
+from monai_vstain.transforms import ScaleChannels, unit_range
+
+_CELLS, _PIXELS = 2048, 4096
+
+
+@dataclass(frozen=True)
+class PairSample:
+    """A small, even sample of one pair.
+
+    Attributes:
+        brightness: (cells,) the input's mean over channels.
+        colour: (3, cells) the stain in the same cells, in [0, 1].
+        lightest: (3, cells) the stain's lightest spot in each.
+        glass: (cells,) whether the stain shows glass there.
+        inputs: (channels, pixels) of tissue, as stored.
+        targets: (3, pixels) the stain at those pixels, in [0, 1].
+    """
+
+    brightness: np.ndarray
+    colour: np.ndarray
+    lightest: np.ndarray
+    glass: np.ndarray
+    inputs: np.ndarray
+    targets: np.ndarray
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def sample_pair(pair: Pair, seen: Overview) -> PairSample:
+    """Sample a pair, given its input's overview. This reads the whole stain, so damage shows before training."""
+    stain = summarise(pair.target)
+    white = 1 if pair.target.dtype.kind == "f" else np.iinfo(pair.target.dtype).max
+    check_stain_range(pair.target, float(stain.high.max()) / white)
+    glass, _ = find_glass(stain, pair.target.dtype, GlassPrior("bright"))
+
+    usable = np.argwhere(np.ones_like(pair.mask.cells) if pair.allowed is None else pair.allowed.cells)
+    cells = usable[_evenly(len(usable), _CELLS)]
+    same = np.minimum((cells + 0.5) * pair.mask.cell_px / stain.cell_px, np.subtract(glass.shape, 1))
+    rows, columns = same.astype(int).T
+
+    tissue = pair.usable_tissue
+    inputs, targets = [np.empty((pair.input.channels, 0))], [np.empty((3, 0))]
+    for window in tissue.sample_windows(pair.input.shape):
+        inside = tissue.covers(*window)
+        inputs.append(pair.input.read(*window)[:, inside])
+        targets.append(unit_range(pair.target.read(*window))[:, inside])
+    kept = _evenly(sum(part.shape[1] for part in inputs), _PIXELS)
+    return PairSample(
+        brightness=seen.mean[:, cells[:, 0], cells[:, 1]].mean(axis=0),
+        colour=stain.mean[:, rows, columns] / white,
+        lightest=stain.high[:, rows, columns] / white,
+        glass=glass[rows, columns],
+        inputs=np.concatenate(inputs, axis=1, dtype=np.float32)[:, kept],
+        targets=np.concatenate(targets, axis=1, dtype=np.float32)[:, kept],
+    )
+
+
+def _joined(samples: Sequence[PairSample], name: str) -> np.ndarray:
+    return np.concatenate([getattr(sample, name) for sample in samples], axis=-1)
+
+
+def fit_background(samples: Sequence[PairSample]) -> list[int]:
+    """The 8-bit colour of glass in the stains; where they show none, that of their lightest spots."""
+    glass, lightest = _joined(samples, "glass"), _joined(samples, "lightest")
+    if glass.any():
+        colours = _joined(samples, "colour")[:, glass]
+    else:
+        colours = lightest[:, lightest.mean(axis=0) >= np.percentile(lightest.mean(axis=0), 99)]
+    return np.rint(np.median(colours, axis=1).clip(0, 1) * 255).astype(int).tolist()
+
+
+def fit_glass_prior(samples: Sequence[PairSample], background: Sequence[int]) -> GlassPrior:
+    """How bright the input is where the stain shows tissue, and on which side of that its glass lies."""
+    brightness, glass = _joined(samples, "brightness"), _joined(samples, "glass")
+    stained = ~glass & (_joined(samples, "colour").mean(axis=0) < 0.95 * np.mean(background) / 255)
+    if not stained.any():
+        return GlassPrior()
+    low, high = map(float, np.percentile(brightness[stained], [5, 95]))
+    level = np.median(brightness[glass]) if glass.any() else (low + high) / 2
+    return GlassPrior("dark" if level < low else "bright" if level > high else None, (low, high))
+
+
+def fit_colour_map(samples: Sequence[PairSample], scalings: Sequence[ScaleChannels]) -> list[list[float]]:
+    """The least-squares map from one scaled input pixel to RGB: (3, channels + 1), the offset last."""
+    scaled = [scale(sample.inputs[..., None])[..., 0].numpy() for sample, scale in zip(samples, scalings, strict=True)]
+    inputs = np.concatenate(scaled, axis=1)
+    design = np.vstack([inputs, np.ones(inputs.shape[1])]).T
+    return np.linalg.lstsq(design, _joined(samples, "targets").T, rcond=1e-5)[0].T.tolist()

@@ -1,0 +1,177 @@
+"""The training loop that every method shares."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.engines import Trainer
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from monai_vstain.data import StepLoader
+from monai_vstain.utils import InputError, gather, rank_and_world
+
+_MAX_SKIPPED_IN_A_ROW = 50
+
+
+class BudgetTrainer(Trainer):
+    """Trains for a budget of steps or minutes. A method subclasses it and implements :meth:`step`.
+
+    Schedules follow ``state.progress``: the larger of step / ``max_steps`` and elapsed / ``max_minutes``. An epoch
+    is one of ``max_epochs`` equal parts of that, so epoch-level handlers such as validation always run at the end.
+    On a GPU, steps run in bfloat16 and channels-last. In a process group, every network is wrapped in
+    ``DistributedDataParallel``.
+
+    Args:
+        device: where to train.
+        data_loader: the batches.
+        networks: by name; ``network`` is the one being made.
+        optimizers: by the same names.
+        max_steps: the budget in batches.
+        max_minutes: the budget in training time, over all resumed parts.
+        max_epochs: the number of parts.
+        lr_schedule: from progress to a factor on every learning rate.
+        average: the decay of an exponential average of ``network``'s weights; 0 for none.
+        amp: use bfloat16 on a GPU that has it.
+        handlers: attached in order.
+
+    Attributes:
+        result: the network to validate and keep: the average, or ``network`` itself.
+    """
+
+    def __init__(
+        self,
+        device: torch.device | str,
+        data_loader: StepLoader,
+        networks: Mapping[str, nn.Module],
+        optimizers: Mapping[str, torch.optim.Optimizer],
+        max_steps: int | None = None,
+        max_minutes: float | None = None,
+        max_epochs: int = 10,
+        lr_schedule: Callable[[float], float] | None = None,
+        average: float = 0.0,
+        amp: bool = True,
+        handlers: Sequence[Any] = (),
+    ) -> None:
+        if not (max_steps or max_minutes) or min(max_steps or 1, max_minutes or 1, max_epochs) <= 0:
+            raise InputError("training needs a positive max_steps or max_minutes, and a positive max_epochs.")
+        super().__init__(device, max_epochs, data_loader, epoch_length=sys.maxsize, decollate=False)
+        self.loader, self.max_steps, self.max_minutes = data_loader, max_steps, max_minutes
+        self.lr_schedule, self.average, self.optimizers = lr_schedule, average, dict(optimizers)
+        self.device = torch.device(device)
+        self.half = amp and self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        layout: dict[str, Any] = {"memory_format": torch.channels_last}
+        self.networks = {name: network.to(self.device, **layout) for name, network in networks.items()}
+        self.result = deepcopy(self.networks["network"]).eval() if average else self.networks["network"]
+        self.learners: dict[str, nn.Module] = dict(self.networks)
+        self._rates = {name: [g["lr"] for g in optimizer.param_groups] for name, optimizer in optimizers.items()}
+        self._skipped = dict.fromkeys(optimizers, 0)
+        self._clock = 0.0
+        self.state.step, self.state.elapsed, self.state.progress = 0, 0.0, 0.0
+
+        self.add_event_handler(Events.EPOCH_STARTED, self._enter_part)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._share_buffers)
+        for handler in handlers:
+            handler.attach(self)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._stop_if_spent)
+
+    def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Learn from one batch, and return its losses by name.
+
+        Call ``learners[name]`` for the pass that :meth:`update` follows, and ``networks[name]`` for any other.
+        """
+        raise NotImplementedError
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.half)
+
+    def update(self, name: str, loss: torch.Tensor) -> None:
+        """One optimiser step on the network ``name``, unless a gradient is not finite."""
+        optimizer, parameters = self.optimizers[name], list(self.networks[name].parameters())
+        optimizer.zero_grad()
+        loss.backward()
+        if nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None]).isfinite():
+            optimizer.step()
+            self._skipped[name] = 0
+            return
+        self._skipped[name] += 1
+        if self._skipped[name] > _MAX_SKIPPED_IN_A_ROW:
+            raise InputError(f"training diverged at step {self.state.step}; start again with a lower --learning_rate.")
+
+    def run(self) -> None:  # type: ignore[override]
+        """Train until the budget is spent, going on from a loaded state if there is one."""
+        if self.state.progress >= 1:
+            return
+        if rank_and_world()[1] > 1:
+            self.learners = {name: DistributedDataParallel(network) for name, network in self.networks.items()}
+        self.loader.first_step = self.state.iteration = self.state.step
+        self.state.epoch = 0
+        self._clock = time.monotonic() - self.state.elapsed
+        super().run()
+
+    def _stop_if_spent(self) -> None:
+        if self.state.progress >= 1:
+            self.terminate()
+
+    def _enter_part(self) -> None:
+        self.state.epoch = self._part()
+
+    def _part(self) -> int:
+        return int(self.state.progress * self.state.max_epochs + 1e-9) + 1
+
+    def _iteration(self, engine: Any, batchdata: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        factor = self.lr_schedule(self.state.progress) if self.lr_schedule else 1.0
+        for name, optimizer in self.optimizers.items():
+            self.networks[name].train()
+            for group, rate in zip(optimizer.param_groups, self._rates[name], strict=True):
+                group["lr"] = rate * factor
+        batch = {key: value.to(self.device, memory_format=torch.channels_last) for key, value in batchdata.items()}
+        losses = {name: loss.detach() for name, loss in self.step(batch).items()}
+        self._follow()
+
+        state = self.state
+        state.step, state.elapsed = state.step + 1, time.monotonic() - self._clock
+        if self.max_minutes:
+            state.elapsed = gather(state.elapsed)[0]  # Ranks must agree on when a part ends.
+        spent = state.step / (self.max_steps or float("inf")), state.elapsed / 60 / (self.max_minutes or float("inf"))
+        state.progress = min(max(spent), 1.0)
+        if self._part() > state.epoch:
+            self.terminate_epoch()
+        return losses
+
+    @torch.no_grad()
+    def _follow(self) -> None:
+        if self.average:
+            weight = 1 - min(self.average, (1 + self.state.step) / (10 + self.state.step))
+            pairs = zip(self.result.state_dict().values(), self.networks["network"].state_dict().values(), strict=True)
+            averaged, current = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
+            torch._foreach_lerp_(averaged, current, weight)
+
+    def _share_buffers(self) -> None:
+        """Each rank keeps its own batch norm statistics; all validate and keep the first rank's."""
+        if rank_and_world()[1] > 1:
+            for buffer in [*self.networks["network"].buffers(), *self.result.buffers()]:
+                torch.distributed.broadcast(buffer, 0)
+
+    def _stateful(self) -> dict[str, Any]:
+        optimizers = {f"{name} optimizer": optimizer for name, optimizer in self.optimizers.items()}
+        return {**self.networks, **optimizers, "result": self.result}
+
+    def state_dict(self) -> dict[str, Any]:  # type: ignore[override]
+        """All that a resumed run needs, as tensors and plain values. Take it between steps."""
+        counters = {name: getattr(self.state, name) for name in ("step", "elapsed", "progress")}
+        parts = {name: part.state_dict() for name, part in self._stateful().items()}
+        return {**counters, **parts, "random": torch.get_rng_state()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        for name in ("step", "elapsed", "progress"):
+            setattr(self.state, name, state_dict[name])
+        for name, part in self._stateful().items():
+            part.load_state_dict(state_dict[name])
+        torch.set_rng_state(state_dict["random"])

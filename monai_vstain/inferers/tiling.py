@@ -1,0 +1,57 @@
+"""How a region is cut up so that the cuts leave no trace."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from monai_vstain.slides import TILE_PX, quadtree_order
+
+
+class Window(NamedTuple):
+    """A rectangle of pixels; ``bottom`` and ``right`` are just outside it."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def location(self) -> tuple[int, int]:
+        return self.top, self.left
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    def within(self, outer: Window) -> tuple[slice, slice]:
+        """The rows and columns of this window in an array that holds ``outer``."""
+        return slice(self.top - outer.top, self.bottom - outer.top), slice(
+            self.left - outer.left, self.right - outer.left
+        )
+
+    def _cell(self, row: int, column: int, side: int) -> Window:
+        top, left = self.top + row * side, self.left + column * side
+        return Window(top, left, min(top + side, self.bottom), min(left + side, self.right))
+
+    def split(self, side: int) -> Iterator[Window]:
+        """Squares of ``side`` that cover this window, cut off at its edges, in quadtree order."""
+        return (self._cell(*cell, side) for cell in quadtree_order(*(math.ceil(length / side) for length in self.size)))
+
+    def with_halo(self, halo: int, stride: int, shape: tuple[int, int]) -> Window:
+        """What the network must see: ``halo`` more all round, out to multiples of ``stride``, within the image.
+
+        At the image's edge a tile ends where the image does, so the network pads it just as it pads the whole.
+        """
+        return Window(
+            max((self.top - halo) // stride * stride, 0),
+            max((self.left - halo) // stride * stride, 0),
+            min(math.ceil((self.bottom + halo) / stride) * stride, shape[0]),
+            min(math.ceil((self.right + halo) / stride) * stride, shape[1]),
+        )
+
+
+def block_side(tile_size: int) -> int:
+    """The side of what a sink receives at once: a whole quadtree group of the pyramid's tiles."""
+    return TILE_PX << max(0, (tile_size // TILE_PX).bit_length() - 1)

@@ -1,0 +1,16 @@
+"""Losses on (B, C, H, W) tensors. The least-squares adversarial loss is MONAI's ``PatchAdversarialLoss``."""
+
+from monai_vstain.losses.berhu import BerHuLoss
+from monai_vstain.losses.feature_matching import FeatureMatchingLoss
+from monai_vstain.losses.ncc import LocalNCCLoss
+from monai_vstain.losses.structure import LocalStructureLoss
+from monai_vstain.losses.variation import FlowSmoothnessLoss, TotalVariationLoss
+
+__all__ = [
+    "BerHuLoss",
+    "FeatureMatchingLoss",
+    "FlowSmoothnessLoss",
+    "LocalNCCLoss",
+    "LocalStructureLoss",
+    "TotalVariationLoss",
+]

@@ -1,0 +1,63 @@
+"""The scores of one virtually stained field."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from monai.metrics import PSNRMetric
+from skimage.metrics import structural_similarity
+
+from monai_vstain.metrics.sharpness import SharpnessMetric
+from monai_vstain.registration import apply_flow, estimate_flow
+
+_MAX_PSNR = 60.0
+
+
+def _compare(virtual: np.ndarray, real: np.ndarray) -> dict[str, float]:
+    batch = torch.from_numpy(virtual)[None], torch.from_numpy(real)[None]
+    # The same value as MONAI's SSIMMetric, whose window is not separable and takes several times as long on a CPU.
+    ssim = structural_similarity(
+        virtual, real, data_range=1, channel_axis=0, gaussian_weights=True, use_sample_covariance=False
+    )
+    return {
+        "psnr": min(float(torch.as_tensor(PSNRMetric(max_val=1.0)(*batch))), _MAX_PSNR),
+        "ssim": float(ssim),
+        "sharpness": float(torch.as_tensor(SharpnessMetric()(*batch))),
+    }
+
+
+def _drift(flow: np.ndarray) -> float:
+    return float(np.hypot(*flow.mean(axis=(1, 2))))
+
+
+def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = True) -> dict[str, float]:
+    """PSNR, SSIM, sharpness and drift, as the images lie and (``*_aligned``) after block matching moves ``real``.
+
+    Drift is the length of the mean displacement between the two, in pixels. PSNR's peak is 1, and it is capped at
+    60 dB, beyond what 8 bits resolve.
+
+    Args:
+        virtual: (3, H, W) float32 in [0, 1].
+        real: the same.
+        residual_drift: match a second time, for the drift that is left after aligning.
+    """
+    flow = estimate_flow(virtual, real)
+    moved = apply_flow(real, flow).clip(0, 1)
+    before, after = _compare(virtual, real) | {"drift_px": _drift(flow)}, _compare(virtual, moved)
+    if residual_drift:
+        after["drift_px"] = _drift(estimate_flow(virtual, moved))
+    return before | {f"{name}_aligned": value for name, value in after.items()}
+
+
+def selection_score(scores: Mapping[str, float]) -> float:
+    """One number to choose a model by: aligned PSNR, less penalties for blur or noise and for drift.
+
+    PSNR alone would choose the blurriest model, and aligned PSNR would not mind one that shifts the tissue.
+    Sharpness from 0.8 to 1.25 is free; each factor of e beyond costs 4 dB, and each pixel of drift 0.2 dB.
+    """
+    sharpness = scores["sharpness"] if math.isfinite(scores["sharpness"]) else 1.0
+    excess = max(abs(math.log(max(sharpness, 1e-3))) - math.log(1.25), 0)
+    return scores["psnr_aligned"] - 4 * excess - 0.2 * scores["drift_px"]

@@ -1,0 +1,64 @@
+"""A virtual stain as a slide whose pixels are made when they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from monai_vstain.inferers import ArraySink, PyramidSink, SlideInferer, StainFinish, Window
+from monai_vstain.slides import PyramidWriter, Slide, SlideView, TissueMask, write_png
+from monai_vstain.transforms import ScaleChannels
+
+
+class StainedSlide(SlideView):
+    """8-bit RGB on the grid of ``source``. A pixel does not depend on which region is read.
+
+    Args:
+        source: the label-free slide, with the network's channels and pixel size.
+        mask: its tissue.
+        scale: its intensity scaling.
+        network: frozen, on its device.
+        background: the colour of glass.
+        inferer: the slide engine.
+    """
+
+    def __init__(
+        self,
+        source: Slide,
+        mask: TissueMask,
+        scale: ScaleChannels,
+        network: nn.Module,
+        background: Sequence[int],
+        inferer: SlideInferer,
+    ) -> None:
+        super().__init__(source)
+        self.mask, self.scale, self.network, self.inferer = mask, scale, network, inferer
+        self.levels, self.channel_names, self.dtype, self.rgb = [source.shape], ("", "", ""), np.dtype(np.uint8), True
+        self._finish = StainFinish(mask, background, source.name)
+
+    def through(self, network: nn.Module) -> StainedSlide:
+        """The same slide, stained by another network."""
+        return StainedSlide(self.source, self.mask, self.scale, network, self._finish.background, self.inferer)
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        sink = ArraySink(Window(top, left, top + height, left + width), self._finish)
+        self.inferer.stream(self.source, self.network, sink, self.scale, self.mask, sink.region)
+        return sink.pixels.transpose(2, 0, 1)
+
+    def save(self, path: Path, compression: str, provenance: dict[str, str], progress: bool = False) -> None:
+        """Write a PNG, or stream a pyramid that resumes where ``provenance`` has the same ``fingerprint``."""
+        if path.suffix.lower() == ".png":
+            write_png(path, self.read().transpose(1, 2, 0), self.mpp, provenance)
+            return
+        background, job = self._finish.background, provenance.get("fingerprint")
+        with PyramidWriter(path, self.shape, self.mpp, compression, background, provenance, job) as writer:
+            sink = PyramidSink(writer, self._finish)
+            try:
+                self.inferer.stream(self.source, self.network, sink, self.scale, self.mask, progress=progress)
+            except KeyboardInterrupt:
+                writer.checkpoint()
+                raise
+            writer.finish()

@@ -1,0 +1,22 @@
+"""Pure torch modules."""
+
+from monai_vstain.networks.attention_unet import AttentionUNet
+from monai_vstain.networks.colour_map import ColourMap
+from monai_vstain.networks.correlation_flow import CorrelationFlowNet
+from monai_vstain.networks.discriminators import GlobalDiscriminator, PatchCritic
+from monai_vstain.networks.flow_unet import FlowUNet
+from monai_vstain.networks.folding import fold_norms
+from monai_vstain.networks.warp import FlowWarp, SmoothFlow, sampled_inside
+
+__all__ = [
+    "AttentionUNet",
+    "ColourMap",
+    "CorrelationFlowNet",
+    "FlowUNet",
+    "FlowWarp",
+    "GlobalDiscriminator",
+    "PatchCritic",
+    "SmoothFlow",
+    "fold_norms",
+    "sampled_inside",
+]

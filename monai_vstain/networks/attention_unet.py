@@ -1,0 +1,136 @@
+"""RegiStain's generator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from monai_vstain.networks.init import initialise
+from monai_vstain.networks.padding import pad_to_multiple
+
+_SLOPE = 0.3
+_HEAD_WIDTH = 8
+
+
+def _level(in_channels: int, width: int, depth: int, momentum: float) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for index in range(depth):
+        layers += [
+            nn.Conv2d(width if index else in_channels, width, 3, padding=1, bias=False),
+            nn.BatchNorm2d(width, eps=1e-3, momentum=momentum),
+            nn.LeakyReLU(_SLOPE, inplace=True),
+        ]
+    return nn.Sequential(*layers)
+
+
+class _Up(nn.Module):
+    """One decoder level: enlarge, gate the skip by what came from below, join, convolve."""
+
+    def __init__(self, below: int, width: int, depth: int, momentum: float, additive: bool) -> None:
+        super().__init__()
+        self.additive = additive
+        self.narrow = nn.Conv2d(below, width, 1) if additive else nn.Identity()
+        self.gate_skip = nn.Conv2d(width, width // 2, 1)
+        self.gate_below = nn.Conv2d(width if additive else below, width // 2, 1)
+        self.gate = nn.Conv2d(width // 2, 1, 1)
+        self.convolve = _level(width if additive else width + below, width, depth, momentum)
+
+    def forward(self, below: torch.Tensor, skip: torch.Tensor) -> torch.Tensor:
+        below = F.interpolate(self.narrow(below), scale_factor=2.0, mode="bilinear")
+        attention = self.gate(F.relu(self.gate_skip(skip) + self.gate_below(below), inplace=True)).sigmoid()
+        if self.additive:
+            return self.convolve(torch.addcmul(below, skip, attention))
+        return self.convolve(torch.cat([below, skip * attention], dim=1))
+
+
+class AttentionUNet(nn.Module):
+    """An attention U-Net from (B, in_channels, H, W) to (B, out_channels, H, W), for any H and W.
+
+    The defaults are the published network. The output is linear: clip it to [0, 1] for display.
+
+    Args:
+        in_channels: channels of the scaled label-free image.
+        out_channels: channels of the stain.
+        channels: the width of each level, finest first.
+        depth: 3x3 convolutions per level.
+        fold: work on ``fold`` x ``fold`` pixel groups, which divides the cost by ``fold`` squared. A thin
+            full-size layer then joins the groups, so that they leave no grid.
+        additive: add each gated skip to the level below, where the paper concatenates.
+        momentum: of the batch norms' running statistics.
+
+    Attributes:
+        stride: shifting the input by a multiple of this shifts the output alike.
+        reach: no output pixel depends on input further away than this, in pixels.
+        arguments: what rebuilds this network.
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 2,
+        out_channels: int = 3,
+        channels: Sequence[int] = (32, 64, 128, 256, 512),
+        depth: int = 3,
+        fold: int = 1,
+        additive: bool = False,
+        momentum: float = 0.01,
+    ) -> None:
+        super().__init__()
+        if len(channels) < 2 or min(channels) < 2 or min(in_channels, out_channels, depth, fold) < 1:
+            raise ValueError(
+                "AttentionUNet needs two or more widths of at least 2, and positive channel counts, depth and fold; "
+                f"got {in_channels} -> {out_channels}, channels={list(channels)}, depth={depth}, fold={fold}."
+            )
+        self.arguments: dict[str, Any] = {
+            "in_channels": in_channels,
+            "out_channels": out_channels,
+            "channels": list(channels),
+            "depth": depth,
+            "fold": fold,
+            "additive": additive,
+            "momentum": momentum,
+        }
+        self.in_channels, self.fold = in_channels, fold
+        coarsest = 2 ** (len(channels) - 1)
+        self.stride = fold * coarsest
+        # Each level's convolutions run on the way down and up; pooling and enlarging add one pixel of a level each.
+        self.reach = fold * (depth * (3 * coarsest - 2) + 2 * (coarsest - 1)) + (fold if fold > 1 else 0)
+
+        widths = [in_channels * fold**2, *channels]
+        self.down = nn.ModuleList(_level(a, b, depth, momentum) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(_Up(a, b, depth, momentum, additive) for a, b in pairwise(reversed(channels)))
+        self.unfold = nn.Conv2d(channels[0], _HEAD_WIDTH * fold**2, 1) if fold > 1 else None
+        self.head = (
+            nn.Conv2d(_HEAD_WIDTH, out_channels, 3, padding=1, padding_mode="replicate")
+            if fold > 1
+            else nn.Conv2d(channels[0], out_channels, 1)
+        )
+        initialise(self, nn.init.xavier_normal_)
+        if self.unfold is not None:
+            with torch.no_grad():
+                # All pixels of a group start alike (ICNR), and the picture starts flat and light.
+                self.unfold.weight.copy_(self.unfold.weight[:: fold**2].repeat_interleave(fold**2, dim=0))
+                self.head.weight.mul_(0.1)
+            assert self.head.bias is not None
+            nn.init.constant_(self.head.bias, 0.7)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        if image.ndim != 4 or image.shape[1] != self.in_channels:
+            raise ValueError(f"image must be (B, {self.in_channels}, H, W), got {tuple(image.shape)}.")
+        x = pad_to_multiple(image, self.stride)
+        if self.fold > 1:
+            x = F.pixel_unshuffle(x, self.fold)
+        skips = []
+        for index, level in enumerate(self.down):
+            x = level(F.avg_pool2d(x, 2) if index else x)
+            skips.append(x)
+        x = skips.pop()
+        for level in self.up:
+            x = level(x, skips.pop())
+        if self.unfold is not None:
+            x = F.leaky_relu(F.pixel_shuffle(self.unfold(x), self.fold), _SLOPE, inplace=True)
+        return self.head(x)[..., : image.shape[-2], : image.shape[-1]]

@@ -1,0 +1,22 @@
+"""The trivial stain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class ColourMap(nn.Module):
+    """Each pixel's colour as a linear function of its own values, from a (3, channels + 1) matrix, offset last."""
+
+    reach, stride = 0, 1
+
+    def __init__(self, matrix: Sequence[Sequence[float]]) -> None:
+        super().__init__()
+        self.matrix = nn.Parameter(torch.tensor(matrix), requires_grad=False)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return F.conv2d(image, self.matrix[:, :-1, None, None], self.matrix[:, -1].contiguous())

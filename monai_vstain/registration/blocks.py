@@ -1,0 +1,80 @@
+"""Local shifts between two nearly aligned images of one modality, by block matching. Nothing here is learned."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft, ndimage
+
+_MIN_CORRELATION = 0.1
+
+
+def _texture(image: np.ndarray) -> np.ndarray:
+    """The grey image, band-passed and brought to unit local contrast."""
+    grey = image.mean(axis=0, dtype=np.float32)
+    detail = ndimage.gaussian_filter(grey, 1.0) - ndimage.uniform_filter(grey, 21)
+    return detail / np.sqrt(np.maximum(ndimage.uniform_filter(detail * detail, 31), 0) + 1e-4)
+
+
+def _parabola_peak(before: np.ndarray, peak: np.ndarray, after: np.ndarray) -> np.ndarray:
+    return np.clip((before - after) / np.minimum(2 * (before - 2 * peak + after), -1e-9), -0.5, 0.5)
+
+
+def _match_blocks(fixed: np.ndarray, moving: np.ndarray, block: int, search: int) -> tuple[np.ndarray, np.ndarray]:
+    """Shifts (2, rows, columns) and their weights, for blocks centred on every multiple of ``block / 2``."""
+    half, span = block // 2, block + 2 * search
+    templates = sliding_window_view(np.pad(fixed, half), (block, block))[::half, ::half]
+    windows = sliding_window_view(np.pad(moving, half + search), (span, span))[::half, ::half]
+    size = (fft.next_fast_len(span, real=True),) * 2
+    taper = np.outer(*[np.hanning(block + 2)[1:-1]] * 2).astype(np.float32)
+    taper_spectrum = np.conj(fft.rfft2(taper, size))
+    shifts, weights = np.zeros((2, *templates.shape[:2])), np.zeros(templates.shape[:2])
+    each, reach = np.arange(templates.shape[1]), slice(2 * search + 1)
+    for row, (template, window) in enumerate(zip(templates, windows, strict=True)):
+        product = fft.irfft2(fft.rfft2(window, size) * np.conj(fft.rfft2(template * taper, size)), size)
+        energy = fft.irfft2(fft.rfft2(window * window, size) * taper_spectrum, size)[:, reach, reach]
+        own = (template * template * taper).sum(axis=(1, 2), keepdims=True)
+        score = product[:, reach, reach] / np.sqrt(np.maximum(energy, 1.0) * np.maximum(own, 1.0))
+        y, x = np.divmod(score[:, 1:-1, 1:-1].reshape(len(each), -1).argmax(axis=1), 2 * search - 1)
+        y, x = y + 1, x + 1
+        peak = score[each, y, x]
+        shifts[0, row] = y - search + _parabola_peak(score[each, y - 1, x], peak, score[each, y + 1, x])
+        shifts[1, row] = x - search + _parabola_peak(score[each, y, x - 1], peak, score[each, y, x + 1])
+        weights[row] = np.maximum(peak - _MIN_CORRELATION, 0) ** 2
+    return shifts, weights
+
+
+def _spread(shifts: np.ndarray, weights: np.ndarray, step: int, shape: tuple[int, ...]) -> np.ndarray:
+    """A smooth full-size flow from the blocks' shifts; blocks that disagree with their neighbours count little."""
+    consensus = ndimage.median_filter(shifts, size=(1, 3, 3), mode="mirror")
+    weights = weights / (1 + (np.square(shifts - consensus).sum(axis=0) / 4) ** 2)
+    total = ndimage.gaussian_filter(weights, 0.8) + 1e-5
+    grid = np.indices(shape, dtype=np.float32) / step
+    cells = (ndimage.gaussian_filter(axis * weights, 0.8) / total for axis in shifts)
+    return np.stack([ndimage.map_coordinates(axis, grid, np.float32, order=1, mode="nearest") for axis in cells])
+
+
+def apply_flow(image: np.ndarray, flow: np.ndarray, order: int = 3) -> np.ndarray:
+    """Sample a (C, H, W) image at ``p + flow(p)``, as float32. The default cubic spline keeps it sharp."""
+    grid = np.indices(image.shape[1:], dtype=np.float32) + flow
+    return np.stack([ndimage.map_coordinates(plane, grid, np.float32, order=order, mode="nearest") for plane in image])
+
+
+def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, search_px: int = 24) -> np.ndarray:
+    """The smooth flow that lays ``moving`` onto ``fixed``; zero where neither has texture.
+
+    Args:
+        fixed: (C, H, W) in [0, 1].
+        moving: the same shape and modality.
+        block_px: the side of the tapered blocks. They are far larger than a cell, so the flow cannot reshape one.
+        search_px: the largest shift looked for.
+
+    Returns:
+        (2, H, W) float32, in pixels, (row, column), for :func:`apply_flow`.
+    """
+    if fixed.ndim != 3 or fixed.shape != moving.shape:
+        raise ValueError(f"expected two (C, H, W) images of one shape, got {fixed.shape} and {moving.shape}.")
+    a, b = _texture(fixed), _texture(moving)
+    flow = _spread(*_match_blocks(a, b, block_px, search_px), block_px // 2, a.shape)
+    moved = apply_flow(b[None], flow, order=1)[0]
+    return flow + _spread(*_match_blocks(a, moved, block_px, 4), block_px // 2, a.shape)

@@ -1,0 +1,46 @@
+"""Self-contained HTML and Markdown pages in which users' text stays text."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from PIL import Image
+
+from monai_vstain.utils import write_atomically
+
+
+def _embed(pixels: np.ndarray) -> str:
+    data = io.BytesIO()
+    Image.fromarray(pixels).save(data, "JPEG", quality=93, subsampling=0)
+    return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()
+
+
+def _number(value: float | None, digits: int = 3) -> str:
+    return "n/a" if value is None or not math.isfinite(value) else f"{value:.{digits}f}"
+
+
+def _plain(text: str) -> str:
+    """For Markdown: one line, with every character that could start markup escaped."""
+    return re.sub(r"[][\\`*_<>&|#!~]", r"\\\g<0>", " ".join(text.split()))
+
+
+_ENVIRONMENT = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=select_autoescape(),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_ENVIRONMENT.filters |= {"embed": _embed, "number": _number, "plain": _plain}
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    """Fill a template of this package and write it."""
+    write_atomically(path, _ENVIRONMENT.get_template(template).render(**content))

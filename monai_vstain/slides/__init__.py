@@ -1,0 +1,39 @@
+"""Reading slides, writing pyramids and masking tissue."""
+
+from monai_vstain.slides.base import ArraySlide, Slide
+from monai_vstain.slides.channels import match_channels
+from monai_vstain.slides.glass import GlassPrior, find_glass
+from monai_vstain.slides.opening import SUFFIXES, Source, open_slide, paths_of
+from monai_vstain.slides.overview import Overview, summarise
+from monai_vstain.slides.picture import write_png
+from monai_vstain.slides.pyramid import TILE_PX, PyramidWriter, quadtree_order
+from monai_vstain.slides.tissue import TissueMask, find_tissue
+from monai_vstain.slides.views import MPP_TOLERANCE, ChannelView, ResampledSlide, SlideView, at_pixel_size, thumbnail
+from monai_vstain.slides.wsi_reader import SlideReader
+
+__all__ = [
+    "MPP_TOLERANCE",
+    "SUFFIXES",
+    "TILE_PX",
+    "ArraySlide",
+    "ChannelView",
+    "GlassPrior",
+    "Overview",
+    "PyramidWriter",
+    "ResampledSlide",
+    "Slide",
+    "SlideReader",
+    "SlideView",
+    "Source",
+    "TissueMask",
+    "at_pixel_size",
+    "find_glass",
+    "find_tissue",
+    "match_channels",
+    "open_slide",
+    "paths_of",
+    "quadtree_order",
+    "summarise",
+    "thumbnail",
+    "write_png",
+]

@@ -1,0 +1,33 @@
+"""Giving a network the channels that it was trained on, in its order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from monai_vstain.slides.base import Slide
+from monai_vstain.slides.views import ChannelView
+from monai_vstain.utils import InputError
+
+
+def match_channels(slide: Slide, names: Sequence[str], expected_by: str) -> Slide:
+    """``slide`` with the channels ``names``: by name where it has them all, otherwise by position.
+
+    Args:
+        slide: as stored.
+        names: one per wanted channel; empty strings where they had none.
+        expected_by: who wants them, for messages.
+    """
+    wanted, present = ([name.casefold() for name in group] for group in (names, slide.channel_names))
+    if all(name and wanted.count(name) == present.count(name) == 1 for name in wanted):
+        return slide if wanted == present else ChannelView(slide, names)
+    misplaced = any(name and name in present and present[i : i + 1] != [name] for i, name in enumerate(wanted))
+    if len(wanted) != len(present) or misplaced:
+        raise InputError(
+            f"{slide.name}: has {_listed(slide.channel_names)}, but {expected_by} has {_listed(names)}; "
+            + ("pick and order them by --channels." if len(present) >= len(wanted) else "give a file with all of them.")
+        )
+    return slide
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"{len(names)} channel{'s' * (len(names) != 1)}" + (f" ({', '.join(names)})" if all(names) else "")

@@ -1,0 +1,73 @@
+"""The OME-XML that we write, and the few facts that we read from anyone's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+PROVENANCE_KEY = "monai-vstain/provenance"
+MICRONS_PER_UNIT = {
+    **dict.fromkeys(["µm", "μm", "um", "micron", "microns", "\\u00B5m"], 1.0),
+    "pm": 1e-6,
+    "Å": 1e-4,
+    "nm": 1e-3,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+}
+_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+
+
+@dataclass(frozen=True)
+class OmeFacts:
+    """Of the first image. ``values`` counts the samples at one position, over all channels, planes and times."""
+
+    values: int
+    channel_names: tuple[str, ...]
+    mpp: tuple[float, float] | None
+    provenance: dict[str, str]
+
+
+def read_ome(xml: str, image_name: str = "") -> OmeFacts | None:
+    """Parse OME-XML for the image of that name, else the first; None where it describes no pixels."""
+    root = ElementTree.fromstring(xml)
+    images = root.findall("{*}Image")
+    image = next((image for image in images if image.get("Name") == image_name), images[0] if images else None)
+    pixels = None if image is None else image.find("{*}Pixels")
+    if pixels is None:
+        return None
+    y, x = (
+        float(pixels.get(f"PhysicalSize{axis}", 0))
+        * MICRONS_PER_UNIT.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        for axis in "YX"
+    )
+    ours = root.findall(f".//{{*}}MapAnnotation[@Namespace='{PROVENANCE_KEY}']//{{*}}M")
+    return OmeFacts(
+        values=int(pixels.get("SizeC", 1)) * int(pixels.get("SizeZ", 1)) * int(pixels.get("SizeT", 1)),
+        channel_names=tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel")),
+        mpp=(y, x) if y > 0 and x > 0 else None,
+        provenance={item.get("K", ""): item.text or "" for item in ours},
+    )
+
+
+def write_ome(shape: tuple[int, int], mpp: tuple[float, float] | None, provenance: Mapping[str, str]) -> bytes:
+    """OME-XML, in ASCII, for one interleaved 8-bit RGB image. It names no file, so the file can be renamed."""
+    add = ElementTree.SubElement
+    root = ElementTree.Element("OME", xmlns=_SCHEMA, Creator="monai-vstain")
+    image = add(root, "Image", ID="Image:0", Name=provenance.get("title", "Image"))
+    if "description" in provenance:
+        add(image, "Description").text = provenance["description"]
+    sizes = {"SizeX": shape[1], "SizeY": shape[0], "SizeC": 3, "SizeZ": 1, "SizeT": 1}
+    physical = {"PhysicalSizeX": mpp[1], "PhysicalSizeY": mpp[0]} if mpp else {}  # OME's default unit is µm.
+    attributes = {name: str(value) for name, value in (sizes | physical).items()}
+    pixels = add(image, "Pixels", attributes, ID="Pixels:0", DimensionOrder="XYCZT", Type="uint8", Interleaved="true")
+    add(pixels, "Channel", ID="Channel:0:0", SamplesPerPixel="3")
+    add(pixels, "TiffData", IFD="0", PlaneCount="1")
+    if provenance:
+        add(image, "AnnotationRef", ID="Annotation:0")
+        note = add(add(root, "StructuredAnnotations"), "MapAnnotation", ID="Annotation:0", Namespace=PROVENANCE_KEY)
+        values = add(note, "Value")
+        for key, text in provenance.items():
+            add(values, "M", K=key).text = text
+    return b'<?xml version="1.0" encoding="UTF-8"?>' + ElementTree.tostring(root, encoding="us-ascii")

@@ -1,0 +1,91 @@
+"""PNG and JPEG files, which are decoded whole."""
+
+from __future__ import annotations
+
+import io
+import json
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile, PngInfo
+
+from monai_vstain.slides.base import MAX_DECODED_BYTES, Slide, flatten_alpha, mpp_from_density, unreadable
+from monai_vstain.slides.ome import PROVENANCE_KEY
+from monai_vstain.utils import InputError, write_atomically
+
+_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25
+
+
+class PictureSlide(Slide):
+    """A PNG (8 or 16 bits) or JPEG. Pixels come as stored: an EXIF rotation is not applied."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, self.files = path, str(path), (path,)
+        self._pixels: np.ndarray | None = None
+        self._lock = threading.Lock()
+        with path.open("rb") as file:
+            head = file.read(32)
+        self.format = "PNG" if head.startswith(b"\x89PNG") else "JPEG"
+        with self._open() as image:
+            self.levels = [(image.height, image.width)]
+            png = self.format == "PNG"
+            self.rgb = bool(head[_PNG_COLOUR_TYPE] & 2) if png else image.mode != "L"
+            self.dtype = np.dtype(np.uint16 if png and head[_PNG_DEPTH] == 16 else np.uint8)
+            self.channel_names = ("",) * (3 if self.rgb else 1)
+            x, y = image.info.get("dpi", (0, 0))
+            self.mpp = mpp_from_density(float(y), float(x), 25400.0)
+            self.provenance = json.loads(image.info.get(PROVENANCE_KEY, "{}"))
+        self.check_limits()
+        if self.shape[0] * self.shape[1] * self.channels * self.dtype.itemsize > MAX_DECODED_BYTES:
+            raise InputError(
+                f"{path}: holds more than {MAX_DECODED_BYTES >> 20:,} MiB of pixels, the limit for {self.format}; "
+                "save it as a tiled TIFF."
+            )
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return PictureSlide, (self.path,)
+
+    def _open(self) -> ImageFile:
+        try:  # Not Image.open, whose own pixel limit is below ours.
+            return PngImageFile(self.path) if self.format == "PNG" else JpegImageFile(self.path)
+        except (SyntaxError, OSError) as error:
+            raise unreadable(self.path, error) from error
+
+    def _decode(self) -> np.ndarray:
+        import imagecodecs
+
+        try:
+            if self.format == "PNG":  # Pillow would cut 16-bit colour to 8 bits.
+                pixels = imagecodecs.png_decode(self.path.read_bytes())
+            else:
+                with self._open() as image:
+                    pixels = np.asarray(image.convert("RGB") if image.mode == "CMYK" else image)
+        except (OSError, imagecodecs.PngError) as error:
+            raise unreadable(self.path, error) from error
+        return np.atleast_3d(pixels).transpose(2, 0, 1)
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        with self._lock:
+            pixels = self._pixels = self._decode() if self._pixels is None else self._pixels
+        region = pixels[:, top : top + height, left : left + width].copy()
+        return flatten_alpha(region) if len(region) > self.channels else region
+
+    def close(self) -> None:
+        self._pixels = None
+
+
+def write_png(
+    path: Path, pixels: np.ndarray, mpp: tuple[float, float] | None = None, provenance: Mapping[str, str] | None = None
+) -> None:
+    """Write (rows, columns, 3) uint8 pixels, with the pixel size and provenance that :class:`PictureSlide` reads."""
+    text, data = PngInfo(), io.BytesIO()
+    if provenance:
+        text.add_text("Description", provenance.get("description", ""))
+        text.add_text(PROVENANCE_KEY, json.dumps(dict(provenance)))
+    Image.fromarray(pixels).save(data, "PNG", pnginfo=text, dpi=mpp and (25400 / mpp[1], 25400 / mpp[0]))
+    write_atomically(path, data.getbuffer())

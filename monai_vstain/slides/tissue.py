@@ -1,0 +1,111 @@
+"""One tissue mask per slide."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from monai_vstain.slides.base import Slide
+from monai_vstain.slides.glass import GlassPrior, find_glass
+from monai_vstain.slides.overview import Overview, summarise
+
+_MAX_HOLE_PX = 2048
+_SAMPLE_PX, _SAMPLES = 64, 64
+
+
+@dataclass(frozen=True)
+class TissueMask:
+    """Where a slide has tissue, on a grid of cells.
+
+    Attributes:
+        cells: (cell rows, cell columns), true for anything that is not glass.
+        cell_px: a cell's size in pixels along (rows, columns).
+        background: ``dark`` or ``bright``; None where no glass was found.
+    """
+
+    cells: np.ndarray
+    cell_px: tuple[float, float]
+    background: str | None = None
+
+    def resized(self, old_shape: Sequence[int], new_shape: Sequence[int]) -> TissueMask:
+        """The mask for the same area on another grid of pixels."""
+        rows, columns = (size * new / old for size, old, new in zip(self.cell_px, old_shape, new_shape, strict=True))
+        return replace(self, cell_px=(rows, columns))
+
+    @cached_property
+    def _feathered(self) -> np.ndarray:
+        """0 to 81 for each cell: full on tissue, in its holes and one cell beyond, then fading over four cells."""
+        grown = ndimage.maximum_filter(self.cells, size=7, mode="nearest")
+        glass, _ = ndimage.label(~grown)
+        is_hole = np.bincount(glass.ravel()) * math.prod(self.cell_px) < _MAX_HOLE_PX**2
+        is_hole[np.concatenate([glass[0], glass[-1], glass[:, 0], glass[:, -1]])] = False
+        weights = (grown | is_hole[glass]).astype(np.uint8)
+        for axis in (0, 1):
+            weights = ndimage.convolve1d(weights, [1, 2, 3, 2, 1], axis=axis, mode="nearest")
+        return weights
+
+    def _taps(self, axis: int, start: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        last = self.cells.shape[axis] - 1
+        position = ((np.arange(start, start + count) + 0.5) / self.cell_px[axis] - 0.5).clip(0, last)
+        before = position.astype(int)
+        return before, np.minimum(before + 1, last), (position - before).astype(np.float32)
+
+    def touches(self, location: Sequence[int], size: Sequence[int]) -> bool:
+        """Whether :meth:`alpha` can be above zero anywhere in a region."""
+        (above, below, _), (before, after, _) = (self._taps(axis, location[axis], size[axis]) for axis in (0, 1))
+        return bool(self._feathered[above[0] : below[-1] + 1, before[0] : after[-1] + 1].any())
+
+    def alpha(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
+        """The feathered, hole-filled weight of tissue over a region: (rows, columns), or just 0.0 or 1.0."""
+        above, below, down = self._taps(0, location[0], size[0])
+        before, after, across = self._taps(1, location[1], size[1])
+        near = self._feathered[above[0] : below[-1] + 1, before[0] : after[-1] + 1] / np.float32(81)
+        if near.max() == 0 or near.min() == 1:
+            return float(near[0, 0])
+        wide = near[:, before - before[0]] * (1 - across) + near[:, after - before[0]] * across
+        return wide[above - above[0]] * (1 - down[:, None]) + wide[below - above[0]] * down[:, None]
+
+    def covers(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
+        """Which pixels of a region lie in a tissue cell, with no margin and no holes filled."""
+        rows, columns = (
+            np.minimum((np.arange(start, start + count) / cell).astype(int), cells - 1)
+            for start, count, cell, cells in zip(location, size, self.cell_px, self.cells.shape, strict=True)
+        )
+        return self.cells[np.ix_(rows, columns)]
+
+    def share(self, location: Sequence[int], size: Sequence[int]) -> float:
+        """The share of tissue among the cells that a region touches."""
+        rows, columns = (
+            slice(int(start / cell), int((start + count - 1) / cell) + 1)
+            for start, count, cell in zip(location, size, self.cell_px, strict=True)
+        )
+        touched = self.cells[rows, columns]
+        return float(touched.mean()) if touched.size else 0.0
+
+    def sample_windows(self, shape: Sequence[int]) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+        """(location, size) of up to 64 windows spread evenly over the tissue; the whole of a small image."""
+        found = np.argwhere(self.cells)
+        if shape[0] * shape[1] <= _SAMPLES * _SAMPLE_PX**2 and len(found):
+            return [((0, 0), (shape[0], shape[1]))]
+        size = min(_SAMPLE_PX, shape[0]), min(_SAMPLE_PX, shape[1])
+        chosen = found[np.linspace(0, len(found) - 1, min(_SAMPLES, len(found))).astype(int)]
+        corners = np.clip((chosen + 0.5) * self.cell_px - np.divide(size, 2), 0, np.subtract(shape, size))
+        return [((int(row), int(column)), size) for row, column in corners]
+
+
+def find_tissue(slide: Slide, prior: GlassPrior | None = None, overview: Overview | None = None) -> TissueMask:
+    """Mask the tissue of ``slide``. Where glass cannot be told with confidence, everything counts as tissue.
+
+    Args:
+        slide: with a dark or a bright background.
+        prior: what a model knows of glass in such slides.
+        overview: the slide's, if already made.
+    """
+    view = overview or summarise(slide)
+    glass, background = find_glass(view, slide.dtype, prior or GlassPrior())
+    return TissueMask(~glass, (view.cell_px, view.cell_px), background)

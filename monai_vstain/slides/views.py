@@ -1,0 +1,148 @@
+"""Slides made of other slides: joined files, chosen channels, another pixel size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from monai_vstain.slides.base import Slide
+from monai_vstain.utils import InputError
+
+MPP_TOLERANCE = 0.05
+
+
+class SlideView(Slide):
+    """A slide that shows ``source`` unchanged, until a subclass or an attribute says otherwise."""
+
+    def __init__(self, source: Slide) -> None:
+        self.source = source
+        self.name, self.files, self.format, self.levels = source.name, source.files, source.format, source.levels
+        self.channel_names, self.dtype, self.rgb = source.channel_names, source.dtype, source.rgb
+        self.mpp, self.provenance = source.mpp, source.provenance
+
+    def downsample(self, level: int) -> float:
+        return self.source.downsample(level)
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        return self.source.read((top, left), (height, width), level)
+
+    def close(self) -> None:
+        self.source.close()
+
+
+class JoinedSlide(SlideView):
+    """Files of one size as the channels of one slide. A colour file is one channel: its largest component."""
+
+    def __init__(self, parts: Sequence[Slide]) -> None:
+        super().__init__(parts[0])
+        self.parts, self.name = parts, "|".join(part.name for part in parts)
+        if any((part.shape, part.dtype) != (self.shape, self.dtype) for part in parts):
+            found = ", ".join(f"{part.shape[1]} x {part.shape[0]} {part.dtype}" for part in parts)
+            raise InputError(f"{self.name}: joined files need one size and bit depth, but are {found}.")
+        sizes = [part.mpp for part in parts if part.mpp]
+        if sizes and not np.allclose(sizes, sizes[0], rtol=MPP_TOLERANCE):
+            raise InputError(f"{self.name}: joined files need one pixel size, but have {sizes} µm.")
+        self.mpp, self.rgb = sizes[0] if sizes else None, False
+        self.files = tuple(file for part in parts for file in part.files)
+        self.channel_names = tuple(name for part in parts for name in (("",) if part.rgb else part.channel_names))
+        if any(part.levels != self.levels for part in parts):
+            self.levels = [self.shape]
+        self.check_limits()
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        regions = ((part.rgb, part.read((top, left), (height, width), level)) for part in self.parts)
+        return np.concatenate([region.max(axis=0, keepdims=True) if rgb else region for rgb, region in regions])
+
+    def close(self) -> None:
+        for part in self.parts:
+            part.close()
+
+
+class ChannelView(SlideView):
+    """The given channels of ``source``, in that order, each by its name or its index from 0."""
+
+    def __init__(self, source: Slide, channels: Sequence[int | str]) -> None:
+        super().__init__(source)
+        self.indices = [self._index(channel) for channel in channels]
+        self.channel_names = tuple(source.channel_names[index] for index in self.indices)
+        self.rgb = source.rgb and self.indices == [0, 1, 2]
+
+    def _index(self, channel: int | str) -> int:
+        names, wanted = [name.casefold() for name in self.source.channel_names], str(channel).casefold()
+        if isinstance(channel, str) and names.count(wanted) == 1:
+            return names.index(wanted)
+        if wanted.isdecimal() and int(wanted) < len(names):
+            return int(wanted)
+        known = ", ".join(f"{index} {name}".strip() for index, name in enumerate(self.source.channel_names))
+        raise InputError(f"{self.name}: has no single channel {channel!r}; choose --channels from {known}.")
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        return super()._read(top, left, height, width, level)[self.indices]
+
+
+def _filter(start: int, count: int, step: float, length: int) -> tuple[sparse.csr_array, int]:
+    """Anti-aliased linear weights for ``count`` outputs from ``start``, and the first input that they touch."""
+    radius = max(step, 1.0)
+    centres = (np.arange(start, start + count)[:, None] + 0.5) * step - 0.5
+    taps = np.ceil(centres - radius) + np.arange(math.ceil(2 * radius) + 1)
+    weights = np.maximum(1 - np.abs(taps - centres) / radius, 0)
+    weights /= weights.sum(axis=1, keepdims=True)
+    columns = taps.clip(0, length - 1).astype(int)
+    rows = np.repeat(np.arange(count), taps.shape[1])
+    first = int(columns.min())
+    return sparse.csr_array((weights.astype(np.float32).ravel(), (rows, columns.ravel() - first))), first
+
+
+class ResampledSlide(SlideView):
+    """The same area on a grid of ``shape``. Each pixel's value is independent of the region that was asked for."""
+
+    def __init__(self, source: Slide, shape: tuple[int, int]) -> None:
+        super().__init__(source)
+        self.levels = [shape]
+        steps = source.shape[0] / shape[0], source.shape[1] / shape[1]
+        self.mpp = (source.mpp[0] * steps[0], source.mpp[1] * steps[1]) if source.mpp else None
+        self._level = source.level_for(min(steps))
+        self._steps = [step / source.downsample(self._level) for step in steps]
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        region = np.empty((self.channels, height, width), self.dtype)
+        piece = max(1, int(2048 / max(self._steps)))  # Bounds the source pixels held at once.
+        for row in range(0, height, piece):
+            for column in range(0, width, piece):
+                self._fill(region[:, row : row + piece, column : column + piece], top + row, left + column)
+        return region
+
+    def _fill(self, region: np.ndarray, top: int, left: int) -> None:
+        rows, columns = self.source.levels[self._level]
+        down, row = _filter(top, region.shape[1], self._steps[0], rows)
+        across, column = _filter(left, region.shape[2], self._steps[1], columns)
+        pixels = self.source.read((row, column), (down.shape[1], across.shape[1]), self._level)
+        for plane, values in zip(region, pixels, strict=True):
+            resampled = (across @ (down @ values).T).T
+            plane[:] = resampled if self.dtype.kind == "f" else np.rint(resampled)
+
+
+def at_pixel_size(slide: Slide, mpp: float | None) -> Slide:
+    """``slide`` on a model's grid of ``mpp`` µm: resampled where they differ by more than 5%."""
+    if mpp is None:
+        return slide
+    if slide.mpp is None:
+        raise InputError(f"{slide.name}: has no pixel size, and the model works at {mpp:.4g} µm/px; give it by --mpp.")
+    if all(abs(size / mpp - 1) <= MPP_TOLERANCE for size in slide.mpp):
+        return slide
+    if max(slide.mpp) > 2 * mpp * 1.001:
+        raise InputError(
+            f"{slide.name}: at {max(slide.mpp):.4g} µm/px it is more than twice as coarse as the model's {mpp:.4g}; "
+            "scan it finer, or correct a wrong pixel size by --mpp."
+        )
+    rows, columns = (max(1, round(side * size / mpp)) for side, size in zip(slide.shape, slide.mpp, strict=True))
+    return ResampledSlide(slide, (rows, columns))
+
+
+def thumbnail(slide: Slide, longest_px: int) -> np.ndarray:
+    """The whole slide as (channels, rows, columns), reduced until no side exceeds ``longest_px``."""
+    scale = min(1.0, longest_px / max(slide.shape))
+    return ResampledSlide(slide, (max(1, round(slide.shape[0] * scale)), max(1, round(slide.shape[1] * scale)))).read()

@@ -1,0 +1,32 @@
+"""Errors and atomic files. Nothing here loads a heavy library."""
+
+from monai_vstain.utils.errors import InputError, describe, exit_on_failure
+from monai_vstain.utils.files import (
+    all_or_nothing,
+    blamed_on,
+    digest_files,
+    digest_values,
+    hold,
+    write_atomically,
+    write_csv,
+    write_json,
+)
+from monai_vstain.utils.progress import progress_bar
+from monai_vstain.utils.ranks import gather, rank_and_world
+
+__all__ = [
+    "InputError",
+    "all_or_nothing",
+    "blamed_on",
+    "describe",
+    "digest_files",
+    "digest_values",
+    "exit_on_failure",
+    "gather",
+    "hold",
+    "progress_bar",
+    "rank_and_world",
+    "write_atomically",
+    "write_csv",
+    "write_json",
+]

@@ -1,0 +1,36 @@
+"""Failures that the user can mend, and how a command reports them."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A file or option that cannot be used. Each line of the message names one, the cause and the way out."""
+
+
+def describe(error: BaseException) -> str | None:
+    """The message for a failure that the user can mend, even where MONAI has wrapped it; None for any other."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        way_out = "free some space and run the same command again" if full else "check the path and its permissions"
+        return f"{error.filename or 'cannot read or write'}: {error.strerror}; {way_out}."
+    return describe(error.__cause__) if error.__cause__ else None
+
+
+@contextmanager
+def exit_on_failure() -> Iterator[None]:
+    """For command entry points: leave with the message alone. Faults in the program keep their traceback."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise SystemExit("Interrupted; run the same command again to go on.") from None
+    except Exception as error:
+        message = describe(error)
+        if message is None:
+            raise
+        raise SystemExit(message) from None

@@ -1,0 +1,123 @@
+"""Files that are either whole or absent, and fingerprints of their content."""
+
+from __future__ import annotations
+
+import csv
+import fcntl
+import hashlib
+import io
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, cast
+
+from monai_vstain.utils.errors import InputError
+
+_BLOCK = 1 << 20
+_BLOCKS = 64
+_staged: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("staged", default=None)
+
+
+@contextmanager
+def blamed_on(path: Path) -> Iterator[None]:
+    """Put ``path`` in any OS error: one from ``write``, such as a full disk, names no file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        raise
+
+
+def hold(descriptor: int, path: Path) -> None:
+    """Keep other processes from working on ``path`` until ``descriptor`` closes or this one dies."""
+    with suppress(OSError):  # Some cluster file systems have no locks.
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path}: another run is writing it; wait for it, or use another --output_dir.") from None
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """Files written atomically inside this block take their names at its end, in order, or not at all."""
+    if _staged.get() is not None:
+        yield
+        return
+    staged: list[tuple[Path, Path]] = []
+    token = _staged.set(staged)
+    try:
+        yield
+        for part, path in staged:
+            with blamed_on(path):
+                part.replace(path)
+    finally:
+        _staged.reset(token)
+        for part, _ in staged:
+            part.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes | memoryview | str) -> None:
+    """Replace ``path`` with ``data`` (text as UTF-8), or leave it as it was."""
+    part = path.with_name(path.name + ".part")
+    with blamed_on(path), all_or_nothing():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        cast(list, _staged.get()).append((part, path))
+        with part.open("wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Write strict JSON: NaN and infinity become null."""
+    write_atomically(path, json.dumps(_finite(content), indent=2) + "\n")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return "'" + value if is_formula else _finite(value)
+
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
+    write_atomically(path, text.getvalue())
+
+
+def digest_files(paths: Iterable[Path], strict: bool = False) -> str:
+    """Identify files by their content, wherever they lie.
+
+    Of a file above 64 MiB, the size and 64 evenly spaced MiB count. With ``strict`` its modification time counts
+    too, so that an edit between those blocks is noticed.
+    """
+    digest = hashlib.sha256()
+    for path in paths:
+        status = path.stat()
+        sampled = status.st_size > _BLOCKS * _BLOCK
+        digest.update(f"{status.st_size} {status.st_mtime_ns if strict and sampled else ''};".encode())
+        with path.open("rb") as file:
+            for index in range(min(_BLOCKS, math.ceil(status.st_size / _BLOCK))):
+                file.seek(index * (status.st_size - _BLOCK) // (_BLOCKS - 1) if sampled else index * _BLOCK)
+                digest.update(file.read(_BLOCK))
+    return digest.hexdigest()[:32]
+
+
+def digest_values(*values: Any) -> str:
+    """Identify plain values, such as options."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]

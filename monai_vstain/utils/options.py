@@ -1,0 +1,110 @@
+"""The options that ``vstain`` and the bundles share, each checked in one place."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from monai_vstain.utils.errors import InputError
+
+
+class Option(NamedTuple):
+    """``convert`` takes what a user typed or a config holds, and raises ``ValueError`` with what it expects."""
+
+    convert: Callable[[Any], Any]
+    help: str
+
+
+def path(value: Any) -> Path:
+    if isinstance(value, bool) or value == "":
+        raise ValueError("a path")
+    return Path(os.fspath(value) if isinstance(value, os.PathLike) else str(value)).expanduser()
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or value == "":
+        raise ValueError("a name")
+    return str(value)
+
+
+def flag(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "1")
+
+
+def whole(least: int) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        if not str(value).isdecimal() or not least <= int(value) < 2**63:
+            raise ValueError(f"a whole number from {least}")
+        return int(value)
+
+    return convert
+
+
+def positive(value: Any) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ValueError("a positive number")
+    return number
+
+
+def one_of(*words: str) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        if str(value).lower() not in words:
+            raise ValueError(" or ".join(words))
+        return str(value).lower()
+
+    return convert
+
+
+def _channels(value: Any) -> tuple[str, ...]:
+    parts = tuple(str(part).strip() for part in (value if isinstance(value, list | tuple) else str(value).split(",")))
+    if isinstance(value, bool) or not parts or not all(parts):
+        raise ValueError("names or indices joined by commas")
+    return parts
+
+
+OPTIONS = {
+    "manifest": Option(path, "a CSV with one row per image or slide"),
+    "input": Option(path, "an image, channel files joined by |, a folder or a manifest"),
+    "output_dir": Option(path, "where results go"),
+    "dataset_dir": Option(path, "what the manifest's paths are relative to (default: its own folder)"),
+    "bundle_root": Option(path, "the bundle's folder"),
+    "init": Option(path, "a trained model to fine-tune"),
+    "preset": Option(one_of("compact", "paper"), "compact (default) or paper"),
+    "max_steps": Option(whole(1), "train for this many batches"),
+    "max_minutes": Option(positive, "train for this long"),
+    "seed": Option(whole(0), "fixes the weights' start, the patches and a split that we make"),
+    "registration": Option(flag, "false trains on the targets as they lie"),
+    "adversary": Option(flag, "false trains without the discriminator"),
+    "scaling": Option(one_of("fixed", "slide"), "fixed (default), or slide where exposure varies between slides"),
+    "group_by": Option(text, "the column that keeps rows together in a split that we make, or row"),
+    "patch_size": Option(whole(16), "the side of training patches, in pixels"),
+    "batch_size": Option(whole(1), "patches or tiles at once"),
+    "learning_rate": Option(positive, "of the main network"),
+    "num_workers": Option(whole(0), "processes that cut patches"),
+    "by": Option(text, "a manifest column to break the scores down by"),
+    "device": Option(text, "cpu, cuda, cuda:1, ... (default: a GPU if there is one)"),
+    "mpp": Option(positive, "the input's pixel size in µm, in place of what its file says"),
+    "channels": Option(_channels, "the input's channels to use, in order: names or indices from 0, joined by commas"),
+    "tile_size": Option(whole(16), "pixels a side that the network stains at once; it changes memory, not pixels"),
+    "compression": Option(one_of("jpeg", "deflate"), "jpeg (default) or deflate (lossless)"),
+    "output_ext": Option(one_of(".ome.tif", ".png"), ".ome.tif (default), or .png for small images"),
+    "overwrite": Option(flag, "replace earlier results"),
+}
+
+
+def check_option(name: str, value: Any) -> Any:
+    """The value of the option ``name``, in its own type."""
+    try:
+        return OPTIONS[name].convert(value)
+    except ValueError as expected:
+        raise InputError(f"--{name} {value}: must be {expected}.") from None
