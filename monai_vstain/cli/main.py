@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from monai_vstain import __version__
 from monai_vstain.cli.grammar import Commands
+from monai_vstain.cli.pairing_grammar import add_pairing_commands
 from monai_vstain.utils import InputError, exit_on_failure
 from monai_vstain.utils.options import check_option
 
@@ -45,6 +46,8 @@ def _parser() -> _Parser:
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )
     sub.add_argument("model", metavar="MODEL", help=_MODEL)
+
+    add_pairing_commands(command)
 
     sub = command("info", "info:info", "describe an image")
     sub.add_argument("file", metavar="FILE", type=Path)

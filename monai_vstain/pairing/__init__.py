@@ -1,0 +1,1 @@
+"""From raw slide pairs to a training set."""
