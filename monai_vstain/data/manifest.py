@@ -71,8 +71,9 @@ class Row:
         return tuple(self.folder / name for name in names)
 
 
-def _column(name: str) -> str:
-    return name.casefold() if name.casefold() in _OWN_COLUMNS else name
+def _column(name: str, required: Sequence[str]) -> str:
+    plain = name.casefold().replace(" ", "_")
+    return plain if plain in _OWN_COLUMNS or plain in required else name
 
 
 def _table(path: Path, required: Sequence[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -80,7 +81,7 @@ def _table(path: Path, required: Sequence[str]) -> tuple[list[str], list[tuple[i
     try:
         text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
-        raise InputError(f"{path}: no such manifest; check the path.") from None
+        raise InputError(f"{path}: no such file; check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8'.") from None
     for separator in ",;\t":
@@ -90,7 +91,7 @@ def _table(path: Path, required: Sequence[str]) -> tuple[list[str], list[tuple[i
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}; check its quotation marks.") from None
         for index, (_, cells) in enumerate(lines):
-            header = [_column(cell) for cell in cells]
+            header = [_column(cell, required) for cell in cells]
             if set(required) <= set(header):
                 return header, [line for line in lines[index + 1 :] if any(line[1])]
     raise InputError(f"{path}: has no header with the columns {', '.join(required)}; add or rename them.")
@@ -101,7 +102,7 @@ def read_manifest(path: Path | str, required: Sequence[str], folder: Path | str 
 
     Args:
         path: a UTF-8 CSV, separated by commas, semicolons or tabs.
-        required: columns that it must have.
+        required: columns that it must have, in lower case; the file may use capitals, and spaces for underscores.
         folder: what its paths are relative to; by default its own folder.
     """
     path = Path(path)

@@ -108,20 +108,25 @@ class PairedPatches(Dataset):
 class StepLoader:
     """Endless batches, each fixed by its step and the process's rank, whatever the number of workers.
 
-    Attributes:
-        first_step: where the next iteration starts; a resumed trainer sets it.
+    Iterating again goes on where the last iteration stopped, as an engine does at each epoch.
     """
 
     def __init__(self, dataset: Dataset, batch_size: int, num_workers: int = 0) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
-        self.first_step = 0
+        self.seek(0)
+
+    def seek(self, step: int) -> None:
+        """Make the batch of ``step`` the next one."""
+        self._batches = self._from(step)
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        return self._batches
+
+    def _from(self, step: int) -> Iterator[dict[str, torch.Tensor]]:
         rank, world = rank_and_world()
-        starts = itertools.count((self.first_step * world + rank) * self.batch_size, world * self.batch_size)
+        starts = itertools.count((step * world + rank) * self.batch_size, world * self.batch_size)
         batches = (list(range(start, start + self.batch_size)) for start in starts)
         # With its own generator, starting the loader leaves torch's global random state alone.
-        loader = DataLoader(
+        yield from DataLoader(
             self.dataset, batch_sampler=batches, num_workers=self.num_workers, generator=torch.Generator()
         )
-        return iter(loader)

@@ -110,8 +110,8 @@ class BudgetTrainer(Trainer):
             return
         if rank_and_world()[1] > 1:
             self.learners = {name: DistributedDataParallel(network) for name, network in self.networks.items()}
-        self.loader.first_step = self.state.iteration = self.state.step
-        self.state.epoch = 0
+        self.loader.seek(self.state.step)
+        self.state.iteration, self.state.epoch = self.state.step, 0
         self._clock = time.monotonic() - self.state.elapsed
         super().run()
 

@@ -77,10 +77,11 @@ class SlideInferer(Inferer):
         self.halo_px, self.stride_px = halo_px, stride_px
 
     def _seen(self, core: Window, network: Any, shape: tuple[int, int]) -> Window:
-        halo = getattr(network, "reach", None) if self.halo_px is None else self.halo_px
+        reach, stride = (network.reach, network.stride) if hasattr(network, "reach") else (None, 1)
+        halo = reach if self.halo_px is None else self.halo_px
         if halo is None:
             raise ValueError(f"{type(network).__name__} has no 'reach' attribute; give halo_px and stride_px.")
-        return core.with_halo(halo, self.stride_px or getattr(network, "stride", 1), shape)
+        return core.with_halo(halo, self.stride_px or stride, shape)
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         """MONAI's form: from (B, C, H, W) in memory to the network's output for it."""

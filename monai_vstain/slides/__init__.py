@@ -1,5 +1,7 @@
 """Reading slides, writing pyramids and masking tissue."""
 
+from typing import TYPE_CHECKING, Any
+
 from monai_vstain.slides.base import ArraySlide, Slide
 from monai_vstain.slides.channels import match_channels
 from monai_vstain.slides.glass import GlassPrior, find_glass
@@ -9,7 +11,9 @@ from monai_vstain.slides.picture import write_png
 from monai_vstain.slides.pyramid import TILE_PX, PyramidWriter, quadtree_order
 from monai_vstain.slides.tissue import TissueMask, find_tissue
 from monai_vstain.slides.views import MPP_TOLERANCE, ChannelView, ResampledSlide, SlideView, at_pixel_size, thumbnail
-from monai_vstain.slides.wsi_reader import SlideReader
+
+if TYPE_CHECKING:
+    from monai_vstain.slides.wsi_reader import SlideReader
 
 __all__ = [
     "MPP_TOLERANCE",
@@ -37,3 +41,12 @@ __all__ = [
     "thumbnail",
     "write_png",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Only the reader needs MONAI, which takes seconds to import."""
+    if name != "SlideReader":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from monai_vstain.slides.wsi_reader import SlideReader
+
+    return SlideReader

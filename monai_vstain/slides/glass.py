@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from monai_vstain.slides.overview import Overview
 
 _MIN_CELLS = 4
+_MAX_DUST_CELLS = 4
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,19 @@ def _bright_glass(view: Overview, dtype: np.dtype, prior: GlassPrior) -> np.ndar
     return cells
 
 
+def _dust(view: Overview, glass: np.ndarray) -> np.ndarray:
+    """Specks that are both tiny and far fainter than the slide's tissue. Real glass is strewn with them."""
+    level = np.median(view.mean[:, glass], axis=1)[:, None, None]
+    contrast = np.maximum(view.high - level, level - view.low).max(axis=0)
+    pieces, count = ndimage.label(~glass, np.ones((3, 3)))
+    small = np.bincount(pieces.ravel()) <= _MAX_DUST_CELLS
+    substantial = ~glass & ~small[pieces]
+    if not substantial.any():
+        return np.zeros_like(glass)
+    faint = ndimage.maximum(contrast, pieces, np.arange(count + 1)) < np.median(contrast[substantial]) / 3
+    return (small & faint)[pieces]
+
+
 def find_glass(view: Overview, dtype: np.dtype, prior: GlassPrior) -> tuple[np.ndarray, str | None]:
     """Which cells are glass, and whether that is ``dark`` or ``bright``; None if there is none."""
     best: tuple[np.ndarray, str | None] = np.zeros(view.mean.shape[1:], bool), None
@@ -94,4 +109,4 @@ def find_glass(view: Overview, dtype: np.dtype, prior: GlassPrior) -> tuple[np.n
         cells = find(view, dtype, prior) if prior.background in (None, background) else None
         if cells is not None and cells.sum() > best[0].sum():
             best = cells, background
-    return best
+    return best if best[1] is None else (best[0] | _dust(view, best[0]), best[1])

@@ -149,27 +149,12 @@ validate:
     field_size: 1280
     max_megapixels: "$2 if @chosen_device.type == 'cpu' else 8"
   evaluator: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", thorough: false, pictures: 4}
-best:
-  _target_: monai_vstain.engines.KeepBest
-  validator: "@validate::evaluator"
-  facts:
-    _target_: monai_vstain.bundle.stain_facts
-    bundle: registain
-    preset: "@preset"
-    network: "@network"
-    data: "@data"
-    initial: "@initial"
 
 # A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
 settings:
   _target_: monai_vstain.bundle.settings_digest
-  ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoints]
-checkpoints:
-  _target_: monai_vstain.handlers.Checkpointer
-  folder: $str(@output_dir) + '/checkpoints'
-  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
-  parts: {best: "@best"}
-  every_seconds: 30
+  ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
+checkpoint_seconds: 30
 
 train:
   dataset:
@@ -186,8 +171,20 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: monai.inferers.SimpleInferer}
   handlers:
-  - "@best"
-  - "@checkpoints"
+  - _target_: monai_vstain.engines.KeepBest
+    validator: "@validate::evaluator"
+    facts:
+      _target_: monai_vstain.bundle.stain_facts
+      bundle: registain
+      preset: "@preset"
+      network: "@network"
+      data: "@data"
+      initial: "@initial"
+  - _target_: monai_vstain.handlers.Checkpointer
+    folder: $str(@output_dir) + '/checkpoints'
+    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+    parts: {best: "@train::handlers::0"}
+    every_seconds: "@checkpoint_seconds"
   - _target_: monai_vstain.handlers.TensorBoardLog
     folder: $str(@output_dir) + '/report/tensorboard'
     pictures: $@validate::evaluator.strips
@@ -226,8 +223,8 @@ train:
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
   trainer: "@train::trainer"
-  checkpoints: "@checkpoints"
-  best: "@best"
+  checkpoints: "@train::handlers::1"
+  best: "@train::handlers::0"
   reporter: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset"}
   output_dir: "@output_dir"
   bundle_root: "@bundle_root"

@@ -1,0 +1,82 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from skimage.metrics import peak_signal_noise_ratio
+
+from monai_vstain import load_model
+from monai_vstain.slides import open_slide
+from tests.helpers import fails, save_scan, save_stain, scan, stain, vstain
+
+
+@pytest.fixture
+def evaluate(run_folder, pairs, tmp_path):
+    def arguments(text, *more):
+        (tmp_path / "m.csv").write_text(text)
+        folders = "--dataset_dir", pairs.parent, "--output_dir", tmp_path / "out"
+        return "evaluate", run_folder, "--manifest", tmp_path / "m.csv", *folders, *more
+
+    return arguments
+
+
+def results(tmp_path):
+    with (tmp_path / "out/metrics.csv").open() as file:
+        return json.loads((tmp_path / "out/metrics.json").read_text()), list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("change", "which", "ids"),
+    [(("", ""), "test", ["f4"]), ((",test", ",train"), "val", ["f3"]), (("split", "x_"), "untrained", ["f3", "f4"])],
+)
+def test_which_rows_are_scored(evaluate, pairs, tmp_path, change, which, ids):
+    vstain(*evaluate(pairs.read_text().replace(*change)))
+    summary, rows = results(tmp_path)
+    assert (summary["rows"], [row["id"] for row in rows]) == (which, ids)
+
+
+def test_scores_are_those_of_the_inferred_pixels(evaluate, run_folder, pairs, tmp_path):
+    vstain(*evaluate(pairs.read_text()))
+    virtual = load_model(run_folder).predict(open_slide(pairs.parent / "af4.ome.tif").read(), mpp=0.5)
+    expected = peak_signal_noise_ratio(open_slide(pairs.parent / "he4.png").read(), virtual)
+    summary, _ = results(tmp_path)
+    assert summary["metrics"]["psnr"] == pytest.approx(expected, abs=0.01)
+    assert summary["baseline"].keys() == summary["metrics"].keys()
+
+
+def test_a_misaligned_target_scores_well_only_after_aligning(evaluate, tmp_path):
+    save_scan(tmp_path / "a.tif", scan((192, 192), 8))
+    save_stain(tmp_path / "a.png", np.roll(stain((192, 192), 8), (3, -4), axis=(1, 2)))
+    vstain(*evaluate(f"input,target\n{tmp_path}/a.tif,{tmp_path}/a.png\n"))
+    scores = results(tmp_path)[0]["metrics"]
+    assert scores["drift_px"] == pytest.approx(5, abs=0.5)
+    assert scores["psnr_aligned"] > scores["psnr"] + 4
+
+
+def test_users_text_is_carried_and_stays_text(evaluate, tmp_path):
+    text = "id,input,target,Site,psnr\n=1+1,af3.ome.tif,he3.png,<b>north,7\n<script>,af4.ome.tif,he4.png,south,8\n"
+    vstain(*evaluate(text, "--by", "site"))
+    summary, rows = results(tmp_path)
+    assert [(row["id"], row["Site"], row["manifest_psnr"]) for row in rows] == [
+        ("'=1+1", "<b>north", "7"),
+        ("<script>", "south", "8"),
+    ]
+    assert summary["by"]["values"]["south"]["metrics"]["psnr"] == pytest.approx(float(rows[1]["psnr"]))
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;b&gt;north" in page
+    assert page.count("data:image/jpeg") == 2 * 9
+
+
+def test_training_rows_cannot_pass_as_held_out(evaluate):
+    assert "trained on this test row" in fails(*evaluate("input,target,split\naf0.ome.tif,he0.png,test\n"))
+    assert "trained on every row" in fails(*evaluate("input,target\naf0.ome.tif,he0.png\n"))
+
+
+def test_an_earlier_report_is_replaced_only_when_asked(evaluate, pairs, tmp_path, capsys):
+    vstain(*evaluate(pairs.read_text()))
+    vstain(*evaluate(pairs.read_text()))
+    assert "Already scored" in capsys.readouterr().out
+    assert "--overwrite" in fails(*evaluate(pairs.read_text(), "--by", "group"))
+    vstain(*evaluate(pairs.read_text(), "--by", "group", "--overwrite"))
+    assert list(results(tmp_path)[0]["by"]["values"]) == ["P4"]
