@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from monai.utils import LossReduction
 
-from monai_vstain.losses.base import PerImageLoss, check_images, image_means
+from monai_vstain.losses.base import PerImageLoss, check_images, image_means, window_means
 
 
 class LocalNCCLoss(PerImageLoss):
@@ -42,16 +41,14 @@ class LocalNCCLoss(PerImageLoss):
         self.squared, self.pooled = squared, pooled
 
     def _mean(self, x: torch.Tensor) -> torch.Tensor:
-        x = x.mean(1, keepdim=True) if self.pooled else x
-        x = F.avg_pool2d(x, (min(self.window, x.shape[2]), 1), stride=(self.stride, 1))
-        return F.avg_pool2d(x, (1, min(self.window, x.shape[3])), stride=(1, self.stride))
+        return window_means(x.mean(1, keepdim=True) if self.pooled else x, self.window, self.stride)
 
     def forward(self, pred: torch.Tensor, target: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         """Score (B, C, H, W) images; each window counts by its share of a (B, 1, H, W) ``mask`` if given."""
         check_images(pred, target)
         with torch.autocast(pred.device.type, enabled=False):
             # Centring first keeps E[x²] - E[x]² from cancelling on bright, flat images.
-            a, b = (x.float() - x.detach().float().mean((1, 2, 3), keepdim=True) for x in (pred, target))
+            a, b = (x.float().contiguous() - x.detach().float().mean((1, 2, 3), keepdim=True) for x in (pred, target))
             mean_a, mean_b = self._mean(a), self._mean(b)
             variance_a = (self._mean(a * a) - mean_a.square()).clamp_min(self.min_variance)
             variance_b = (self._mean(b * b) - mean_b.square()).clamp_min(self.min_variance)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from monai.utils import LossReduction
 
-from monai_vstain.losses.base import PerImageLoss, check_images, image_means
+from monai_vstain.losses.base import PerImageLoss, check_images, image_means, window_means
 
 
 class LocalStructureLoss(PerImageLoss):
@@ -30,13 +29,12 @@ class LocalStructureLoss(PerImageLoss):
     def forward(self, pred: torch.Tensor, target: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
         """Score (B, C, H, W) images; each window counts by its share of a (B, 1, H, W) ``mask`` if given."""
         check_images(pred, target)
-        size = min(self.window, pred.shape[2]), min(self.window, pred.shape[3])
 
         def mean(x: torch.Tensor) -> torch.Tensor:
-            return F.avg_pool2d(x, size, self.window // 2)
+            return window_means(x, self.window, self.window // 2)
 
         with torch.autocast(pred.device.type, enabled=False):
-            a, b = pred.float(), target.float()
+            a, b = pred.float().contiguous(), target.float().contiguous()
             mean_a, mean_b = mean(a), mean(b)
             # var_a + var_b - 2 cov is the variance of the difference.
             mismatch = mean((a - b).square()) - (mean_a - mean_b).square()

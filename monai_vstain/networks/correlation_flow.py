@@ -15,7 +15,14 @@ _CELL_PX = 16
 
 
 def _local_mean(x: torch.Tensor, size: int) -> torch.Tensor:
-    return F.avg_pool2d(x, size, stride=1, padding=size // 2, count_include_pad=False)
+    """The mean of the part of each ``size`` px window that lies inside; as matrix products, which are far faster."""
+
+    def band(length: int) -> torch.Tensor:
+        index = torch.arange(length, device=x.device)
+        near = (index - index[:, None]).abs() <= size // 2
+        return near / near.sum(1, keepdim=True)
+
+    return band(x.shape[2]) @ (x @ band(x.shape[3]).T)
 
 
 class _Search(nn.Module):
@@ -35,16 +42,18 @@ class _Search(nn.Module):
         self.register_buffer("shifts", torch.cartesian_prod(steps, steps), persistent=False)
 
     def _describe(self, image: torch.Tensor) -> torch.Tensor:
-        x = self.features(F.avg_pool2d(image, self.shrink))
+        x = self.features(F.avg_pool2d(image, self.shrink)).contiguous()
         x = x - _local_mean(x, 7)
         return x * (_local_mean(x.square().sum(1, keepdim=True), 7) + 1e-4).rsqrt()
 
     def forward(self, moving: torch.Tensor, fixed: torch.Tensor) -> torch.Tensor:
-        a, b = self._describe(torch.cat([fixed, moving])).contiguous().chunk(2)
+        a, b = self._describe(torch.cat([fixed, moving])).chunk(2)
         height, width = a.shape[-2:]
         shifted = F.pad(b, [self.radius] * 4).unfold(2, height, 1).unfold(3, width, 1)
+        cell = _CELL_PX // self.shrink
         volume = (shifted * a[:, :, None, None]).sum(1).flatten(1, 2)
-        volume = _local_mean(F.avg_pool2d(volume, _CELL_PX // self.shrink), 3)
+        volume = volume.unflatten(2, (-1, cell)).mean(3).unflatten(3, (-1, cell)).mean(4)
+        volume = _local_mean(volume, 3)
         # The prior keeps glass, where every shift fits alike, at rest.
         logits = volume * self.log_confidence.exp() - self.prior * self.shifts.square().sum(1)[:, None, None]
         flow = torch.einsum("bshw,sd->bdhw", logits.softmax(1), self.shifts) * self.shrink

@@ -11,6 +11,7 @@ from monai_vstain.utils.files import (
     write_csv,
     write_json,
 )
+from monai_vstain.utils.memory import reuse_freed_memory
 from monai_vstain.utils.progress import progress_bar
 from monai_vstain.utils.ranks import gather, rank_and_world
 
@@ -26,6 +27,7 @@ __all__ = [
     "hold",
     "progress_bar",
     "rank_and_world",
+    "reuse_freed_memory",
     "write_atomically",
     "write_csv",
     "write_json",

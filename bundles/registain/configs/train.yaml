@@ -37,9 +37,10 @@ presets:
     discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable}
     registration: {_target_: monai_vstain.networks.CorrelationFlowNet, _mode_: callable}
     flow_blur: {sigma_px: 4.0, radius_px: 8}
+    berhu_threshold: 0.4
     ncc_stride: 4
-    weights: {pixel: 1.0, structure: 0.5, variation: 0.0, adversarial: 0.15, features: 0.3, similarity: 1.0, smoothness: 1.0}
-    learning_rate: 2.0e-3
+    weights: {pixel: 1.0, structure: 0.5, variation: 0.0, adversarial: 0.2, features: 1.0, similarity: 1.0, smoothness: 1.0}
+    learning_rate: 3.0e-3
     discriminator_rate: 2.0e-3
     registration_rate: 2.0e-3
     betas: [0.9, 0.99]
@@ -56,6 +57,7 @@ presets:
     discriminator: {_target_: monai_vstain.networks.GlobalDiscriminator, _mode_: callable}
     registration: {_target_: monai_vstain.networks.FlowUNet, _mode_: callable}
     flow_blur: {sigma_px: 40.0, radius_px: 40}
+    berhu_threshold: 0.2
     ncc_stride: 1
     weights: {pixel: 1.0, structure: 0.0, variation: 0.02, adversarial: 50.0, features: 0.0, similarity: 1.0, smoothness: 1.0}
     learning_rate: 1.0e-4
@@ -109,7 +111,7 @@ alignment:
 
 # Losses and optimisers
 losses:
-  pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: 0.2}
+  pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: "$@recipe['berhu_threshold']"}
   structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8}
   variation: {_target_: monai_vstain.losses.TotalVariationLoss}
   adversarial: {_target_: monai.losses.PatchAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
@@ -128,18 +130,21 @@ optimizer:
   lr: "@learning_rate"
   betas: $@recipe['betas']
   eps: 1.0e-7
+  fused: true
 discriminator_optimizer:
   _target_: torch.optim.Adam
   params: $@discriminator.parameters()
   lr: $@recipe['discriminator_rate']
   betas: $@recipe['discriminator_betas']
   eps: 1.0e-7
+  fused: true
 registration_optimizer:
   _target_: torch.optim.Adam
   params: $@registration_network.parameters()
   lr: $@recipe['registration_rate']
   betas: $@recipe['betas']
   eps: 1.0e-7
+  fused: true
 
 validate:
   dataset:
