@@ -1,0 +1,76 @@
+"""Separating haematoxylin from eosin, and the classical mask of nuclei."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from skimage.filters import threshold_otsu
+from skimage.morphology import disk
+
+HE_VECTORS = np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]])
+"""Optical density of haematoxylin and of eosin in red, green and blue, as in ImageJ's Colour Deconvolution."""
+TISSUE_DENSITY = 0.03
+"""Above this optical density in any colour, a pixel is tissue. It is low, so that faded tissue is not glass."""
+_MIN_NUCLEAR_DENSITY, _MIN_NUCLEAR_CONTRAST = 0.2, 0.1
+
+
+def glass_colour(rgb: np.ndarray) -> np.ndarray:
+    """The colour of glass in a (3, H, W) overview in [0, 1]; where it shows none, that of its lightest pixels."""
+    grey = rgb.mean(axis=0)
+    scanned = rgb.min(axis=0) < 0.998  # Pure white may be padding, with the real glass a little darker.
+    if scanned.any():
+        flat = ndimage.maximum_filter(grey, 5) - ndimage.minimum_filter(grey, 5) < 0.025
+        unstained = (rgb[1] > (rgb[0] + rgb[2]) / 2 - 0.02) & (np.ptp(rgb, axis=0) < 0.25 * grey)
+        glass = scanned & flat & unstained & (grey > max(0.5, 0.92 * np.percentile(grey[scanned], 99)))
+        if glass.mean() > 0.01:
+            return np.median(rgb[:, glass], axis=1)
+    return np.maximum(np.percentile(rgb, 99.5, axis=(1, 2)), 0.9)
+
+
+def optical_density(rgb: np.ndarray, white: Sequence[float] | np.ndarray = (1.0, 1.0, 1.0)) -> np.ndarray:
+    """``-log10(rgb / white)`` of a (3, H, W) image in [0, 1], as float32 from 0 to 2.
+
+    Args:
+        rgb: the stain.
+        white: the colour of glass, in [0, 1].
+    """
+    if rgb.ndim != 3 or len(rgb) != 3 or rgb.dtype.kind != "f":
+        raise ValueError(f"rgb must be (3, H, W) floats in [0, 1], got {rgb.dtype} {rgb.shape}.")
+    return -np.log10(np.divide(rgb, np.reshape(white, (3, 1, 1)), dtype=np.float32).clip(0.01, 1))
+
+
+def tissue_pixels(density: np.ndarray) -> np.ndarray:
+    """Which pixels of a (3, H, W) optical density are tissue: neither glass, nor black padding."""
+    return (ndimage.uniform_filter(density.max(axis=0), 3) > TISSUE_DENSITY) & (density.min(axis=0) < 1.7)
+
+
+def unmix_he(density: np.ndarray) -> np.ndarray:
+    """(2, H, W) amounts of haematoxylin and eosin, by least squares, from a (3, H, W) optical density.
+
+    The stain vectors are fixed and of unit length, so amounts compare between tiles, and glass cannot upset them.
+    """
+    vectors = HE_VECTORS / np.linalg.norm(HE_VECTORS, axis=1, keepdims=True)
+    return np.maximum(np.tensordot(np.linalg.pinv(vectors.T).astype(np.float32), density, 1), 0)
+
+
+def nuclear_mask(haematoxylin: np.ndarray, tissue: np.ndarray | None = None, radius_px: int = 2) -> np.ndarray:
+    """Nuclei by Otsu's threshold, an opening and a closing.
+
+    Otsu's method splits any image in two, so the threshold has a floor: tissue without nuclei gives none.
+
+    Args:
+        haematoxylin: (H, W), from :func:`unmix_he`.
+        tissue: the pixels to consider; by default all.
+        radius_px: of the smoothing and the morphology; about 0.75 µm.
+    """
+    tissue = np.ones(haematoxylin.shape, bool) if tissue is None else tissue
+    if not tissue.any():
+        return np.zeros(haematoxylin.shape, bool)
+    smooth = ndimage.gaussian_filter(haematoxylin, radius_px / 2)
+    values = smooth[tissue]
+    floor = max(_MIN_NUCLEAR_DENSITY, np.percentile(values, 25) + _MIN_NUCLEAR_CONTRAST)
+    mask = np.pad((smooth > max(threshold_otsu(values), floor)) & tissue, radius_px + 1, "edge")
+    mask = ndimage.binary_closing(ndimage.binary_opening(mask, disk(radius_px)), disk(1))
+    return mask[radius_px + 1 : -radius_px - 1, radius_px + 1 : -radius_px - 1]

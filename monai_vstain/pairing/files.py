@@ -1,0 +1,73 @@
+"""Names for results, care for what is already on disk, and the small tables that users write."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from monai_vstain.data import Row, check_each, read_manifest
+from monai_vstain.registration import LANDMARK_COLUMNS, fit_landmarks
+from monai_vstain.slides import Slide
+from monai_vstain.utils import InputError, describe
+
+OVERWRITE = "pass --overwrite, or use another --output_dir."
+
+
+def cell(row: Row, column: str) -> str:
+    """An optional column's text, however its header is capitalised."""
+    return next((text for name, text in row.values.items() if plain_column(name) == column), "")
+
+
+def plain_column(name: str) -> str:
+    return name.casefold().replace(" ", "_")
+
+
+def _safe(text: str) -> str:
+    """Fit for a file name, and unchanged by a spreadsheet once a field's position follows it."""
+    return re.sub(r"[^\w.-]+", "_", text)[:60].strip("._-") or "slide"
+
+
+def name_rows(rows: Sequence[Row], column: str) -> list[str]:
+    """A distinct name for each row: its id, else its file's name, with the folder's where those repeat."""
+    paths = check_each(rows, lambda row: row.paths(column)[0])
+    stems = [re.sub(r"(?i)\.ome$", "", path.stem) for path in paths]
+    repeats = Counter(stem.casefold() for stem in stems)
+    names = [
+        _safe(row.get("id") or (stem if repeats[stem.casefold()] == 1 else f"{path.parent.name}_{stem}"))
+        for row, path, stem in zip(rows, paths, stems, strict=True)
+    ]
+    first: dict[str, Row] = {}
+    for row, name in zip(rows, names, strict=True):
+        if (other := first.setdefault(name.casefold(), row)) is not row:
+            raise InputError(
+                f"{row.where}: would share the name {name!r} with {other.where}; "
+                "give each row of a manifest its own id, of letters and digits."
+            )
+    return names
+
+
+def claim(outputs: Iterable[Path], inputs: Iterable[Path], overwrite: bool) -> None:
+    """Refuse, before any work, to replace an input, or an earlier result without ``overwrite``."""
+    present = [path for path in inputs if path.exists()]
+    existing = [path for path in outputs if path.exists()]
+    for path in existing:
+        if any(path.samefile(other) for other in present):
+            raise InputError(f"{path}: is both an input and a result; use another --output_dir, or a copy of it.")
+    if existing and not overwrite:
+        raise InputError(f"{existing[0]}: exists; {OVERWRITE}")
+
+
+def failure_of(row: Row, error: Exception) -> str:
+    """One line for a slide that failed while others go on."""
+    cause = describe(error) or f"failed with {error!r}; please report this."
+    return f"{row.where}: {cause}" if not cause.startswith(row.where) else cause
+
+
+def read_landmarks(path: Path, fixed: Slide, moving: Slide) -> np.ndarray:
+    """The affine from moving to fixed pixels through the landmarks in a CSV."""
+    rows = read_manifest(path, LANDMARK_COLUMNS)
+    return fit_landmarks([(row.where, row.values) for row in rows], str(path), fixed, moving)

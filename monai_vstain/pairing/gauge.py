@@ -1,0 +1,130 @@
+"""Measuring what can spoil a pair of fields: lost tissue, folds, clipping and defocus."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from monai_vstain.analysis import glass_colour, measure_stain, optical_density, tissue_colour, tissue_pixels, unmix_he
+from monai_vstain.data import check_stain_range
+from monai_vstain.registration import Box, Scan
+from monai_vstain.registration.affine import scaling
+from monai_vstain.registration.warping import inside, read_through
+from monai_vstain.slides import ArraySlide, Slide, find_tissue, thumbnail
+from monai_vstain.transforms import unit_range
+
+_COARSE_UM, _COARSE_PX = 2.5, 4
+_PATCH = 7
+"""Folds and losses are at least this many coarse pixels wide: more than any nucleus or capillary."""
+_FOLD_THICKNESS = np.array([1.4, 1.3])
+"""A fold is this many times as thick as all but the densest third of its slide's tissue."""
+_FOCUS_PX = 512
+
+
+def focus(grey: np.ndarray, tissue: np.ndarray) -> float:
+    """Detail of 1 to 2 px over detail of 3 to 6 px, in the worst 512 px part. Contrast does not change it."""
+    ratios = []
+    for ys in np.array_split(np.arange(grey.shape[0]), max(1, grey.shape[0] // _FOCUS_PX)):
+        for xs in np.array_split(np.arange(grey.shape[1]), max(1, grey.shape[1] // _FOCUS_PX)):
+            part = np.s_[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1]
+            if (here := tissue[part]).any() and here.mean() >= tissue.mean() / 2:
+                a, b, c, d = (ndimage.gaussian_filter(grey[part], sigma, truncate=3)[here] for sigma in (1, 2, 3, 6))
+                ratios.append(float(np.abs(a - b).mean() / (np.abs(c - d).mean() + 1e-12)))
+    return min(ratios, default=0.0)
+
+
+def _thickness(density: np.ndarray) -> np.ndarray:
+    """The mean optical density, and its eosin part. A fold doubles both; crowded nuclei raise only the first."""
+    return ndimage.uniform_filter(np.stack([density.mean(axis=0), unmix_he(density)[1]]), (0, 3, 3))
+
+
+def _clipped(source: np.ndarray, stain: np.ndarray, tissue: np.ndarray) -> float:
+    """The share of tissue at an input channel's ceiling, wherever that lies, or burnt out or black in the stain."""
+    lit = [plane == plane.max() for plane in source if plane.max() > 0]
+    in_source = np.any(lit, axis=0) & tissue if lit else False
+    black = stain.max(axis=0) < 0.02
+    in_stain = (((stain >= 1).sum(axis=0) >= 2) & tissue) | black
+    return float((in_source | in_stain).sum() / max((tissue | black).sum(), 1))
+
+
+class Gauge:
+    """Learns from an aligned pair's overviews what its tissue and glass look like, and measures fields against that.
+
+    Attributes:
+        white: the colour of the stained slide's glass.
+        colour: that of its tissue.
+    """
+
+    def __init__(self, fixed: Scan, moving: Scan, matrix: np.ndarray) -> None:
+        stain = unit_range(moving.overview)
+        check_stain_range(moving.slide, float(stain.max()))
+        small = thumbnail(ArraySlide(stain), 1024)
+        self.white = glass_colour(small)
+        self.colour = tissue_colour(small, self.white)
+
+        source = thumbnail(ArraySlide(fixed.overview), 1024)
+        shape, self._fixed = source.shape[1:], fixed
+        self._step = np.array(fixed.slide.shape[::-1]) / shape[::-1]
+        shrink = scaling(stain.shape[2] / moving.frame.width, stain.shape[1] / moving.frame.height)
+        to_stain = shrink @ np.linalg.inv(matrix) @ scaling(*self._step)
+        covered = inside(to_stain, shape, stain.shape[1:])
+        density = optical_density(read_through(ArraySlide(stain), to_stain, shape), self.white)
+        stained = tissue_pixels(density) & covered
+        usual = np.percentile(_thickness(density)[:, stained], 65, axis=1) if stained.any() else np.full(2, math.inf)
+        self._fold = (_FOLD_THICKNESS * usual)[:, None, None]
+
+        self._weights = 1 / np.maximum(np.abs(source).mean(axis=(1, 2), dtype=np.float32), 1e-12)
+        mask = find_tissue(ArraySlide(source))
+        glass = ndimage.minimum_filter(covered & ~stained, 3)
+        self._learn_glass(self._brightness(source), stained, glass, mask.background)
+        self._tissue = stained | (self._shows_tissue(source) & mask.covers((0, 0), shape))
+
+    def _brightness(self, source: np.ndarray) -> np.ndarray:
+        return ndimage.uniform_filter(np.tensordot(self._weights, source.astype(np.float32), 1), 3)
+
+    def _learn_glass(self, brightness: np.ndarray, stained: np.ndarray, glass: np.ndarray, side: str | None) -> None:
+        """Set the input's threshold halfway between its level on tissue and its level on glass."""
+        low, usual, high = np.percentile(brightness[stained] if stained.any() else brightness, [15, 50, 85])
+        level = np.median(brightness[glass]) if glass.any() else usual
+        if low <= level <= high:  # The stain shows no glass, or only where tissue was lost.
+            bright = side == "bright" if side else self._fixed.bright and self._fixed.slide.rgb
+            level = np.percentile(brightness, 99.5 if bright else 0.5)
+        self._threshold, self._sign = (level + usual) / 2, 1 if usual >= level else -1
+
+    def _shows_tissue(self, source: np.ndarray) -> np.ndarray:
+        return self._sign * (self._brightness(source) - self._threshold) > 0
+
+    def tissue_shares(self, boxes: list[Box], side_px: int) -> list[float]:
+        """The share of each box in which either slide shows tissue. Gaps of up to an eighth of a field count too."""
+        size = max(3, round(side_px / 8 / self._step.mean())) | 1
+        whole = ndimage.minimum_filter(ndimage.maximum_filter(ndimage.median_filter(self._tissue, 3), size), size)
+        corners = [np.divide(box.points()[[0, -1]], self._step).astype(int) for box in boxes]
+        return [
+            float(whole[y : max(bottom, y + 1), x : max(right, x + 1)].mean()) for (x, y), (right, bottom) in corners
+        ]
+
+    def measure(self, source: Slide, target: Slide) -> dict[str, float]:
+        """The measures of one aligned pair of fields, by their names in ``fields.csv``."""
+        pixels, stain = source.read(), unit_range(target.read())
+        density = optical_density(stain, self.white)
+        tissue = tissue_pixels(density)
+        reduction = max(1, _COARSE_UM / np.mean(source.mpp)) if source.mpp else _COARSE_PX
+        longest = max(_PATCH, round(max(source.shape) / reduction))
+        coarse = optical_density(thumbnail(ArraySlide(stain), longest), self.white)
+        before, after = self._shows_tissue(thumbnail(source, longest)), tissue_pixels(coarse)
+        # The input's own dark specks must not break up a loss, so it need only show tissue in most of a patch.
+        before = ndimage.uniform_filter(before.astype(np.float32), _PATCH) > 0.6
+        lost = ndimage.grey_opening(before & ~after & (coarse.min(axis=0) < 1), _PATCH)
+        folded = ndimage.grey_opening((_thickness(coarse) >= self._fold).all(axis=0) & after, _PATCH)
+        graded = measure_stain(target, self.white)
+        return {
+            "lost": float(lost.mean()),
+            "folded": float(folded.mean()),
+            "saturated": _clipped(pixels, stain, tissue),
+            "input_focus": focus(np.tensordot(self._weights, pixels.astype(np.float32), 1), tissue),
+            "target_focus": focus(density.mean(axis=0), tissue),
+            "nuclear_fraction": graded.nuclear_fraction if graded.tissue else 0.0,
+            "eosin_intensity": graded.eosin_intensity if graded.tissue else 0.0,
+        }

@@ -1,0 +1,247 @@
+"""Grading the stain of whole slides, field by field: ``vstain qc``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_vstain.analysis import (
+    StainMeasures,
+    StainThresholds,
+    check_stain,
+    fit_thresholds,
+    fitting_field_size,
+    glass_colour,
+    held_out_accuracy,
+    lay_fields,
+    measure_stain,
+    odd_colours,
+    optical_density,
+    tissue_colour,
+    tissue_pixels,
+)
+from monai_vstain.data import Row, check_each, check_stain_range, read_manifest
+from monai_vstain.pairing.files import cell, claim, failure_of, name_rows
+from monai_vstain.registration import Box
+from monai_vstain.reports import to_picture
+from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_qc_report
+from monai_vstain.slides import SUFFIXES, ArraySlide, open_slide, thumbnail
+from monai_vstain.transforms import unit_range
+from monai_vstain.utils import InputError, all_or_nothing, progress_bar, write_csv, write_json
+from monai_vstain.utils.options import positive
+
+FORMAT_VERSION = 1
+_PAPER_FIELD_UM, _FIELD_PX = 1300, 2048
+_MIN_TISSUE = 0.05
+_MIN_GRADES = 3
+_GRADES = {"well": True, "good": True, "well stained": True, "poor": False, "bad": False, "poorly stained": False}
+
+
+@dataclass
+class _Measured:
+    name: str
+    row: Row
+    shape: tuple[int, int]
+    picture: np.ndarray
+    colour: list[float] | None
+    fields: dict[str, tuple[Box, StainMeasures]]
+
+
+def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str]:
+    """A row for each slide, and the column that names its file."""
+    if source.suffix.lower() in (".csv", ".tsv", ".txt"):
+        for column in ("target", "image", "input"):
+            try:
+                rows = read_manifest(source, (column,), dataset_dir)
+            except InputError as error:
+                if "has no header" not in str(error):
+                    raise
+            else:
+                return [row for row in rows if row.get(column)] or rows, column
+        raise InputError(f"{source}: has no header with a target or image column; add or rename one.")
+    files = [source]
+    if source.is_dir():
+        files = [
+            f for f in sorted(source.iterdir()) if f.suffix.lower() in SUFFIXES and f.is_file() and f.name[0] != "."
+        ]
+    if not files:
+        raise InputError(f"{source}: holds no images; give a slide, a folder of slides or a manifest.")
+    return [Row({"image": file.name}, str(file), file.parent) for file in files], "image"
+
+
+def _pixel_size(row: Row, column: str) -> float | None:
+    """In a manifest of pairs, ``mpp`` describes the label-free input."""
+    if column != "target":
+        return row.mpp
+    text = cell(row, "target_mpp")
+    try:
+        return positive(text.replace(",", ".")) if text else None
+    except ValueError as expected:
+        raise InputError(f"target_mpp is {text!r}; write {expected}, or leave it empty.") from None
+
+
+def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: int | None) -> _Measured:
+    with open_slide(row.paths(column), _pixel_size(row, column) or mpp) as slide:
+        check_stain(slide)
+        overview = unit_range(thumbnail(slide, 1536))
+        check_stain_range(slide, float(overview.max()))
+        if np.median(overview) < 0.25 and np.percentile(overview.min(axis=0), 99) < 0.6:
+            raise InputError(f"{slide.name}: is dark all over, unlike a brightfield stain; give the stained slide.")
+        white, step = glass_colour(overview), np.divide(slide.shape, overview.shape[1:])[::-1]
+        tissue = tissue_pixels(optical_density(overview, white))
+        usual = round(_PAPER_FIELD_UM / float(np.mean(slide.mpp))) if slide.mpp else _FIELD_PX
+
+        def shows_tissue(box: Box) -> bool:
+            (x, y), (right, bottom) = (box.points()[[0, -1]] / step).astype(int)
+            return bool(tissue[y : bottom + 1, x : right + 1].mean() >= _MIN_TISSUE / 2)
+
+        boxes = list(
+            filter(shows_tissue, lay_fields(slide.shape, field_size or fitting_field_size(slide.shape, usual)))
+        )
+        with ThreadPoolExecutor(4) as pool:
+            each = pool.map(lambda box: measure_stain(slide, white, box), boxes)
+            measures = list(
+                progress_bar(math.prod(slide.shape) > 1e8, iterable=each, total=len(boxes), desc=name, unit="field")
+            )
+    fields = {
+        f"{name}_x{box.x}_y{box.y}_w{box.width}": (box, measured)
+        for box, measured in zip(boxes, measures, strict=True)
+        if measured.tissue >= _MIN_TISSUE
+    }
+    picture = to_picture(thumbnail(ArraySlide(overview), 800))
+    return _Measured(name, row, slide.shape, picture, tissue_colour(overview, white), fields)
+
+
+def _read_grades(path: Path) -> list[tuple[Row, bool]]:
+    def grade(row: Row) -> bool:
+        if (word := row.get("grade").casefold().replace("-", " ")) not in _GRADES:
+            raise InputError(f"grade is {row.get('grade')!r}; write well or poor, or leave it empty.")
+        return _GRADES[word]
+
+    rows = [row for row in read_manifest(path, ("id", "grade")) if row.get("grade")]
+    grades = check_each(rows, grade)
+    if min(sum(grades), len(grades) - sum(grades)) < _MIN_GRADES:
+        raise InputError(
+            f"{path}: grades {sum(grades)} fields as well and {len(grades) - sum(grades)} as poor; "
+            f"grade at least {_MIN_GRADES} of each."
+        )
+    return list(zip(rows, grades, strict=True))
+
+
+def _fit(slides: Sequence[_Measured], grades: Sequence[tuple[Row, bool]]) -> tuple[StainThresholds, dict[str, float]]:
+    known = {name: measures[1:] for slide in slides for name, (_, measures) in slide.fields.items()}
+    for row, _ in grades:
+        if row.get("id") not in known:
+            raise InputError(
+                f"{row.where}: {row.get('id')!r} is not a field of this run; use the same slides and --field_size."
+            )
+    measures, well = np.array([known[row.get("id")] for row, _ in grades]), np.array([grade for _, grade in grades])
+    return fit_thresholds(measures, well), {
+        "fields": len(well),
+        "held_out_balanced_accuracy": held_out_accuracy(measures, well),
+    }
+
+
+def _judge(
+    slide: _Measured, thresholds: StainThresholds | None, grades: dict[str, str], odd: dict[str, float]
+) -> tuple[MappedSlide, list[dict[str, Any]], float | None]:
+    """A slide's part of the report, its lines of ``qc.csv``, and the poorly stained share of its tissue."""
+    mapped, lines, area, poor = [], [], 0.0, 0.0
+    for name, (box, measures) in slide.fields.items():
+        faults = "; ".join(thresholds.faults(*measures[1:])) if thresholds else ""
+        verdict = "not graded" if thresholds is None else "poorly stained" if faults else "well stained"
+        shown = measures._asdict() if thresholds else {"tissue": measures.tissue}
+        line: dict[str, Any] = {"id": name, "verdict": verdict, "reason": faults, "grade": grades.get(name, "")}
+        line |= {"slide": slide.name} | box._asdict() | {key: round(value, 4) for key, value in shown.items()}
+        lines.append(line | {key: text for key, text in slide.row.values.items() if key not in line})
+        mapped.append(MappedField(name, list(map(int, box)), verdict, faults))
+        tissue = measures.tissue * box.width * box.height
+        area, poor = area + tissue, poor + tissue * bool(faults)
+    share = poor / area if area and thresholds else None
+    summary = (
+        "no tissue" if not area else "not graded" if share is None else f"{share:.0%} of its tissue is poorly stained"
+    )
+    notes = (
+        [f"Its stain colour stands out from the other slides', by {odd[slide.name]:.0f} in CIE76."]
+        if slide.name in odd
+        else []
+    )
+    return (
+        MappedSlide(slide.name, summary, slide.shape, lambda: slide.picture, None, mapped, slide.colour, notes),
+        lines,
+        share,
+    )
+
+
+def grade_slides(
+    source: Path,
+    output_dir: Path,
+    thresholds: StainThresholds | None,
+    graded: Path | None = None,
+    field_size: int | None = None,
+    mpp: float | None = None,
+    dataset_dir: Path | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write ``qc.csv``, ``qc.json`` and ``report.html``. A bad slide does not stop the others; it is raised at the end.
+
+    Args:
+        source: a stained slide, a folder of them, or a manifest with a ``target`` or ``image`` column.
+        output_dir: where results go.
+        thresholds: of the H&E test; None for other stains, which are only mapped and compared in colour.
+        graded: a CSV with ``id`` and ``grade`` columns, to fit the thresholds to.
+        field_size: pixels a side; by default the paper's 1.3 mm, or less on a small slide.
+        mpp: the slides' pixel size in µm, in place of what their files say.
+        dataset_dir: what a manifest's paths are relative to.
+        overwrite: replace earlier results.
+    """
+    rows, column = _list_slides(source, dataset_dir)
+    names, grades = name_rows(rows, column), _read_grades(graded) if graded else []
+    results = [output_dir / name for name in ("qc.csv", "qc.json", "report.html")]
+    claim(results, [source, *([graded] if graded else [])], overwrite)
+    slides, failures, fit = [], [], None
+    for row, name in zip(rows, names, strict=True):
+        try:
+            slides.append(_measure(row, column, name, mpp, field_size))
+        except Exception as error:
+            failures.append(failure_of(row, error))
+    if not slides or (failures and grades):
+        raise InputError("\n".join(failures))
+    if grades:
+        thresholds, fit = _fit(slides, grades)
+        print(
+            f"Fitted --min_nuclear_fraction {thresholds[0]:g} --min_eosin {thresholds[1]:g} to {len(grades)} fields; "
+            f"balanced accuracy on held-out ones is {fit['held_out_balanced_accuracy']:.0%}."
+        )
+    odd = odd_colours({slide.name: slide.colour for slide in slides if slide.colour})
+    words = {row.get("id"): "well" if well else "poor" for row, well in grades}
+    mapped, tables, shares = zip(*(_judge(slide, thresholds, words, odd) for slide in slides), strict=True)
+    lines = [
+        line
+        for slide, table in zip(slides, tables, strict=True)
+        for line in table
+        or [{"id": slide.name, "verdict": "no tissue", "reason": "", "grade": "", "slide": slide.name}]
+    ]
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "thresholds": thresholds and thresholds._asdict(),
+        "fit": fit,
+        "poorly_stained_share": {slide.name: share for slide, share in zip(slides, shares, strict=True)},
+        "odd_colours": odd,
+        "failed": failures,
+    }
+    with all_or_nothing():
+        write_csv(results[0], lines)
+        write_json(results[1], summary)
+        write_qc_report(results[2], mapped, failures, thresholds, fit, lines)
+    for slide in mapped:
+        print(f"{slide.name}: {slide.summary}.", *slide.notes)
+    print(f"Wrote {results[2]}")
+    if failures:
+        raise InputError("\n".join(failures))

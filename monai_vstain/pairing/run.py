@@ -1,0 +1,264 @@
+"""From a manifest of raw slide pairs to a screened training set."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from monai_vstain.analysis import odd_colours
+from monai_vstain.data import read_manifest
+from monai_vstain.models import load_model
+from monai_vstain.pairing.files import OVERWRITE, claim, failure_of
+from monai_vstain.pairing.jobs import FieldOptions, PairJob, list_jobs
+from monai_vstain.pairing.records import FieldRecord, PairRecord
+from monai_vstain.pairing.screening import Limits, Screen
+from monai_vstain.pairing.second_pass import distribution, refuse_to_drop_most, score_fields, scores_low
+from monai_vstain.pairing.tables import Edit, Verdict, absent_row, manifest_row, read_edits, table_row
+from monai_vstain.pairing.workers import Task, run_tasks
+from monai_vstain.registration import Registration
+from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_pairing_report
+from monai_vstain.slides import open_slide
+from monai_vstain.utils import InputError, all_or_nothing, digest_files, hold, write_csv, write_json
+
+FORMAT_VERSION = 1
+_RESULTS = ("manifest.csv", "fields.csv", "report.html", "pairing.json")
+
+
+@dataclass
+class _Done:
+    job: PairJob
+    record: PairRecord
+    verdicts: list[Verdict]
+
+
+@contextmanager
+def _sole_use(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        hold(descriptor, folder)
+        yield
+    finally:
+        os.close(descriptor)
+        with suppress(OSError):  # Goes only if nothing was written.
+            folder.rmdir()
+
+
+class PairingRun:
+    """Aligns, cuts and screens every slide pair of a manifest. A rerun does only what is missing, and keeps overrules.
+
+    Args:
+        manifest: a CSV with ``input`` and ``target`` columns.
+        output_dir: gets ``manifest.csv``, ``fields.csv``, ``report.html`` and a folder for each pair.
+        options: how fields are laid and aligned.
+        limits: which are kept.
+        model: a training run's folder, for the second pass.
+        dataset_dir: what the manifest's paths are relative to; by default its own folder.
+        device: of the model.
+        jobs: pairs at once.
+        overwrite: replace results that came from other slides, options or limits.
+    """
+
+    def __init__(
+        self,
+        manifest: Path | str,
+        output_dir: Path | str,
+        options: FieldOptions | None = None,
+        limits: Limits | None = None,
+        model: Path | str | None = None,
+        dataset_dir: Path | str | None = None,
+        device: str | None = None,
+        jobs: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        self.manifest, self.folder, self.limits = Path(manifest), Path(output_dir), limits or Limits()
+        self.workers, self.overwrite = jobs, overwrite
+        rows = read_manifest(manifest, ("input", "target"), dataset_dir)
+        self.jobs = list_jobs(rows, options or FieldOptions(), self.folder / "aligned")
+        self.model, self._model_name = load_model(model, device) if model else None, str(model)
+        self._settings = asdict(self.limits) | {"model": self.model and self.model.id}
+        self._failures: dict[str, str] = {}
+        self._scored: list[FieldRecord] = []
+
+    def _guard_results(self) -> None:
+        inputs = [self.manifest, *(path for job in self.jobs for path in job.inputs)]
+        results, state = [self.folder / name for name in _RESULTS], None
+        with suppress(FileNotFoundError, ValueError):
+            state = json.loads((self.folder / "pairing.json").read_bytes())
+        ours = isinstance(state, dict) and state.get("format_version") == FORMAT_VERSION
+        claim(results, inputs, self.overwrite or ours)
+        folders = {job.folder.resolve() for job in self.jobs}
+        if inside := [path for path in inputs if folders.intersection(path.resolve().parents)]:
+            raise InputError(
+                f"{inside[0]}: lies in a folder that this run writes; copy it out, or use another --output_dir."
+            )
+        if self.overwrite or not isinstance(state, dict):
+            return
+        if changed := [name for name, value in self._settings.items() if state.get("settings", {}).get(name) != value]:
+            raise InputError(f"{self.folder}: was screened with another --{changed[0]}; {OVERWRITE}")
+        if gone := set(state.get("pairs", ())) - {job.name for job in self.jobs}:
+            raise InputError(f"{self.folder}: holds the pair {min(gone)!r}, which {self.manifest} lacks; {OVERWRITE}")
+        if results[0].exists() and state.get("manifest_digest") not in (None, digest_files(results[:1])):
+            raise InputError(
+                f"{results[0]}: has been edited; overrule fields in fields.csv instead, and pass --overwrite."
+            )
+
+    def _tasks(self, edits: dict[str, Edit]) -> list[Task]:
+        insisted, tasks = {name for name, edit in edits.items() if edit.overrule == "keep"}, []
+        for job in self.jobs:
+            try:
+                tasks.append(Task(job, job.fingerprint(), self.limits.min_tissue, insisted))
+            except (InputError, OSError) as error:
+                self._failures[job.name] = failure_of(job.row, error)
+        stale = [t.job for t in tasks if (old := PairRecord.load(t.job.folder)) and old.fingerprint != t.fingerprint]
+        if stale and not self.overwrite:
+            raise InputError(f"{stale[0].folder}: was cut from other files or with other options; {OVERWRITE}")
+        if stale:  # Its fields are about to change, and until the run ends the folder must not look finished.
+            (self.folder / "manifest.csv").unlink(missing_ok=True)
+        return tasks
+
+    def _second_pass(self, done: list[_Done]) -> None:
+        """A ``test`` row is never scored: dropping what a model finds hard would flatter every later score."""
+        if self.model is None:
+            return
+        judged = []
+        for pair in done:
+            if pair.job.row.split != "test":
+                verdicts = [verdict for verdict in pair.verdicts if not verdict.reasons]
+                score_fields(self.model, pair.job, pair.record, [verdict.field for verdict in verdicts])
+                judged += verdicts
+        self._scored = [verdict.field for verdict in judged]
+        refuse_to_drop_most(self._scored, self.limits, self._model_name)
+        for verdict in judged:
+            verdict.reasons += ["low model score"] * scores_low(verdict.field, self.limits)
+
+    def _notes(self, done: Sequence[_Done], absent: Sequence[str]) -> list[str]:
+        notes = []
+        if ungrouped := [pair for pair in done if not pair.job.row.group]:
+            notes.append(f"{len(ungrouped)} pairs have no group, so each slide counts as a patient of its own.")
+        if absent:
+            notes.append(f"{len(absent)} edited lines of fields.csv, such as {absent[0]}, match no field of this run.")
+        for pair in done:
+            notes += [
+                f"{verdict.field.id} cannot be kept, as it lies outside the stained scan."
+                for verdict in pair.verdicts
+                if verdict.edit.overrule == "keep" and not verdict.kept
+            ]
+        if self._scored:
+            notes.append(f"Of the model's scores, {distribution(self._scored)}.")
+        return notes
+
+    def _slide(self, pair: _Done, odd: dict[str, float], soft: bool) -> MappedSlide:
+        job, record = pair.job, pair.record
+        counts = Counter(verdict.label for verdict in pair.verdicts if not verdict.kept)
+        kept = sum(verdict.kept for verdict in pair.verdicts)
+        notes = list(record.notes)
+        if job.name in odd:
+            notes.append(f"Its stain colour stands out from the other slides', by {odd[job.name]:.0f} in CIE76.")
+        if soft:
+            notes.append("It is much less sharp than the other slides.")
+        lost = counts.total() - counts["too little tissue"] - counts["excluded region"]
+        if lost > kept or not kept:
+            notes.append(
+                "Most of its tissue was dropped" + "".join(f", mainly as {r!r}" for r, _ in counts.most_common(1)) + "."
+            )
+        how = "given as aligned" if job.options.aligned else Registration.from_json(record.registration).summary()
+        return MappedSlide(
+            name=job.name,
+            summary=f"{kept} of {len(pair.verdicts)} fields kept; {how}",
+            shape=(record.shape[0], record.shape[1]),
+            picture=lambda: open_slide(job.folder / "overview.png").read().transpose(1, 2, 0),
+            overlay=lambda: open_slide(job.folder / "overlay.png").read().transpose(1, 2, 0),
+            fields=[MappedField(v.field.id, v.field.box, v.label, "; ".join(v.reasons)) for v in pair.verdicts],
+            colour=record.colour,
+            notes=notes,
+        )
+
+    def _write(self, done: Sequence[_Done], screen: Screen, edits: dict[str, Edit]) -> int:
+        table: list[dict[str, Any]] = []
+        kept, scored = [], {field.id for field in self._scored}
+        for pair in done:
+            for verdict in pair.verdicts:
+                field = verdict.field
+                measures = field.measures and field.measures | screen.relative_focus(field)
+                shown = {
+                    name: value
+                    for name, value in measures.items()
+                    if field.id in scored or name not in ("psnr", "ssim")
+                }
+                table.append(table_row(pair.job, verdict, shown, self.limits.stain))
+                kept += [manifest_row(pair.job, pair.record, field, self.folder)] if verdict.kept else []
+        absent = sorted(set(edits) - {row["id"] for row in table})
+        odd = odd_colours({pair.job.name: pair.record.colour for pair in done if pair.record.colour})
+        slides = [self._slide(pair, odd, index in screen.soft) for index, pair in enumerate(done)]
+        notes = self._notes(done, absent)
+        scores = {name: [field.measures[name] for field in self._scored] for name in ("psnr", "ssim")}
+        state = {
+            "format_version": FORMAT_VERSION,
+            "settings": self._settings,
+            "pairs": [pair.job.name for pair in done],
+        }
+        state |= {"fields": len(table), "kept": len(kept), "failed": self._failures, "odd_colours": odd, "notes": notes}
+        with all_or_nothing():
+            write_json(self.folder / "pairing.json", state)
+            if table or absent:
+                write_csv(self.folder / "fields.csv", table + [absent_row(name, edits[name]) for name in absent])
+            limits = {"psnr": self.limits.min_psnr, "ssim": self.limits.min_ssim}
+            write_pairing_report(
+                self.folder / "report.html", slides, list(self._failures.values()), notes, scores, limits
+            )
+            if kept:
+                write_csv(self.folder / "manifest.csv", kept)
+        if kept:
+            write_json(
+                self.folder / "pairing.json", state | {"manifest_digest": digest_files([self.folder / "manifest.csv"])}
+            )
+        else:
+            (self.folder / "manifest.csv").unlink(missing_ok=True)
+        for line in (*(f"{slide.name}: {note}" for slide in slides for note in slide.notes), *notes):
+            print(line)
+        print(f"Kept {len(kept)} of {len(table)} fields from {len(done)} pairs; see {self.folder / 'report.html'}")
+        return len(kept)
+
+    def run(self) -> Path:
+        """Do the work, and return the new manifest's path.
+
+        Raises:
+            InputError: with a line for each pair that failed, after the others' results are written.
+        """
+        with _sole_use(self.folder):
+            self._failures = {}
+            self._guard_results()
+            tasks, records = self._tasks(read_edits(self.folder / "fields.csv")), {}
+            for count, (job, outcome) in enumerate(run_tasks(tasks, self.workers), 1):
+                if isinstance(outcome, str):
+                    self._failures[job.name] = outcome
+                else:
+                    records[job.name] = outcome
+                print(f"[{count}/{len(tasks)}] {job.name}: {'done' if job.name in records else 'failed'}", flush=True)
+            self._failures = {job.name: self._failures[job.name] for job in self.jobs if job.name in self._failures}
+            problems = list(self._failures.values())
+            if not records:
+                raise InputError("\n".join(problems))
+
+            done = [_Done(job, records[job.name], []) for job in self.jobs if job.name in records]
+            screen = Screen(self.limits, [pair.record.fields for pair in done])
+            for pair in done:
+                pair.verdicts = [Verdict(field, screen.reasons(field), Edit()) for field in pair.record.fields]
+            self._second_pass(done)
+            edits = read_edits(self.folder / "fields.csv")  # Again, so that what was typed during a long run is kept.
+            for verdict in (verdict for pair in done for verdict in pair.verdicts):
+                verdict.edit = edits.get(verdict.field.id, verdict.edit)
+            if not self._write(done, screen, edits):
+                problems.append(
+                    f"{self.folder / 'fields.csv'}: no field was kept; see its reasons, and overrule or relax them."
+                )
+        if problems:
+            raise InputError("\n".join(problems))
+        return self.folder / "manifest.csv"

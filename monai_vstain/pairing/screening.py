@@ -1,0 +1,85 @@
+"""Which fields are fit to train on, and why not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monai_vstain.analysis import StainThresholds
+from monai_vstain.pairing.records import FieldRecord
+
+_MIN_AGREEMENT = 0.5
+_FOCUS = ("input_focus", "target_focus")
+_FEW_FIELDS, _SOFT = 4, 0.6
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The options that decide which fields are kept. ``vstain pair --help`` describes each."""
+
+    min_tissue: float = 0.25
+    min_focus: float = 0.6
+    max_saturated: float = 0.05
+    max_folded: float = 0.03
+    max_lost: float = 0.05
+    stain: str = "he"
+    min_nuclear_fraction: float = StainThresholds().nuclear_fraction
+    min_eosin: float = StainThresholds().eosin_intensity
+    min_psnr: float = 15.0
+    min_ssim: float = 0.6
+
+
+def _focus(field: FieldRecord) -> np.ndarray:
+    return np.array([field.measures[name] for name in _FOCUS])
+
+
+class Screen:
+    """Judges fields by their measures.
+
+    Focus counts relative to the median field of the same slide, since tissue and scanners differ. That reference is
+    never below 0.6 of the cohort's median, so a slide that is badly blurred all over is caught too.
+
+    Args:
+        limits: the thresholds.
+        slides: the fields of each slide pair of the cohort.
+
+    Attributes:
+        soft: the positions in ``slides`` of those that are much less sharp than the cohort.
+    """
+
+    def __init__(self, limits: Limits, slides: Sequence[Sequence[FieldRecord]]) -> None:
+        self.limits = limits
+        self.soft: set[int] = set()
+        self._usual: dict[str, np.ndarray] = {}
+        counted = [[_focus(f) for f in fields if f.measures and f.tissue >= limits.min_tissue] for fields in slides]
+        cohort = np.median([focus for own in counted for focus in own] or [np.ones(2)], axis=0)
+        for index, (fields, own) in enumerate(zip(slides, counted, strict=True)):
+            usual = np.median(own, axis=0) if len(own) >= _FEW_FIELDS else cohort
+            self.soft |= {index} if (usual < _SOFT * cohort).any() else set()
+            self._usual |= dict.fromkeys((field.id for field in fields), np.maximum(usual, _SOFT * cohort) + 1e-9)
+
+    def relative_focus(self, field: FieldRecord) -> dict[str, float]:
+        return dict(zip(_FOCUS, (_focus(field) / self._usual[field.id]).tolist(), strict=True))
+
+    def reasons(self, field: FieldRecord) -> list[str]:
+        """Why the first pass drops ``field``, causes before their usual effects; nothing if it is kept."""
+        limits, measures = self.limits, field.measures
+        if field.tissue < limits.min_tissue:
+            return ["too little tissue"]
+        if field.excluded:
+            return ["excluded region"]
+        if not measures:
+            return ["outside the stained scan"]
+        thresholds = StainThresholds(limits.min_nuclear_fraction, limits.min_eosin)
+        faults = {
+            "saturated": measures["saturated"] > limits.max_saturated,
+            "lost tissue": measures["lost"] > limits.max_lost,
+            "fold": measures["folded"] > limits.max_folded,
+            "out of focus": min(self.relative_focus(field).values()) < limits.min_focus,
+            "not aligned": measures.get("agreement", 1) < _MIN_AGREEMENT,
+            "poorly stained": limits.stain == "he"
+            and thresholds.faults(measures["nuclear_fraction"], measures["eosin_intensity"]),
+        }
+        return [reason for reason, found in faults.items() if found]

@@ -1,0 +1,171 @@
+"""Improving a nearly right affine by matching blocks of structure, from coarse to fine."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from monai_vstain.registration.affine import Box, move, scale_of, translation
+from monai_vstain.registration.correlation import agreement, spectra, z_scores
+from monai_vstain.registration.scan import Scan
+
+BLOCK_PX = 32
+_SEARCH_PX = 8
+_TOLERANCE_PX = 1.5
+_WINDOW_PX, _WINDOWS = 112, 6
+_HYPOTHESES = 256
+_MIN_SHARE = 0.2
+MIN_STRENGTH = 10.0
+"""A match this strong is not chance. Fitting an affine to unrelated tissue reaches about 8."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """An affine, and the evidence for it at one resolution.
+
+    Attributes:
+        matrix: from moving to fixed pixels.
+        step: the size of the pixels that were compared, in fixed pixels.
+        points: (N, 2) centres of the blocks with structure in both images, in fixed pixels.
+        agrees: (N,) whether a block's own best shift is the affine's.
+        strength: by how many standard deviations the blocks agree better with the affine than with other shifts.
+    """
+
+    matrix: np.ndarray
+    step: float
+    points: np.ndarray
+    agrees: np.ndarray
+    strength: float
+
+    @property
+    def share(self) -> float:
+        return float(self.agrees.mean()) if len(self.agrees) else 0.0
+
+
+def _surfaces(fixed: np.ndarray, moving: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """Centres (N, 2) of the blocks that have structure in both, and their z-scores (kinds, N, S, S) by shift.
+
+    ``moving`` reaches the search radius further than ``fixed`` on each side.
+    """
+    span = BLOCK_PX + 2 * _SEARCH_PX
+    blocks = sliding_window_view(fixed, (BLOCK_PX, BLOCK_PX), axis=(1, 2))[:, ::stride, ::stride]
+    around = sliding_window_view(moving, (span, span), axis=(1, 2))[:, ::stride, ::stride]
+    middle = around[..., _SEARCH_PX:-_SEARCH_PX, _SEARCH_PX:-_SEARCH_PX]
+    energy = np.minimum(*(np.square(part[2, ..., ::2, ::2]).mean(axis=(2, 3)) for part in (blocks, middle)))
+    rows, columns = np.nonzero(energy > 0.04)
+    size, reach = (fft.next_fast_len(span, real=True),) * 2, 2 * _SEARCH_PX + 1
+    scores = np.empty((1 + (len(fixed) - 2) * (len(moving) - 2), len(rows), reach, reach), np.float32)
+    for start in range(0, len(rows), 64):  # A few at a time stay in the cache.
+        some = np.s_[:, rows[start : start + 64], columns[start : start + 64]]
+        scores[:, start : start + 64] = z_scores(spectra(blocks[some], size), spectra(around[some], size), size, reach)
+    return np.column_stack([columns, rows]) * stride + BLOCK_PX / 2, scores
+
+
+def _standardise(scores: np.ndarray) -> np.ndarray:
+    return (scores - scores.mean(axis=(1, 2), keepdims=True)) / (scores.std(axis=(1, 2), keepdims=True) + 1e-9)
+
+
+def _peaks(scores: np.ndarray) -> np.ndarray:
+    """(N, 2) the (x, y) shift at the top of each surface, to a fraction of a pixel."""
+    each, last = np.arange(len(scores)), scores.shape[1] - 2
+    y, x = (axis.clip(1, last) for axis in np.divmod(scores.reshape(len(scores), -1).argmax(axis=1), last + 2))
+    before = np.stack([scores[each, y, x - 1], scores[each, y - 1, x]])
+    after = np.stack([scores[each, y, x + 1], scores[each, y + 1, x]])
+    curvature = np.minimum(before - 2 * scores[each, y, x] + after, -1e-9)
+    return (np.stack([x, y]) - _SEARCH_PX + ((before - after) / (2 * curvature)).clip(-0.5, 0.5)).T
+
+
+def _at(scores: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Each block's score at (..., N, 2) shifts; zero beyond the search."""
+    x, y = np.moveaxis(np.rint(shifts).astype(int).clip(-_SEARCH_PX - 1, _SEARCH_PX + 1) + _SEARCH_PX + 1, -1, 0)
+    return np.pad(scores, [(0, 0), (1, 1), (1, 1)])[np.arange(len(scores)), y, x]
+
+
+def _fit(design: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The (3, 2) map from ``design`` to shifts that the blocks support best.
+
+    Random triples propose, and whole surfaces vote, so a block whose true peak is only its second still counts.
+    """
+    peaks, weights = _peaks(scores), np.square(np.maximum(scores.max(axis=(1, 2)) - 2, 0.1))
+    triples = np.random.default_rng(0).choice(len(design), (_HYPOTHESES, 3), p=weights / weights.sum())
+    ridge = np.diag([1e-3, 1e-3, 1e-9])
+    transposed = design[triples].transpose(0, 2, 1)
+    proposals = np.linalg.solve(transposed @ design[triples] + ridge, transposed @ peaks[triples])
+    shifts_only = np.zeros((_HYPOTHESES // 4, 3, 2))
+    shifts_only[1:, 2] = peaks[triples[1 : len(shifts_only), 0]]
+    proposals = np.concatenate([shifts_only, proposals])
+    model = proposals[_at(scores, design @ proposals).sum(axis=1).argmax()]
+    for _ in range(8):
+        errors = np.linalg.norm(peaks - design @ model, axis=1)
+        # Deformed tissue widens the tolerance, so that the fit runs through all of it and not through one part.
+        usual = np.quantile(errors, 0.35, weights=weights, method="inverted_cdf")
+        trust = np.sqrt(weights) / np.square(1 + np.square(errors / np.clip(4 * usual, 2, 8)))
+        # The ridge keeps a few blocks in one corner from tilting the rest.
+        normal = (design.T * trust) @ design + np.diag([0.002, 0.002, 1e-9]) * trust.sum()
+        model = np.linalg.solve(normal, (design.T * trust) @ peaks)
+    return model
+
+
+def _windows(scan: Scan, box: Box, step: float) -> list[Box]:
+    """The box, or where that has too many pixels, the most detailed spot in each part of it."""
+    side = _WINDOW_PX * step
+    if box.side <= _WINDOWS * side:
+        return [box]
+    return [
+        Box(round(x - side / 2), round(y - side / 2), side, side) for x, y in scan.detailed_spots(box, side, _WINDOWS)
+    ]
+
+
+def match_blocks(fixed: Scan, moving: Scan, matrix: np.ndarray, box: Box, step: float) -> Match:
+    """Correct ``matrix``, which must be right to a few ``step``, from blocks within ``box`` of the fixed slide."""
+    nothing = Match(matrix, step, np.empty((0, 2)), np.empty(0, bool), 0.0)
+    box = box.within(moving.frame.moved(matrix))
+    if min(box[2:]) < BLOCK_PX * step:
+        return nothing
+    centres, surfaces, stride = [], [], BLOCK_PX * 2 // 3
+    for window in _windows(fixed, box, step):
+        to_fixed, (rows, columns) = window.grid(step)
+        to_moving = np.linalg.inv(matrix) @ to_fixed @ translation(-_SEARCH_PX, -_SEARCH_PX)
+        around = moving.features(to_moving, (rows + 2 * _SEARCH_PX, columns + 2 * _SEARCH_PX))
+        found, scores = _surfaces(fixed.features(to_fixed, (rows, columns)), around, stride)
+        centres.append(move(to_fixed, found))
+        surfaces.append(scores)
+    if sum(map(len, centres)) < 4:
+        return nothing
+    points, kinds = np.concatenate(centres), np.concatenate(surfaces, axis=1)
+    kinds -= kinds.mean(axis=(2, 3), keepdims=True)
+    middle = points.mean(axis=0)
+    design = np.column_stack([(points - middle) / box.side, np.ones(len(points))])
+    scores = _standardise(agreement(kinds))
+    shifts = design @ _fit(design, scores)
+    # Once a first fit shows which planes go together, and with which sign, their sum is a much quieter score.
+    weights = np.array([_at(kind, shifts).mean() for kind in kinds])
+    weights[0] = max(weights[0], 0)
+    scores = _standardise(np.tensordot(weights, kinds, 1))
+    model, peaks = _fit(design, scores), _peaks(scores)
+
+    correction = np.eye(3)  # From a fixed point to where ``matrix`` put its counterpart.
+    correction[:2] += step * model.T @ np.diag([1 / box.side, 1 / box.side, 1]) @ translation(*-middle)
+    agrees = np.linalg.norm(peaks - design @ model, axis=1) < _TOLERANCE_PX
+    strength = _at(scores, design @ model).sum() / math.sqrt(len(points))
+    return Match(np.linalg.inv(correction) @ matrix, step, points, agrees, float(strength))
+
+
+def finest_step(matrix: np.ndarray) -> float:
+    """The pixel size of the coarser slide, in fixed pixels: nothing finer can be compared."""
+    return max(1.0, scale_of(matrix))
+
+
+def sharpen(fixed: Scan, moving: Scan, match: Match, box: Box) -> Match:
+    """Go on from ``match`` to ever finer pixels, until full resolution or until the two no longer agree."""
+    while match.step > 1.1 * finest_step(match.matrix):
+        step = max(match.step / (2 if box.side / match.step < 512 else 3), finest_step(match.matrix))
+        finer = match_blocks(fixed, moving, match.matrix, box, step)
+        if finer.strength < MIN_STRENGTH or finer.share < _MIN_SHARE:
+            break
+        match = finer
+    return match

@@ -1,0 +1,145 @@
+"""A slide as registration sees it: one or two grey planes, and structure that does not depend on the modality."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from monai_vstain.registration.affine import Box, move, scale_of, scaling
+from monai_vstain.registration.warping import inside, read_through, warp_array
+from monai_vstain.slides import ArraySlide, ResampledSlide, Slide, find_tissue, thumbnail
+
+_OVERVIEW_VALUES = 3 * 2048**2
+_TINY = 1e-12
+
+
+def _band(planes: np.ndarray) -> np.ndarray:
+    return ndimage.gaussian_filter(planes, (0, 0.7, 0.7)) - ndimage.uniform_filter(planes, (0, 9, 9))
+
+
+def structure(planes: np.ndarray, covered: np.ndarray) -> np.ndarray:
+    """(2 + K, H, W) features of K grey planes, of about unit size on tissue and zero outside ``covered``.
+
+    The first two are the real and imaginary part of ``(gx + i gy)² / (|g|² + a floor)``: the direction of edges,
+    whichever side is brighter. The others are the planes' details at even contrast.
+    """
+    band = _band(planes)
+    gy, gx = np.gradient(np.pad(band, [(0, 0), (1, 1), (1, 1)], "edge"), axis=(1, 2))
+    gy, gx = gy[:, 1:-1, 1:-1], gx[:, 1:-1, 1:-1]
+    count = max(int(covered.sum()), 1)
+    energy = (gx * gx + gy * gy).sum(axis=0)
+    norm = energy + np.float32((np.sqrt(energy)[covered].sum() / count) ** 2 + _TINY)
+    direction = np.stack([(gx * gx - gy * gy).sum(axis=0), 2 * (gx * gy).sum(axis=0)]) / norm
+    direction -= ndimage.uniform_filter(direction, (0, 15, 15))
+    floor = np.square(np.abs(band[:, covered]).sum(axis=1) / count)[:, None, None].astype(np.float32) + _TINY
+    details = band / np.sqrt(np.abs(ndimage.uniform_filter(band * band, (0, 7, 7))) + floor)
+    return np.concatenate([2 * direction, details]) * covered
+
+
+class Scan:
+    """A slide with what one pass over it tells: its overview, its background and how to turn it into grey planes.
+
+    Attributes:
+        overview: (C, H, W) as stored, up to 2048 px a side.
+        bright: whether it is brightfield, with tissue darker than glass.
+        white: (C, 1, 1) the level of its brightest parts.
+    """
+
+    def __init__(self, slide: Slide) -> None:
+        self.slide = slide
+        self.overview = thumbnail(slide, min(2048, math.isqrt(_OVERVIEW_VALUES // slide.channels)))
+        self.frame = Box(0, 0, slide.shape[1], slide.shape[0])
+        self._overview_step = max(slide.shape) / max(self.overview.shape[1:])
+        self._reduced: dict[int, np.ndarray] = {}
+
+        small = thumbnail(ArraySlide(self.overview), 512).astype(np.float32)
+        scanned = small.any(axis=0)
+        values = small[:, scanned if scanned.any() else ~scanned]
+        low, middle, high = np.percentile(values.mean(axis=0), [0.5, 50, 99.5])
+        full = np.iinfo(slide.dtype).max if slide.dtype.kind != "f" else 1
+        self.bright = bool(middle > (0.33 * full if slide.rgb else low + 0.6 * (high - low)))
+        self._black, self.white = np.percentile(values, [0.5, 99], axis=1)[..., None, None].astype(np.float32)
+        self._soft = np.maximum(np.abs(values - self._black[..., 0]).mean(axis=1), _TINY)[:, None, None]
+        self._mix = self._principal_mixes(_band(self._compress(small)).reshape(len(small), -1))
+
+    def _compress(self, pixels: np.ndarray) -> np.ndarray:
+        """Optical density in brightfield; elsewhere a logarithm, so that a few bright spots do not decide."""
+        if not self.bright:
+            return np.log1p(np.maximum(pixels - self._black, 0) / self._soft)
+        white = np.maximum(self.white, _TINY)
+        density = -np.log((pixels / white).clip(0.03, 1))
+        if self.slide.rgb:  # Pure black in brightfield is padding, as where another tool has turned the image.
+            density *= ~ndimage.maximum_filter((pixels < 0.04 * white).all(axis=0), 5)
+        return density
+
+    @staticmethod
+    def _principal_mixes(details: np.ndarray) -> np.ndarray:
+        """The two mixes of channels with most detail. The second, often hue, tells collagen from cells."""
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(details)))
+        variances, axes = variances[::-1][:2], axes.T[::-1][:2]
+        kept = variances >= 1e-3 * variances[0]
+        kept[0] = True
+        axes = axes * np.where(axes.sum(axis=1, keepdims=True) < 0, -1, 1)
+        return (axes[kept] / np.sqrt(variances[kept] + 0.01 * variances[0] + _TINY)[:, None]).astype(np.float32)
+
+    def grey(self, pixels: np.ndarray) -> np.ndarray:
+        """The grey planes of (C, H, W) values of this slide."""
+        return np.tensordot(self._mix, self._compress(pixels.astype(np.float32, copy=False)), 1)
+
+    def planes(self, to_slide: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """The grey planes on a grid that ``to_slide`` puts on the slide, and which of its pixels the slide covers."""
+        covered = inside(to_slide, shape, self.slide.shape)
+        reduction = scale_of(to_slide) / self._overview_step
+        if reduction < 0.9 and self._overview_step > 1:
+            return self.grey(read_through(self.slide, to_slide, shape)), covered
+        rung = max(0, math.floor(3 * math.log2(reduction)))
+        if rung not in self._reduced:
+            rows, columns = (max(1, round(side / 2 ** (rung / 3))) for side in self.overview.shape[1:])
+            self._reduced[rung] = self.grey(ResampledSlide(ArraySlide(self.overview), (rows, columns)).read())
+        source = self._reduced[rung]
+        to_source = scaling(source.shape[2] / self.frame.width, source.shape[1] / self.frame.height) @ to_slide
+        return warp_array(source, to_source, shape), covered
+
+    def features(self, to_slide: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """The :func:`structure` on such a grid."""
+        return structure(*self.planes(to_slide, shape))
+
+    def detailed_spots(self, box: Box, side: float, across: int) -> list[np.ndarray]:
+        """The (x, y) of up to ``across``² squares of ``side`` px: the most detailed in each part of the tissue."""
+        step = max(box.side / 128, side / 4)
+        to_slide, shape = box.grid(step)
+        grey = self.planes(to_slide, shape)[0][0]
+        detail = ndimage.uniform_filter(np.abs(grey - ndimage.uniform_filter(grey, 3)), max(1, round(side / step)))
+        tissue = detail >= 0.2 * np.percentile(detail, 99)
+        # Where tissue is sparse the parts are smaller, so that about as many of them fall on it.
+        part = max(math.ceil(side / step), math.ceil(math.sqrt(tissue.sum()) / across))
+        spots = []
+        for row, column in np.ndindex(math.ceil(shape[0] / part), math.ceil(shape[1] / part)):
+            cells = np.s_[row * part : (row + 1) * part, column * part : (column + 1) * part]
+            y, x = np.unravel_index(detail[cells].argmax(), detail[cells].shape)
+            spots.append((tissue[cells].sum(), column * part + x + 0.5, row * part + y + 0.5))
+        fullest = sorted(spots, reverse=True)[: across**2]
+        return [move(to_slide, np.array([x, y])) for amount, x, y in fullest if amount]
+
+    @cached_property
+    def blank(self) -> bool:
+        """Whether it shows nothing but glass or noise."""
+        grey = self.overview.mean(axis=0, dtype=np.float32)
+        if min(grey.shape) < 16 or not np.ptp(grey):
+            return True
+        # In white noise, means of 4 x 4 pixels differ a quarter as much as pixels do. In tissue they differ far more.
+        coarse = ndimage.uniform_filter(grey, 4)[2:-2:4, 2:-2:4]
+        noise_alone = np.diff(coarse).std() < 0.28 * np.diff(grey).std()
+        return bool(noise_alone or not find_tissue(ArraySlide(self.overview)).cells.any())
+
+    @cached_property
+    def content(self) -> Box:
+        """The part of the slide that holds its tissue, so that the search spends no pixels on glass."""
+        to_slide, shape = self.frame.grid(max(self.slide.shape) / 256)
+        detail = ndimage.uniform_filter(np.abs(_band(self.planes(to_slide, shape)[0][:1])[0]), 5)
+        ys, xs = np.nonzero(detail >= 0.15 * np.percentile(detail, 99.5))
+        (left, right), (top, bottom) = (np.percentile(axis, [0.3, 99.7]) for axis in (xs, ys))
+        return Box(left, top, right + 1 - left, bottom + 1 - top).grown(4).moved(to_slide).within(self.frame)

@@ -1,0 +1,79 @@
+"""The global search: every angle, both mirrors, several scales and every shift, on small pictures."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import fft
+
+from monai_vstain.registration.affine import Box, distance, rotation, scaling, translation
+from monai_vstain.registration.correlation import agreement, spectra, z_scores
+from monai_vstain.registration.scan import Scan
+
+_MAX_SIZE_RATIO = 4
+SCALE_RANGE = 1.25
+"""One search covers scales from its guess over this to its guess times this."""
+
+
+def _views(features: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The eight turns and mirrors of features, each with the map from its pixels to the original's."""
+    views, to_original = [], np.eye(3)
+    for _ in range(4):
+        width, mirrored = features.shape[2], features[:, :, ::-1].copy()
+        mirrored[1] *= -1  # A mirror conjugates the doubled direction, and a quarter turn negates it.
+        views += [(features, to_original), (mirrored, to_original @ translation(width, 0) @ scaling(-1, 1))]
+        features, to_original = (
+            np.rot90(features, axes=(1, 2)).copy(),
+            to_original @ translation(width, 0) @ rotation(90),
+        )
+        features[:2] *= -1
+    return views
+
+
+def search_poses(fixed: Scan, moving: Scan, guess: np.ndarray, size_px: int, count: int) -> list[np.ndarray]:
+    """Up to ``count`` distinct maps from moving to fixed pixels, the most promising first.
+
+    Args:
+        fixed: the slide that stays.
+        moving: the other.
+        guess: a diagonal matrix with the likely size of a moving pixel in fixed ones.
+        size_px: the side of the smaller tissue in the search. Angles and scales get finer with it.
+        count: how many to return.
+    """
+    turned = moving.content.moved(guess)
+    if turned.side > 1.3 * fixed.content.side:  # Turning the smaller one is less work.
+        return [np.linalg.inv(pose) for pose in search_poses(moving, fixed, np.linalg.inv(guess), size_px, count)]
+    step = max(min(turned.side, fixed.content.side), fixed.content.side / _MAX_SIZE_RATIO) / size_px
+    to_fixed, shape = fixed.content.grid(step)
+    views = _views(fixed.features(to_fixed, shape))
+    # Shifts that wrap around overlap by less than a third of the turned image, and are not told apart.
+    side = fft.next_fast_len(math.ceil(max(shape) + 0.7 * max(turned[2:]) / step), real=True)
+    size = side, side
+    view_spectra = np.stack([spectra(view, size) for view, _ in views], axis=1)
+
+    found = []
+    for scale in np.geomspace(1 / SCALE_RANGE, SCALE_RANGE, 2 * round(size_px / 28) + 1):
+        for angle in np.linspace(0, 90, round(size_px / 5), endpoint=False):
+            pose = scaling(scale / step) @ rotation(angle) @ guess
+            reach = moving.content.moved(pose)
+            width, height = min(reach.width, side), min(reach.height, side)
+            left, top = reach.centre - (width / 2, height / 2)
+            to_grid, grid = Box(left, top, width, height).grid(1)
+            pose = np.linalg.inv(to_grid) @ pose
+            own = spectra(moving.features(np.linalg.inv(pose), grid), size)
+            scores = agreement(z_scores(own, view_spectra, size))
+            for (view, to_original), score in zip(views, scores, strict=True):
+                peak = np.array(np.unravel_index(score.argmax(), size))
+                centred = (np.array(view.shape[1:]) - grid) / 2
+                y, x = (peak - centred + side / 2) % side + centred - side / 2
+                found.append((score.max(), to_fixed @ to_original @ translation(x, y) @ pose))
+
+    poses: list[np.ndarray] = []
+    points = moving.content.points(3)
+    for _, pose in sorted(found, key=lambda item: -item[0]):
+        if all(distance(pose, other, points) > 10 * step for other in poses):
+            poses.append(pose)
+        if len(poses) == count:
+            break
+    return poses

@@ -1,0 +1,136 @@
+"""A registration's result, and its files: ``transform.json`` and ITK's ``.tfm``."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_vstain.registration.affine import angle_of, scale_of
+from monai_vstain.registration.warping import on_indices
+from monai_vstain.slides import Slide
+from monai_vstain.utils import InputError, write_atomically, write_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Registration:
+    """How one slide lies on another.
+
+    Attributes:
+        matrix: 3 x 3, from moving to fixed (x, y) in full-size pixels, counted from the image's corner.
+        method: ``search``, ``landmarks`` or ``given``.
+        resolution_px: the finest pixel size at which the tissue bore it out, in fixed pixels; None if it did not.
+        strength: of the match, in standard deviations above chance.
+        agreement: the share of the overlapping tissue that it fits.
+        other_pieces: matrices for pieces of tissue that have moved separately.
+    """
+
+    matrix: np.ndarray
+    method: str
+    resolution_px: float | None = None
+    strength: float = 0.0
+    agreement: float = 0.0
+    other_pieces: tuple[np.ndarray, ...] = ()
+
+    @property
+    def mirrored(self) -> bool:
+        return bool(np.linalg.det(self.matrix) < 0)
+
+    def summary(self) -> str:
+        return f"{'mirrored, ' * self.mirrored}turned {angle_of(self.matrix):.1f}°, scaled {scale_of(self.matrix):.3f}"
+
+    def cautions(self, fixed: Slide, moving: Slide) -> list[str]:
+        """What a user should check before relying on it."""
+        notes = []
+        if self.method == "landmarks" and self.resolution_px is None:
+            notes.append("The tissue does not confirm the landmarks, so the transform rests on them alone.")
+        if self.other_pieces:
+            notes.append(f"The tissue lies in {len(self.other_pieces) + 1} pieces that have moved separately.")
+        elif self.resolution_px is not None and self.agreement < 0.5:
+            notes.append(
+                f"One affine fits only {self.agreement:.0%} of the tissue closely; the rest is torn or differs."
+            )
+        if fixed.mpp and moving.mpp:
+            ratio = scale_of(self.matrix) * np.mean(fixed.mpp) / np.mean(moving.mpp)
+            if not 0.8 < ratio < 1.25:
+                notes.append(f"By the stated pixel sizes, the tissue differs {ratio:.2f}-fold in size; one is wrong.")
+        return notes
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "moving_to_fixed": self.matrix[:2].tolist(),
+            "mirrored": self.mirrored,
+            "rotation_deg": angle_of(self.matrix),
+            "scale": scale_of(self.matrix),
+            "method": self.method,
+            "confirmed": self.resolution_px is not None,
+            "resolution_px": self.resolution_px,
+            "strength": self.strength,
+            "agreement": self.agreement,
+            "other_pieces": [matrix[:2].tolist() for matrix in self.other_pieces],
+        }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Registration:
+        """Only ``moving_to_fixed`` is needed, so that another tool's matrix can be given."""
+        matrices = [
+            np.vstack([np.array(rows, float).reshape(2, 3), [0, 0, 1]])
+            for rows in (content["moving_to_fixed"], *content.get("other_pieces", ()))
+        ]
+        if not all(np.isfinite(matrix).all() and 1e-3 < scale_of(matrix) < 1e3 for matrix in matrices):
+            raise ValueError("its matrix cannot be inverted")
+        evidence = content.get("resolution_px"), float(content.get("strength", 0)), float(content.get("agreement", 0))
+        return cls(matrices[0], content.get("method", "given"), *evidence, tuple(matrices[1:]))
+
+
+def write_transform(folder: Path, registration: Registration, fixed: Slide, moving: Slide) -> None:
+    """Write ``transform.tfm`` and ``transform.json``.
+
+    The first is ITK's text format. As ITK expects, it maps fixed to moving, for images of spacing 1 and origin 0.
+    Writing its five lines here saves the seconds that loading ITK takes.
+    """
+    inverse = on_indices(np.linalg.inv(registration.matrix))
+    parameters = " ".join(repr(float(value)) for value in (*inverse[:2, :2].ravel(), *inverse[:2, 2]))
+    write_atomically(
+        folder / "transform.tfm",
+        "#Insight Transform File V1.0\n#Transform 0\nTransform: AffineTransform_double_2_2\n"
+        f"Parameters: {parameters}\nFixedParameters: 0 0\n",
+    )
+    slides = {
+        side: {
+            "path": slide.name,
+            "width": slide.shape[1],
+            "height": slide.shape[0],
+            "mpp": slide.mpp and slide.mpp[::-1],
+        }
+        for side, slide in (("fixed", fixed), ("moving", moving))
+    }
+    write_json(
+        folder / "transform.json", registration.as_json() | slides | {"notes": registration.cautions(fixed, moving)}
+    )
+
+
+def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
+    """Read a ``transform.json``, and refuse one that was made for slides of other sizes."""
+    try:
+        content = json.loads(path.read_bytes())
+        registration, newer = Registration.from_json(content), content.get("format_version", 1) > FORMAT_VERSION
+        sizes = {
+            side: (content[side]["height"], content[side]["width"]) for side in ("fixed", "moving") if side in content
+        }
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: holds no usable moving_to_fixed ({error}); make it by 'vstain register'.") from error
+    if newer:
+        raise InputError(f"{path}: has a newer format version; upgrade monai-vstain.")
+    for side, slide in (("fixed", fixed), ("moving", moving)):
+        if sizes.get(side, slide.shape) != slide.shape:
+            raise InputError(
+                f"{path}: its {side} slide is not the size of {slide.name}; register these two, in that order."
+            )
+    return registration
