@@ -176,6 +176,7 @@ class PairCutter:
             margin = record.side_px * _PAPER_MARGIN_PX / _PAPER_FIELD_PX if given is None else given
             found = align_field(fixed, moving, starts, field.area, margin, self.options.mutual_information)
             matrix, method, measures = found.matrix, found.method, {"agreement": found.agreement}
+            measures |= {"resolution_px": found.resolution_px} if found.resolution_px else {}
         box = trim_to_scan(field.area, matrix, moving.frame)
         if box is None:
             field.method = "outside"

@@ -8,23 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.data import Row, check_each, read_manifest
-from monai_vstain.pairing.files import plain_column
+from monai_vstain.pairing.files import cell, plain_column
 from monai_vstain.pairing.jobs import OWN_COLUMNS, PairJob
 from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files
 from monai_vstain.utils import InputError
 
 _WORDS = {"keep": "keep", "kept": "keep", "drop": "drop", "dropped": "drop"}
-_LEADING = ("id", "status", "reason", "overrule", "comment")
-_MEASURES = ("agreement", "input_focus", "target_focus", "saturated", "folded", "lost")
+_LEADING = ("id", "status", "reason", "overrule")
+_PLACE = ("pair", "x", "y", "width", "height", "aligned_by")
+_MEASURES = ("agreement", "resolution_px", "input_focus", "target_focus", "saturated", "folded", "lost")
 _STAIN_MEASURES = ("nuclear_fraction", "eosin_intensity")
+_COLUMNS = {*_LEADING, *_PLACE, "tissue", *_MEASURES, *_STAIN_MEASURES, "psnr", "ssim", "screening"}
 
 
 @dataclass(frozen=True)
 class Edit:
-    """What a user wrote on a field's line: ``keep``, ``drop`` or nothing, and a comment."""
+    """What a user wrote on a field's line: ``keep``, ``drop`` or nothing, and the cells of columns that they added."""
 
     overrule: str = ""
-    comment: str = ""
+    added: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
@@ -52,20 +54,21 @@ class Verdict:
 
 
 def _edit_of(row: Row) -> Edit:
-    overrule, status = row.get("overrule").casefold(), _WORDS.get(row.get("status").casefold())
+    overrule, status = row.get("overrule").casefold(), cell(row, "status").casefold()
     if overrule and overrule not in _WORDS:
         raise InputError(f"overrule is {row.get('overrule')!r}; write keep or drop, or leave it empty.")
-    # A status that contradicts the reason beside it was changed by hand, and means the same as an overrule.
-    changed = status if status and (status == "keep") == bool(row.get("reason")) else ""
-    comment = next((text for name, text in row.values.items() if plain_column(name) == "comment"), "")
-    return Edit(_WORDS.get(overrule, changed), comment)
+    # A status that was changed by hand means the same as an overrule.
+    screened = _WORDS.get(cell(row, "screening").casefold())
+    changed = _WORDS[status] if screened and _WORDS.get(status, screened) != screened else ""
+    added = tuple((name, text) for name, text in row.values.items() if text and plain_column(name) not in _COLUMNS)
+    return Edit(_WORDS.get(overrule, changed), added)
 
 
 def read_edits(path: Path) -> dict[str, Edit]:
     """The user's entries in an earlier ``fields.csv``, by field id."""
     if not path.exists():
         return {}
-    rows = read_manifest(path, _LEADING[:4])
+    rows = read_manifest(path, ("id", "overrule"))
     edits: dict[str, Edit] = {}
     for row, edit in zip(rows, check_each(rows, _edit_of), strict=True):
         if edit != Edit() and edits.setdefault(row.get("id"), edit) != edit:
@@ -77,20 +80,19 @@ def table_row(job: PairJob, verdict: Verdict, measures: dict[str, float], stain:
     """A line of ``fields.csv``."""
     field, edit = verdict.field, verdict.edit
     shown = (*_MEASURES, *(_STAIN_MEASURES if stain == "he" else ()), "psnr", "ssim")
-    leading = field.id, verdict.status, "; ".join(verdict.reasons), edit.overrule, edit.comment
+    leading = field.id, verdict.status, "; ".join(verdict.reasons), edit.overrule
     return (
-        dict(zip(_LEADING, leading, strict=True))
-        | {"pair": job.name, **dict(zip(("x", "y", "width", "height"), field.box, strict=True))}
-        | {"aligned_by": field.method, "tissue": round(field.tissue, 3)}
+        dict(zip((*_LEADING, *_PLACE), (*leading, job.name, *field.box, field.method), strict=True))
+        | {"tissue": round(field.tissue, 3)}
         | {name: round(measures[name], 4) if name in measures else None for name in shown}
+        | {"screening": "drop" if verdict.reasons else "keep", **dict(edit.added)}
     )
 
 
 def absent_row(field_id: str, edit: Edit) -> dict[str, Any]:
     """The line that keeps an edit whose field this run does not have."""
-    return dict(
-        zip(_LEADING, (field_id, "absent", "not a field of this run", edit.overrule, edit.comment), strict=True)
-    )
+    leading = field_id, "absent", "not a field of this run", edit.overrule
+    return dict(zip(_LEADING, leading, strict=True)) | dict(edit.added)
 
 
 def manifest_row(job: PairJob, record: PairRecord, field: FieldRecord, folder: Path) -> dict[str, Any]:

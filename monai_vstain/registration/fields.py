@@ -11,7 +11,7 @@ from scipy import fft
 
 from monai_vstain.registration.affine import Box, stretch_of, translation
 from monai_vstain.registration.correlation import agreement, spectra, z_scores
-from monai_vstain.registration.matching import MIN_STRENGTH, Match, finest_step, match_blocks, sharpen
+from monai_vstain.registration.matching import BLOCK_PX, MIN_STRENGTH, Match, finest_step, match_blocks, sharpen
 from monai_vstain.registration.mutual_information import maximise_mutual_information
 from monai_vstain.registration.scan import Scan
 
@@ -108,7 +108,8 @@ def align_field(
     coarse = max(matches, key=lambda match: match.strength)
     match = sharpen(fixed, moving, coarse, around)
     # The margin can fit while the field is torn, so the field's own blocks give the verdict.
-    own = (np.abs(coarse.points - field.centre) <= np.array(field[2:]) / 2).all(axis=1)
+    depth = (np.array(field[2:]) / 2 - np.abs(coarse.points - field.centre)).min(axis=1)
+    own = depth >= min(0.4 * BLOCK_PX * coarse.step, max(depth.max(), 0))
     share = float(coarse.agrees[own].mean()) if own.any() else 0.0
     better = _by_mutual_information(fixed, moving, match, field, around) if mutual_information else None
     if better is None:

@@ -44,6 +44,7 @@ class Scan:
 
     Attributes:
         overview: (C, H, W) as stored, up to 2048 px a side.
+        to_square: the map that makes oblong pixels square, and keeps their area.
         bright: whether it is brightfield, with tissue darker than glass.
         white: (C, 1, 1) the level of its brightest parts.
     """
@@ -52,6 +53,8 @@ class Scan:
         self.slide = slide
         self.overview = thumbnail(slide, min(2048, math.isqrt(_OVERVIEW_VALUES // slide.channels)))
         self.frame = Box(0, 0, slide.shape[1], slide.shape[0])
+        rows_um, columns_um = slide.mpp or (1, 1)
+        self.to_square = scaling(math.sqrt(columns_um / rows_um), math.sqrt(rows_um / columns_um))
         self._overview_step = max(slide.shape) / max(self.overview.shape[1:])
         self._reduced: dict[int, np.ndarray] = {}
 

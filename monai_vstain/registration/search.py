@@ -12,6 +12,7 @@ from monai_vstain.registration.correlation import agreement, spectra, z_scores
 from monai_vstain.registration.scan import Scan
 
 _MAX_SIZE_RATIO = 4
+MAX_ELONGATION = 2.5
 SCALE_RANGE = 1.25
 """One search covers scales from its guess over this to its guess times this."""
 
@@ -31,21 +32,24 @@ def _views(features: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return views
 
 
-def search_poses(fixed: Scan, moving: Scan, guess: np.ndarray, size_px: int, count: int) -> list[np.ndarray]:
+def search_poses(fixed: Scan, moving: Scan, guess: float, size_px: int, count: int) -> list[np.ndarray]:
     """Up to ``count`` distinct maps from moving to fixed pixels, the most promising first.
 
     Args:
         fixed: the slide that stays.
         moving: the other.
-        guess: a diagonal matrix with the likely size of a moving pixel in fixed ones.
+        guess: the likely size of a moving pixel in fixed ones.
         size_px: the side of the smaller tissue in the search. Angles and scales get finer with it.
         count: how many to return.
     """
-    turned = moving.content.moved(guess)
+    turned = moving.content.moved(scaling(guess) @ moving.to_square)
     if turned.side > 1.3 * fixed.content.side:  # Turning the smaller one is less work.
-        return [np.linalg.inv(pose) for pose in search_poses(moving, fixed, np.linalg.inv(guess), size_px, count)]
-    step = max(min(turned.side, fixed.content.side), fixed.content.side / _MAX_SIZE_RATIO) / size_px
-    to_fixed, shape = fixed.content.grid(step)
+        return [np.linalg.inv(pose) for pose in search_poses(moving, fixed, 1 / guess, size_px, count)]
+    # Neither a much larger slide nor a long needle biopsy may make the pictures, and so the time, grow without bound.
+    bounds = max(fixed.content[2:]) / _MAX_SIZE_RATIO, max(turned[2:]) / MAX_ELONGATION
+    step = max(min(turned.side, fixed.content.side), *bounds) / size_px
+    to_square, shape = fixed.content.moved(fixed.to_square).grid(step)
+    to_fixed = np.linalg.inv(fixed.to_square) @ to_square
     views = _views(fixed.features(to_fixed, shape))
     # Shifts that wrap around overlap by less than a third of the turned image, and are not told apart.
     side = fft.next_fast_len(math.ceil(max(shape) + 0.7 * max(turned[2:]) / step), real=True)
@@ -55,7 +59,7 @@ def search_poses(fixed: Scan, moving: Scan, guess: np.ndarray, size_px: int, cou
     found = []
     for scale in np.geomspace(1 / SCALE_RANGE, SCALE_RANGE, 2 * round(size_px / 28) + 1):
         for angle in np.linspace(0, 90, round(size_px / 5), endpoint=False):
-            pose = scaling(scale / step) @ rotation(angle) @ guess
+            pose = scaling(guess * scale / step) @ rotation(angle) @ moving.to_square
             reach = moving.content.moved(pose)
             width, height = min(reach.width, side), min(reach.height, side)
             left, top = reach.centre - (width / 2, height / 2)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from monai_vstain.registration.affine import distance, move, scale_of, scaling, stretch_of
+from monai_vstain.registration.affine import distance, move, scale_of, stretch_of
 from monai_vstain.registration.matching import BLOCK_PX, MIN_STRENGTH, Match, finest_step, match_blocks, sharpen
 from monai_vstain.registration.scan import Scan
-from monai_vstain.registration.search import SCALE_RANGE, search_poses
+from monai_vstain.registration.search import MAX_ELONGATION, SCALE_RANGE, search_poses
 from monai_vstain.registration.transform import Registration
 from monai_vstain.slides import Slide
 from monai_vstain.utils import InputError
@@ -28,30 +28,31 @@ class AlignmentError(InputError):
     """Two slides that could not be aligned with confidence."""
 
 
-def _guesses(fixed: Scan, moving: Scan) -> Iterator[tuple[np.ndarray, int]]:
+def _guesses(fixed: Scan, moving: Scan) -> Iterator[tuple[float, int]]:
     """The searches to try in turn: the likely size of a moving pixel in fixed ones, and the search's size."""
     here, there = fixed.slide.mpp, moving.slide.mpp
-    stated = scaling(there[1] / here[1], there[0] / here[0]) if here and there else np.eye(3)
+    stated = math.sqrt(math.prod(there) / math.prod(here)) if here and there else 1.0
     by_tissue = fixed.content.side / moving.content.side
-    scales = [scale_of(stated)]
+    scales = [stated]
     yield stated, _QUICK_PX
     # Tissue of one size is the next guess. Without pixel sizes, one scan may also show only a part of the other.
     for scale in by_tissue * SCALE_RANGE ** np.array([0] if here and there else [0, -2, 2]):
         if min(abs(math.log(scale / tried)) for tried in scales) > math.log(SCALE_RANGE) / 2:
             scales.append(scale)
-            yield scaling(scale), _QUICK_PX
+            yield scale, _QUICK_PX
     far_apart = not (here and there) and abs(math.log(by_tissue)) > 2 * math.log(SCALE_RANGE)
-    yield scaling(by_tissue) if far_apart else stated, _THOROUGH_PX
+    yield by_tissue if far_apart else stated, _THOROUGH_PX
 
 
 def _try_pose(fixed: Scan, moving: Scan, matrix: np.ndarray) -> Match:
     """Fit an affine near a rough pose, and weigh it on finer detail than the search saw."""
     side = max(min(fixed.content.side, moving.content.side * scale_of(matrix)), fixed.content.side / 4)
+    side = min(side, MAX_ELONGATION * min(fixed.content[2:]))  # Blocks must fit across a narrow strip.
     matches: list[Match] = []
     for size in (128, 128, 170, 224):
         step = max(side / size, finest_step(matrix))
         match = match_blocks(fixed, moving, matrix, fixed.content, step)
-        if stretch_of(_in_microns(fixed, moving, match.matrix)) > _MAX_STRETCH:
+        if stretch_of(fixed.to_square @ match.matrix @ np.linalg.inv(moving.to_square)) > _MAX_STRETCH:
             return replace(match, strength=0.0)
         matches.append(match)
         matrix = match.matrix
@@ -60,12 +61,6 @@ def _try_pose(fixed: Scan, moving: Scan, matrix: np.ndarray) -> Match:
     # Chance can look strong at one resolution, but seldom at three.
     strongest = max(matches[1:], key=lambda match: match.strength)
     return replace(strongest, strength=sum(match.strength for match in matches[1:]) / 3)
-
-
-def _in_microns(fixed: Scan, moving: Scan, matrix: np.ndarray) -> np.ndarray:
-    """The same map on µm, where oblong pixels stretch nothing. An unknown pixel size counts as 1."""
-    here, there = (scaling(*(scan.slide.mpp or (1, 1))[::-1]) for scan in (fixed, moving))
-    return here @ matrix @ np.linalg.inv(there)
 
 
 def _is_apart(one: Match, other: Match) -> bool:
@@ -132,6 +127,8 @@ def register_slides(fixed: Slide | Scan, moving: Slide | Scan, start: np.ndarray
         best = sharpen(fixed, moving, match, fixed.content)
         return Registration(best.matrix, "landmarks", best.step, match.strength, match.share)
 
+    if tiny := [scan.slide.name for scan in (fixed, moving) if min(scan.slide.shape) < 2 * BLOCK_PX]:
+        raise AlignmentError(f"{tiny[0]}: is under {2 * BLOCK_PX} px a side, too small to align; use a larger scan.")
     for guess, size_px in _guesses(fixed, moving):
         matches = [_try_pose(fixed, moving, pose) for pose in search_poses(fixed, moving, guess, size_px, 8)]
         outcome = _decide(fixed, moving, matches)
@@ -141,5 +138,6 @@ def register_slides(fixed: Slide | Scan, moving: Slide | Scan, start: np.ndarray
             break  # Another search might miss one of them, and so look certain.
     raise AlignmentError(
         f"{moving.slide.name}: cannot be aligned with {fixed.slide.name}, as {outcome}; "
-        "check that they show the same section, or give three or more landmarks."
+        "check that they show the same section, or mark three or more points: by --landmarks in 'vstain register', "
+        "or by a landmarks column in 'vstain pair'."
     )

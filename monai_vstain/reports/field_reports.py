@@ -128,7 +128,7 @@ def write_qc_report(
         axes.axvline(thresholds[0], color="black", linewidth=1)
         axes.axhline(thresholds[1], color="black", linewidth=1, label="thresholds")
         axes.set_xscale("symlog", linthresh=0.01)
-        axes.set(xlabel="Nuclear area fraction", ylabel="Eosin intensity")
+        axes.set(xlim=(-0.001, 1), xlabel="Nuclear area fraction", ylabel="Eosin intensity")
         axes.legend()
         plot = _pixels(figure)
     _write(path, "qc.html", slides, failures=failures, notes=[], thresholds=thresholds, fit=fit, plot=plot)
