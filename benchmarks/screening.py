@@ -51,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    options, random, planted, rows = parser.parse_args(), np.random.default_rng(1), {}, []
+    options, random, planted, rows = parser.parse_args(), np.random.default_rng(2), {}, []
     folder = options.folder
     write_json(folder / "identity.json", {"moving_to_fixed": [[1, 0, 0], [0, 1, 0]]})
     for row in read_manifest(options.data / "monuseg/manifest.csv", ("image",)):

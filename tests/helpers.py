@@ -102,3 +102,36 @@ def disk_full_at(size):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
+
+
+def discs(shape, centres, radius=6):
+    """Labels with a disc at each (row, column); where discs overlap, a pixel goes to the nearer centre."""
+    labels = np.zeros(shape, np.int32)
+    labels[tuple(np.transpose(centres))] = np.arange(1, len(centres) + 1)
+    distance, nearest = ndimage.distance_transform_edt(labels == 0, return_indices=True)
+    return np.where(distance <= radius, labels[tuple(nearest)], 0)
+
+
+def scattered(shape, seed=0, pitch=24):
+    """Labels of discs on a jittered grid."""
+    grid = np.mgrid[pitch // 2 : shape[0] - 6 : pitch, pitch // 2 : shape[1] - 6 : pitch].reshape(2, -1).T
+    return discs(shape, grid + np.random.default_rng(seed).integers(-4, 5, grid.shape))
+
+
+def painted(labels):
+    """A simulated H&E of those nuclei, (3, H, W) in [0, 1]."""
+    colours = np.where(labels > 0, np.reshape([0.35, 0.2, 0.55], (3, 1, 1)), np.reshape([0.92, 0.65, 0.8], (3, 1, 1)))
+    return (
+        (ndimage.gaussian_filter(colours, (0, 0.7, 0.7)) + 0.025 * texture(labels.shape, 1.2)).clip(0, 1).astype("f4")
+    )
+
+
+def write_labelled(folder, splits=("train", "train", "val", "test"), shape=(96, 96)):
+    """Simulated images at 0.5 µm/px with 16-bit label images, and their manifest."""
+    lines = ["id,image,instances,group,split,mpp"]
+    for n, split in enumerate(splits):
+        save_stain(folder / f"he{n}.png", painted(scattered(shape, n)))
+        Image.fromarray(scattered(shape, n).astype(np.uint16)).save(folder / f"labels{n}.png")
+        lines.append(f"f{n},he{n}.png,labels{n}.png,P{n},{split},0.5")
+    (folder / "nuclei.csv").write_text("\n".join(lines) + "\n")
+    return folder / "nuclei.csv"

@@ -1,15 +1,19 @@
 """What the bundles' configs call."""
 
+from monai_vstain.bundle.comparison import compare_models
 from monai_vstain.bundle.context import own_folder, settings_digest
 from monai_vstain.bundle.entry import run_component
 from monai_vstain.bundle.evaluation_run import EvaluationRun
 from monai_vstain.bundle.installed import bundle_folder, run_bundle, run_model
-from monai_vstain.bundle.training_run import TrainingRun, stain_facts
+from monai_vstain.bundle.new_facts import nuclei_facts, stain_facts
+from monai_vstain.bundle.training_run import TrainingRun
 
 __all__ = [
     "EvaluationRun",
     "TrainingRun",
     "bundle_folder",
+    "compare_models",
+    "nuclei_facts",
     "own_folder",
     "run_bundle",
     "run_component",

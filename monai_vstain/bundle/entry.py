@@ -69,6 +69,8 @@ def _check_options(parser: ConfigParser) -> None:
         if value is not None and not _is_code(value):
             typed = _as_typed(name) if OPTIONS[name].convert in (path, text) else None
             parser[name] = as_literal(check_option(name, value if typed is None else typed))
+    if "presets" in config and not _is_code(config["preset"]) and config["preset"] not in config["presets"]:
+        raise InputError(f"--preset {config['preset']}: must be {' or '.join(config['presets'])}.")
 
 
 def run_component(component: str) -> None:

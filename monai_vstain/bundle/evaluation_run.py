@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 from ignite.engine import Events
 
 from monai_vstain.data import HeldOutRows, find_column
-from monai_vstain.engines import StainEvaluator
-from monai_vstain.reports import REPORT_FILES, headline, write_stain_report
-from monai_vstain.utils import InputError, all_or_nothing, digest_files, digest_values, progress_bar
+from monai_vstain.engines import FieldEvaluator
+from monai_vstain.reports import REPORT_FILES
+from monai_vstain.utils import InputError, all_or_nothing, digest_files, digest_values, progress_bar, stored_value
 
 logger = logging.getLogger(__name__)
 
@@ -31,42 +29,35 @@ class EvaluationRun:
 
     def __init__(
         self,
-        evaluator: StainEvaluator,
+        evaluator: FieldEvaluator,
         rows: HeldOutRows,
         output_dir: Path | str,
         settings: str = "",
         by: str | None = None,
         overwrite: bool = False,
     ) -> None:
-        if evaluator.model is None:
-            raise ValueError("the evaluator has no model.")
         self.evaluator, self.folder, self.overwrite = evaluator, Path(output_dir), overwrite
         self.by = find_column(rows.rows, by, "--by") if by else None
         if rows.manifest.resolve() == (self.folder / "metrics.csv").resolve():
             raise InputError(f"{rows.manifest}: is both the manifest and a result; use another --output_dir.")
-        columns = ("input", "target", "regions")
+        columns = (*rows.columns, "regions")
         files = digest_files((p for row in rows.rows for c in columns if row.get(c) for p in row.paths(c)), strict=True)
         fingerprint = digest_values(evaluator.model.id, settings, files, [row.values for row in rows.rows])
         self.about = {"model": evaluator.model.id, "rows": rows.which, "notes": rows.notes, "fingerprint": fingerprint}
 
-    def _stored_fingerprint(self) -> str | None:
-        with suppress(OSError, ValueError, AttributeError):
-            return json.loads((self.folder / "metrics.json").read_bytes()).get("fingerprint")
-        return None
-
     def run(self) -> None:
         taken = [self.folder / name for name in REPORT_FILES if (self.folder / name).exists()]
         if taken and not self.overwrite:
-            if self._stored_fingerprint() != self.about["fingerprint"]:
+            if stored_value(self.folder / "metrics.json", "fingerprint") != self.about["fingerprint"]:
                 raise InputError(f"{taken[-1]}: exists; pass --overwrite, or use another --output_dir.")
             if len(taken) == len(REPORT_FILES):
                 logger.info("Already scored: %s", self.folder / "report.html")
                 return
         self.folder.mkdir(parents=True, exist_ok=True)
         bar = progress_bar(total=len(self.evaluator.fields), desc="Scoring", unit="field")
-        with bar, self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update()):
-            self.evaluator.run()
-        with all_or_nothing():
-            summary = write_stain_report(self.folder, self.evaluator.scored, self.about, self.by)
-        for line in [*self.about["notes"], headline(summary), f"Wrote {self.folder / 'report.html'}"]:
+        with all_or_nothing():  # Checks may write files too.
+            with bar, self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update()):
+                self.evaluator.run()
+            summary = self.evaluator.write_report(self.folder, self.about, by=self.by)
+        for line in [*self.about["notes"], summary["headline"], f"Wrote {self.folder / 'report.html'}"]:
             logger.info("%s", line)

@@ -12,32 +12,39 @@ import torch
 from monai.bundle import ConfigParser
 
 from monai_vstain.handlers import save_tensors
-from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, StainFacts, write_facts
+from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, StainFacts, write_facts
 from monai_vstain.reports import write_page
 from monai_vstain.utils import write_atomically, write_json
 
+_CONFIG_LICENSE = "The configs are under the Apache License, Version 2.0: https://www.apache.org/licenses/LICENSE-2.0"
 BUNDLE_FILES = (
     *(str(FACTS_FILE), str(WEIGHTS_FILE), "LICENSE", "docs/README.md", "configs/metadata.json", "configs/logging.conf"),
     *("configs/inference.json", "configs/evaluate.json"),
 )
 
 
-def _metadata(template: Path, facts: StainFacts) -> dict[str, Any]:
+def _metadata(template: Path, facts: Facts) -> dict[str, Any]:
     metadata = ConfigParser.load_config_file(template)
     metadata |= {
         "monai_version": monai.__version__,
         "pytorch_version": torch.__version__,
         "numpy_version": np.__version__,
     }
-    # Channel names are users' text, and MONAI evaluates this file too, so they stay in model.json.
-    count = len(facts.channel_names)
-    image = metadata["network_data_format"]["inputs"]["image"]
-    image |= {"num_channels": count, "channel_def": {str(index): f"channel {index}" for index in range(count)}}
+    formats = metadata["network_data_format"]
+    if isinstance(facts, StainFacts):
+        # Channel names are users' text, and MONAI evaluates this file too, so they stay in model.json.
+        count = len(facts.channel_names)
+        formats["inputs"]["image"] |= {
+            "num_channels": count,
+            "channel_def": {str(n): f"channel {n}" for n in range(count)},
+        }
+    elif facts.network["arguments"]["kind"] == "plain":
+        formats["outputs"]["pred"] |= {"num_channels": 1, "channel_def": {"0": "nucleus"}}
     return metadata
 
 
 def write_run_folder(
-    folder: Path, template: Path, facts: StainFacts, weights: Mapping[str, torch.Tensor], summary: Mapping[str, Any]
+    folder: Path, template: Path, facts: Facts, weights: Mapping[str, torch.Tensor], summary: Mapping[str, Any]
 ) -> None:
     """Write all of ``BUNDLE_FILES``. ``model.json`` comes last, and marks the folder as finished.
 
@@ -54,7 +61,7 @@ def write_run_folder(
         write_json(folder / f"configs/{name}.json", config | {"network_def": network})
     write_json(folder / "configs/metadata.json", _metadata(template / "configs/metadata.json", facts))
     write_atomically(folder / "configs/logging.conf", (template / "configs/logging.conf").read_bytes())
-    write_atomically(folder / "LICENSE", f"{facts.license}\n\n".encode() + (template / "LICENSE").read_bytes())
-    write_page(folder / "docs/README.md", "model_card.md", facts=facts, summary=summary)
+    write_atomically(folder / "LICENSE", f"{facts.license}\n\n{_CONFIG_LICENSE}\n")
+    write_page(folder / "docs/README.md", f"{facts.bundle}_card.md", facts=facts, summary=summary)
     save_tensors(folder / WEIGHTS_FILE, dict(weights))
     write_facts(folder, facts)

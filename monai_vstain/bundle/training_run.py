@@ -13,44 +13,13 @@ from torch import nn
 
 from monai_vstain import __version__
 from monai_vstain.bundle.run_folder import BUNDLE_FILES, write_run_folder
-from monai_vstain.data import PairedTrainingSet
-from monai_vstain.engines import BudgetTrainer, KeepBest, StainEvaluator
-from monai_vstain.handlers import Checkpointer
-from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, StainFacts, StainModel, describe_network, read_facts
-from monai_vstain.reports import REPORT_FILES, headline, write_stain_report
+from monai_vstain.engines import BudgetTrainer, FieldEvaluator, KeepBest
+from monai_vstain.handlers import Checkpointer, save_tensors
+from monai_vstain.models import FACTS_FILE, REGISTRATION_FILE, WEIGHTS_FILE, locate_model, make_model, read_facts
+from monai_vstain.reports import REPORT_FILES
 from monai_vstain.utils import InputError, all_or_nothing, gather, hold, rank_and_world
 
 logger = logging.getLogger(__name__)
-_LICENSE = "The configs are under Apache-2.0. The weights are the trainer's, subject to the terms of the training data."
-
-
-def stain_facts(
-    bundle: str, preset: str, network: nn.Module, data: PairedTrainingSet, initial: StainModel | None = None
-) -> StainFacts:
-    """The facts of a model about to be trained on ``data``, from scratch or from ``initial``."""
-    if initial and initial.facts.preset != preset:
-        raise InputError(f"--preset {preset}: the --init model is {initial.facts.preset}; leave --preset out.")
-    scale = data.moments.scaling()
-    earlier = [row for row in initial.facts.trained_on if row not in data.record] if initial else []
-    return StainFacts(
-        bundle=bundle,
-        preset=preset,
-        network=describe_network(network),
-        channel_names=list(data.channel_names),
-        dtype=data.dtype.name,
-        scaling=data.scaling,
-        mean=scale.mean.ravel().tolist(),
-        std=scale.std.ravel().tolist(),
-        background=data.background,
-        colour_map=data.colour_map,
-        mpp=data.mpp,
-        chosen_channels=data.chosen_channels,
-        input_background=data.glass.background,
-        tissue_range=list(data.glass.tissue_range) if data.glass.tissue_range else None,
-        trained_on=earlier + data.record,
-        training={"notes": data.notes, "initial_model": initial.id if initial else None},
-        license=initial.facts.license if initial else _LICENSE,
-    )
 
 
 class TrainingRun:
@@ -65,6 +34,7 @@ class TrainingRun:
         bundle_root: the bundle being run.
         overwrite: replace another run in that folder.
         init: the folder of the model being fine-tuned, which is never written to.
+        registration: a trained registration network, to store beside the model.
     """
 
     def __init__(
@@ -72,15 +42,17 @@ class TrainingRun:
         trainer: BudgetTrainer,
         checkpoints: Checkpointer,
         best: KeepBest,
-        reporter: StainEvaluator,
+        reporter: FieldEvaluator,
         output_dir: Path | str,
         bundle_root: Path | str,
         overwrite: bool = False,
         init: Path | str | None = None,
+        registration: nn.Module | None = None,
     ) -> None:
         self.trainer, self.checkpoints, self.best, self.reporter = trainer, checkpoints, best, reporter
         self.folder, self.template, self.overwrite = Path(output_dir), Path(bundle_root), overwrite
-        if self.folder.resolve() in [Path(source).resolve() for source in (bundle_root, init) if source]:
+        self.registration = registration
+        if self.folder.resolve() in (self.template.resolve(), init and locate_model(init).resolve()):
             raise InputError(f"{self.folder}: is what this run starts from; use another --output_dir.")
 
     def run(self) -> None:
@@ -126,29 +98,25 @@ class TrainingRun:
             shutil.rmtree(self.folder / "report/tensorboard", ignore_errors=True)
 
     def _write(self) -> None:
-        state, step = self.trainer.state, int(self.best.best["step"])
         record = {
             "fingerprint": self.checkpoints.fingerprint,
             "software": f"monai-vstain {__version__}",
-            "steps": state.step,
-            "chosen_step": step,
+            "steps": self.trainer.state.step,
+            "chosen_step": self.best.step,
         }
-        facts = replace(self.best.facts, training=self.best.facts.training | record)
         network = deepcopy(self.trainer.result)
         network.load_state_dict(self.best.weights)
-        self.reporter.model = StainModel(facts, network)
+        self.reporter.model = make_model(replace(self.best.facts, training=self.best.facts.training | record), network)
+        model = self.reporter.model = make_model(self.reporter.calibrate(), network)
         self.reporter.run()
         if rank_and_world()[0]:
             return
-        about = {"model": self.reporter.model.id, "rows": "val", "notes": facts.training["notes"]}
+        about = {"model": model.id, "rows": "val", "notes": model.facts.training["notes"]}
+        curves = {"history": self.best.history, "chosen_step": self.best.step}
         with all_or_nothing():
-            summary = write_stain_report(
-                self.folder / "report", self.reporter.scored, about, None, self.best.history, step
-            )
-            write_run_folder(self.folder, self.template, facts, self.best.weights, summary)
-        for line in [
-            *about["notes"],
-            headline(summary),
-            f"Wrote {self.folder}; see {self.folder / 'report/report.html'}",
-        ]:
+            summary = self.reporter.write_report(self.folder / "report", about, **curves)
+            if self.registration is not None:
+                save_tensors(self.folder / REGISTRATION_FILE, self.registration.cpu().state_dict())
+            write_run_folder(self.folder, self.template, model.facts, self.best.weights, summary)
+        for line in [*about["notes"], summary["headline"], f"Wrote {self.folder}, with report/report.html"]:
             logger.info("%s", line)

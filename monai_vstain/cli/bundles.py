@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_vstain.bundle import bundle_folder, run_bundle, run_model
+from monai_vstain.bundle import bundle_folder, compare_models, run_bundle, run_model
 from monai_vstain.utils import InputError, all_or_nothing, write_atomically
 
 
@@ -13,8 +14,11 @@ def train(bundle: str, **options: Any) -> None:
     run_bundle(bundle, "training", **options)
 
 
-def evaluate(model: str, **options: Any) -> None:
-    run_model(model, "evaluation", **options)
+def evaluate(models: Sequence[str], **options: Any) -> None:
+    if len(models) == 1:
+        run_model(models[0], "evaluation", **options)
+    else:
+        compare_models(models, **options)
 
 
 def infer(model: str, **options: Any) -> None:

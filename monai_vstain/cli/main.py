@@ -18,8 +18,19 @@ from monai_vstain.utils.options import check_option
 
 _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite")
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
-_TRAINING = ("init", "registration", "adversary", "scaling", "group_by", "patch_size", "batch_size", "learning_rate")
-_MODEL = "a training run's folder"
+_TRAINING = (
+    "init",
+    "registration",
+    "adversary",
+    "folds",
+    "license",
+    "scaling",
+    "group_by",
+    "patch_size",
+    "batch_size",
+    "learning_rate",
+)
+_MODEL = "a training run's folder, or the name of a bundle that ships weights: nuclei"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,14 +45,15 @@ def _parser() -> _Parser:
 
     about = "train a model, or resume an interrupted run"
     sub = command("train", "bundles:train", about, "manifest", *_BUDGET, *_TRAINING, "num_workers", *_READING)
-    sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain")
+    sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain or nuclei")
 
+    scoring = ("manifest", "by", "stain", "counter", "save_flow", "tile_size")
     sub = command(
-        "evaluate", "bundles:evaluate", "score a model on held-out rows", "manifest", "by", "tile_size", *_READING
+        "evaluate", "bundles:evaluate", "score a model on held-out rows, or compare several", *scoring, *_READING
     )
-    sub.add_argument("model", metavar="MODEL", help=_MODEL)
+    sub.add_argument("models", metavar="MODEL", nargs="+", help=_MODEL)
 
-    writing = ("tile_size", "batch_size", "compression", "output_ext")
+    writing = ("tile_size", "batch_size", "compression", "output_ext", "field_size")
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )

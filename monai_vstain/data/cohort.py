@@ -28,8 +28,8 @@ def _item(paths: tuple[Path, ...]) -> CohortItem:
     return CohortItem(Row({}, str(paths[0]), Path()), paths, _stem(paths[0]))
 
 
-def _from_manifest(path: Path, folder: Path | str | None) -> list[CohortItem]:
-    rows = [row for row in read_manifest(path, ("input",), folder) if row.get("input")]
+def _from_manifest(path: Path, folder: Path | str | None, column: str) -> list[CohortItem]:
+    rows = [row for row in read_manifest(path, (column,), folder) if row.get(column)]
     items = [
         CohortItem(row, paths, _stem(paths[0])) for row, paths in zip(rows, check_each(rows, _inputs), strict=True)
     ]
@@ -40,7 +40,7 @@ def _from_manifest(path: Path, folder: Path | str | None) -> list[CohortItem]:
 
 
 def _inputs(row: Row) -> tuple[Path, ...]:
-    return row.paths("input")
+    return row.paths(row.image_column)
 
 
 def _clashes(items: Sequence[CohortItem]) -> list[list[CohortItem]]:
@@ -50,20 +50,24 @@ def _clashes(items: Sequence[CohortItem]) -> list[list[CohortItem]]:
     return [group for group in by_name.values() if len(group) > 1]
 
 
-def list_inputs(source: Path | str, dataset_dir: Path | str | None = None) -> list[CohortItem]:
+def list_inputs(
+    source: Path | str, dataset_dir: Path | str | None = None, column: str = "input", skip: str = ".stained"
+) -> list[CohortItem]:
     """The inputs that ``source`` names. Inputs that would share a result's name are refused.
 
     Args:
-        source: an image, channel files joined by ``|``, a folder of images, or a CSV with an ``input`` column.
+        source: an image, channel files joined by ``|``, a folder of images, or a manifest.
             Where a manifest's file names repeat, its ``id`` column names the results.
         dataset_dir: what a manifest's paths are relative to; by default its own folder.
+        column: the manifest's column of images.
+        skip: a folder's files whose NAME ends so are earlier results, and are passed over; empty for none.
     """
     path = Path(source)
     if path.is_dir():
         files = (file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES and file.is_file())
-        items = [_item((file,)) for file in files if file.name[0] != "." and not _stem(file).endswith(".stained")]
+        items = [_item((file,)) for file in files if file.name[0] != "." and not (skip and _stem(file).endswith(skip))]
     elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        items = _from_manifest(path, dataset_dir)
+        items = _from_manifest(path, dataset_dir, column)
     else:
         items = [_item(paths_of(source))]
     if not items:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
-from monai_vstain.data.pairs import input_digest
+from monai_vstain.data.records import image_digest
 from monai_vstain.data.splits import group_keys, refuse_leaks
 from monai_vstain.utils import InputError
 
@@ -15,9 +15,10 @@ class HeldOutRows:
     """The ``test`` rows of a manifest, else its ``val`` rows, else all that a model was not trained on.
 
     Args:
-        manifest: a CSV with ``input`` and ``target`` columns.
+        manifest: a CSV.
         trained_on: the model's record of its ``train`` and ``val`` rows.
         dataset_dir: what the manifest's paths are relative to; by default its own folder.
+        columns: the file columns that it must have, the main image first.
 
     Attributes:
         rows: those to score.
@@ -26,17 +27,21 @@ class HeldOutRows:
     """
 
     def __init__(
-        self, manifest: Path | str, trained_on: Sequence[Mapping[str, str]], dataset_dir: Path | str | None = None
+        self,
+        manifest: Path | str,
+        trained_on: Sequence[Mapping[str, str]],
+        dataset_dir: Path | str | None = None,
+        columns: Sequence[str] = ("input", "target"),
     ) -> None:
-        self.manifest = Path(manifest)
-        rows = read_manifest(manifest, ("input", "target"), dataset_dir)
+        self.manifest, self.columns = Path(manifest), columns
+        rows = read_manifest(manifest, columns, dataset_dir)
         splits = check_each(rows, lambda row: row.split)
         refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
         self.which = next((split for split in ("test", "val") if split in splits), "untrained")
         rows = [row for row, split in zip(rows, splits, strict=True) if self.which in (split, "untrained")]
 
         seen = {entry["digest"]: entry["split"] for entry in sorted(trained_on, key=lambda e: e["split"] == "train")}
-        used = check_each(rows, lambda row: seen.get(input_digest(row)))
+        used = check_each(rows, lambda row: seen.get(image_digest(row)))
         if self.which == "test" and "train" in used:
             raise InputError(
                 f"{rows[used.index('train')].where}: the model was trained on this test row's image; "

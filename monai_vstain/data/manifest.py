@@ -15,7 +15,21 @@ from monai_vstain.utils import InputError, describe
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-_OWN_COLUMNS = ("input", "target", "id", "group", "patient", "slide", "split", "fold", "mpp", "regions", "note")
+_OWN_COLUMNS = (
+    "input",
+    "target",
+    "id",
+    "group",
+    "patient",
+    "slide",
+    "split",
+    "fold",
+    "mpp",
+    "regions",
+    "note",
+    "label",
+    "kind",
+)
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
@@ -27,18 +41,20 @@ class Row:
         values: its cells as text, by column. The columns that we interpret are in lower case.
         where: the file and line, for messages.
         folder: what its paths are relative to.
+        image_column: the column of its main image.
     """
 
     values: dict[str, str]
     where: str
     folder: Path
+    image_column: str = "input"
 
     def get(self, column: str) -> str:
         return self.values.get(column, "")
 
     @property
     def id(self) -> str:
-        return self.get("id") or self.get("input")
+        return self.get("id") or self.get(self.image_column)
 
     @property
     def group(self) -> str:
@@ -102,7 +118,8 @@ def read_manifest(path: Path | str, required: Sequence[str], folder: Path | str 
 
     Args:
         path: a UTF-8 CSV, separated by commas, semicolons or tabs.
-        required: columns that it must have, in lower case; the file may use capitals, and spaces for underscores.
+        required: columns that it must have, the main image first, in lower case. The file may use
+            capitals, and spaces for underscores.
         folder: what its paths are relative to; by default its own folder.
     """
     path = Path(path)
@@ -117,7 +134,7 @@ def read_manifest(path: Path | str, required: Sequence[str], folder: Path | str 
         if any(cells[len(header) :]):
             raise InputError(f"{path}, line {number}: has more cells than the header; quote cells that hold commas.")
         values = {name: cell for name, cell in zip(header, cells + [""] * len(header), strict=False) if name}
-        return Row(values, f"{path}, line {number}", Path(folder or path.parent))
+        return Row(values, f"{path}, line {number}", Path(folder or path.parent), required[0])
 
     return check_each(lines, parse)
 

@@ -10,7 +10,7 @@ import numpy as np
 from monai_vstain.data.manifest import Row
 from monai_vstain.data.regions import allowed_cells
 from monai_vstain.slides import MPP_TOLERANCE, ResampledSlide, Slide, TissueMask, open_slide
-from monai_vstain.utils import InputError, digest_files
+from monai_vstain.utils import InputError
 
 _MIN_SIDE_PX = 32
 _MIN_TISSUE_SHARE = 0.25
@@ -68,14 +68,6 @@ class Pair:
         divide(0, 0, *self.input.shape, side_px)
         enough = min(_MIN_TISSUE_SHARE, max(shares, default=0) / 2)
         return [field for field, share in zip(found, shares, strict=True) if share and share >= enough]
-
-
-def input_digest(row: Row) -> str:
-    """Identifies a row's label-free image and regions by content, so that a model knows its training data anywhere."""
-    paths = row.paths("input")
-    if missing := [path for path in paths if not path.is_file()]:
-        raise InputError(f"{missing[0]}: no such file; check the path.")
-    return digest_files([*paths, *(row.paths("regions") if row.get("regions") else ())])
 
 
 def open_target(row: Row, source: Slide) -> Slide:

@@ -14,7 +14,7 @@ _VAL_SHARE = 0.1
 def group_keys(rows: Sequence[Row], group_by: str | None) -> list[str]:
     """What keeps rows together: ``group`` or ``patient``, another column, or ``row`` for nothing. Empty if unknown."""
     if group_by == "row":
-        return [row.get("input") for row in rows]
+        return [row.get(row.image_column) for row in rows]
     if group_by is None:
         return [row.group.casefold() for row in rows]
     column = find_column(rows, group_by, "--group_by")
@@ -83,3 +83,21 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
         for index, label in zip(train, labels, strict=True):
             splits[index] = "val" if label in held else "train"
     return splits
+
+
+def assign_folds(rows: Sequence[Row], folds: int, group_by: str | None = None, seed: int = 0) -> list[int]:
+    """A fold from 0 for each row: by the ``fold`` column where there is one, else by dealing out the groups."""
+    given = [row.get("fold") for row in rows]
+    keys = [key or row.id for row, key in zip(rows, group_keys(rows, group_by), strict=True)]
+    manifest = rows[0].where.rpartition(", line")[0]
+    if any(given):
+        if not all(given) or len(set(given)) != folds:
+            raise InputError(f"{manifest}: its fold column must give every row one of {folds} values; set --folds.")
+        if len(set(zip(keys, given, strict=True))) > len(set(keys)):
+            raise InputError(f"{manifest}: a group lies in two folds; keep each group in one.")
+        return [sorted(set(given)).index(fold) for fold in given]
+    distinct = sorted(set(keys), key=lambda key: digest_values(seed, key))
+    if len(distinct) < folds:
+        raise InputError(f"{manifest}: has {len(distinct)} groups for {folds} folds; add groups, or lower --folds.")
+    fold_of = {key: index % folds for index, key in enumerate(distinct)}
+    return [fold_of[key] for key in keys]

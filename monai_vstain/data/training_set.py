@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
-from monai_vstain.data.pairs import Pair, input_digest, make_pair, open_target
-from monai_vstain.data.splits import assign_splits, refuse_leaks
+from monai_vstain.data.manifest import Row, notes_of, read_manifest
+from monai_vstain.data.pairs import Pair, make_pair, open_target
+from monai_vstain.data.records import checked_splits, image_digest, record_of, shared_group_notes
 from monai_vstain.data.survey import PairSample, fit_background, fit_colour_map, fit_glass_prior, sample_pair
 from monai_vstain.slides import (
     ArraySlide,
@@ -89,20 +89,14 @@ class PairedTrainingSet:
         self.scaling, self._channels, self._given_mpp = scaling, channels, mpp
         rows = read_manifest(manifest, ("input", "target"), dataset_dir)
         self._settle_format(rows, model_channels, model_mpp)
-        splits, surveyed = self._check(rows, group_by, seed)
-        inputs = [input_digest(row) for row in rows]
-        refuse_leaks(rows, splits, inputs, "input image")
-        self.record = [
-            {"id": row.get("id") or row.paths("input")[0].name, "group": row.group, "split": split, "digest": digest}
-            for row, split, digest in zip(rows, splits, inputs, strict=True)
-            if split != "test"
-        ]
+        splits, surveyed = checked_splits(rows, self._survey, group_by, seed)
+        self.record = record_of(rows, splits)
 
         train, val = ([s for s, split in zip(surveyed, splits, strict=True) if split == w] for w in ("train", "val"))
         self.moments = pool_moments(item.moments for item in train)
         if not self.moments.weight:
             raise InputError(f"{manifest}: its train rows show only glass; add rows with tissue.")
-        self.notes = notes_of(rows) + _notes(train, val)
+        self.notes = notes_of(rows) + shared_group_notes(rows, splits)
         val = val or train
         self.train, self.val = [item.pair for item in train], [item.pair for item in val]
         self.train_scalings, self.val_scalings = self._scalings(train), self._scalings(val)
@@ -121,7 +115,10 @@ class PairedTrainingSet:
         """Take the channels and bit depth that most rows have, and their median pixel size."""
         formats, sizes = defaultdict(list), []
         for row in rows:
-            with suppress(InputError, OSError), self._open_input(row) as slide:  # _check reports the bad rows.
+            with (
+                suppress(InputError, OSError),
+                self._open_input(row) as slide,
+            ):  # Bad rows are reported later, all at once.
                 formats[slide.channels, slide.dtype].append(slide)
                 sizes += [float(np.mean(slide.mpp))] if slide.mpp and row.split != "test" else []
         common = max(formats.values(), key=len, default=[ArraySlide(np.zeros((1, 1)))])
@@ -131,20 +128,6 @@ class PairedTrainingSet:
         self.dtype, self.mpp = typical.dtype, mpp or (float(np.median(sizes)) if sizes else None)
         self.chosen_channels = typical.indices if isinstance(typical, ChannelView) else None
         self._expected_by = "the rest of the manifest" if names is None else "the --init model"
-
-    def _check(self, rows: Sequence[Row], group_by: str | None, seed: int) -> tuple[list[str], list[_Surveyed]]:
-        problems: list[str] = []
-        try:
-            splits = assign_splits(rows, group_by, seed)
-        except InputError as error:
-            problems.append(str(error))
-        try:
-            surveyed = check_each(rows, self._survey)
-        except InputError as error:
-            problems.append(str(error))
-        if problems:
-            raise InputError("\n".join(dict.fromkeys("\n".join(problems).splitlines())))
-        return splits, surveyed
 
     def _survey(self, row: Row) -> _Surveyed:
         with self._open_input(row) as stored, open_target(row, stored) as target:
@@ -157,20 +140,10 @@ class PairedTrainingSet:
             on_grid, overview = at_pixel_size(source, self.mpp), summarise(source)
             mask = find_tissue(source, overview=overview).resized(source.shape, on_grid.shape)
             pair = make_pair(row, source.shape, on_grid, target, mask)
-            digest = digest_values(input_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
+            digest = digest_values(image_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
             return _Surveyed(pair, sample_pair(pair, overview), tissue_moments(on_grid, pair.usable_tissue), digest)
 
     def _scalings(self, items: Sequence[_Surveyed]) -> list[ScaleChannels]:
         if self.scaling == "fixed":
             return [self.moments.scaling()] * len(items)
         return scalings_by_slide([item.pair.row for item in items], [item.moments for item in items])
-
-
-def _notes(train: Sequence[_Surveyed], val: Sequence[_Surveyed]) -> list[str]:
-    if not val:
-        return ["The manifest has one training row and no other, so the model was chosen on its own training data."]
-    trained = {item.pair.row.group.casefold() for item in train}
-    shared = sorted({item.pair.row.group for item in val if item.pair.row.group.casefold() in trained} - {""})
-    if shared:
-        return [f"Validation and training share groups ({', '.join(shared)}), so new patients will score lower."]
-    return []

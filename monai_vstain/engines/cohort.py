@@ -1,4 +1,4 @@
-"""Staining a list of slides."""
+"""Running a model on a list of slides."""
 
 from __future__ import annotations
 
@@ -8,18 +8,76 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ignite.engine import Events
 from monai.engines import Evaluator
 
 from monai_vstain.data import CohortItem, scalings_by_slide
-from monai_vstain.models import StainModel
+from monai_vstain.inferers import nuclei_paths
+from monai_vstain.models import NucleiModel, StainModel
+from monai_vstain.reports import write_morphometry_report
 from monai_vstain.transforms import ScaleChannels, tissue_moments
 from monai_vstain.utils import InputError, describe
 
 logger = logging.getLogger(__name__)
 
 
-class CohortStainer(Evaluator):
-    """Writes ``NAME.stained.ome.tif`` for each input. A bad slide does not stop the others; the run fails at its end.
+class CohortRunner(Evaluator):
+    """Runs a model on each input. A bad slide does not stop the others; the run fails at its end.
+
+    Args:
+        model: what to run.
+        dataset: from :func:`monai_vstain.data.list_inputs`.
+        outputs: the main result of each input.
+        mpp: the inputs' pixel size in µm, for those without one in a manifest.
+        channels: picks and orders their channels.
+        overwrite: replace earlier results.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        dataset: Sequence[CohortItem],
+        outputs: Sequence[Path],
+        mpp: float | None = None,
+        channels: Sequence[int | str] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        super().__init__("cpu", list(range(len(dataset))), decollate=False)
+        self.model, self.items, self.outputs = model, dataset, outputs
+        self.mpp, self.channels, self.overwrite = mpp, channels, overwrite
+        inputs = {path.resolve() for item in dataset for path in item.paths}
+        if taken := [path for path in outputs if path.resolve() in inputs]:
+            raise InputError(f"{taken[0]}: is both an input and a result; use another --output_dir.")
+        self.failures: dict[int, str] = {}
+
+    def options(self, item: CohortItem) -> dict[str, Any]:
+        """This method's own arguments of ``predict_slide``."""
+        raise NotImplementedError
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self.failures = {}
+        super().run(global_epoch)
+        if self.failures:
+            raise InputError("\n".join(self.failures.values()))
+
+    def _iteration(self, engine: Any, index: Any) -> dict[str, Path]:
+        item, output = self.items[index], self.outputs[index]
+        kept = output.exists() and not self.overwrite
+        try:
+            shared = {"mpp": item.row.mpp or self.mpp, "channels": self.channels, "overwrite": self.overwrite}
+            self.model.predict_slide(item.paths, output, progress=True, **shared, **self.options(item))
+        except Exception as error:
+            if describe(error) is None and len(self.items) == 1:
+                raise
+            place = f"{item.row.where}: " if item.row.values else ""
+            self.failures[index] = place + (describe(error) or f"{item.paths[0]}: failed with {error!r}; run it alone.")
+            return {}
+        logger.info("%s %s", "Already done:" if kept else "Wrote", output)
+        return {"output": output}
+
+
+class CohortStainer(CohortRunner):
+    """Writes ``NAME.stained.ome.tif`` for each input.
 
     Args:
         model: the stain.
@@ -27,9 +85,7 @@ class CohortStainer(Evaluator):
         output_dir: where results go.
         output_ext: ``.ome.tif``, or ``.png`` for small images.
         compression: of a pyramid.
-        mpp: the inputs' pixel size in µm, for those without one in a manifest.
-        channels: picks and orders their channels.
-        overwrite: replace earlier results.
+        shared: ``mpp``, ``channels`` and ``overwrite``, as for :class:`CohortRunner`.
     """
 
     def __init__(
@@ -39,26 +95,20 @@ class CohortStainer(Evaluator):
         output_dir: Path | str,
         output_ext: str = ".ome.tif",
         compression: str = "jpeg",
-        mpp: float | None = None,
-        channels: Sequence[int | str] | None = None,
-        overwrite: bool = False,
+        **shared: Any,
     ) -> None:
-        super().__init__("cpu", list(range(len(dataset))), decollate=False)
-        self.model, self.items, self.mpp, self.channels = model, dataset, mpp, channels
-        self.compression, self.overwrite = compression, overwrite
-        self.outputs = [Path(output_dir) / f"{item.name}.stained{output_ext}" for item in dataset]
-        inputs = {path.resolve() for item in dataset for path in item.paths}
-        if taken := [path for path in self.outputs if path.resolve() in inputs]:
-            raise InputError(f"{taken[0]}: is both an input and a result; use another --output_dir.")
-        self._failures: list[str] = []
+        outputs = [Path(output_dir) / f"{item.name}.stained{output_ext}" for item in dataset]
+        super().__init__(model, dataset, outputs, **shared)
+        self.compression = compression
         self._scalings: dict[str, ScaleChannels] = {}
+        if model.facts.scaling == "slide":
+            self.add_event_handler(Events.STARTED, self._pool_scalings)
 
     def _pool_scalings(self) -> None:
-        """For ``scaling: slide``, the rows that share a ``slide`` share their scaling."""
+        """The rows that share a ``slide`` share their scaling. A bad row is reported when its turn comes."""
         rows, moments = [], []
         for item in self.items:
             if item.row.get("slide"):
-                # A bad slide is reported when its turn comes.
                 with (
                     suppress(InputError),
                     self.model.open(item.paths, item.row.mpp or self.mpp, self.channels) as slide,
@@ -67,33 +117,44 @@ class CohortStainer(Evaluator):
                     rows.append(item.row)
         self._scalings = {row.where: scale for row, scale in zip(rows, scalings_by_slide(rows, moments), strict=True)}
 
-    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        self._failures = []
-        if self.model.facts.scaling == "slide":
-            self._pool_scalings()
-        super().run(global_epoch)
-        if self._failures:
-            raise InputError("\n".join(self._failures))
+    def options(self, item: CohortItem) -> dict[str, Any]:
+        return {"compression": self.compression, "scale": self._scalings.get(item.row.where)}
 
-    def _iteration(self, engine: Any, index: Any) -> dict[str, Path]:
-        item, output = self.items[index], self.outputs[index]
-        kept = output.exists() and not self.overwrite
-        try:
-            self.model.predict_slide(
-                item.paths,
-                output,
-                mpp=item.row.mpp or self.mpp,
-                channels=self.channels,
-                compression=self.compression,
-                overwrite=self.overwrite,
-                progress=True,
-                scale=self._scalings.get(item.row.where),
-            )
-        except Exception as error:
-            if describe(error) is None and len(self.items) == 1:
-                raise
-            place = f"{item.row.where}: " if item.row.values else ""
-            self._failures.append(place + (describe(error) or f"{item.paths[0]}: failed with {error!r}; run it alone."))
-            return {}
-        logger.info("%s %s", "Already done:" if kept else "Wrote", output)
-        return {"output": output}
+
+class CohortSegmenter(CohortRunner):
+    """Writes ``NAME.nuclei.geojson`` and its tables for each input, and compares several in ``NAME.morphometry.*``.
+
+    Args:
+        model: finds nuclei.
+        dataset: from :func:`monai_vstain.data.list_inputs`.
+        output_dir: where results go.
+        source: the folder or manifest that ``dataset`` came from, which names the comparison.
+        field_size: the side of the tiles that are summarised, in the model's pixels.
+        shared: ``mpp``, ``channels`` and ``overwrite``, as for :class:`CohortRunner`.
+    """
+
+    def __init__(
+        self,
+        model: NucleiModel,
+        dataset: Sequence[CohortItem],
+        output_dir: Path | str,
+        source: Path | str = "cohort",
+        field_size: int = 512,
+        **shared: Any,
+    ) -> None:
+        super().__init__(
+            model, dataset, [Path(output_dir) / f"{item.name}.nuclei.geojson" for item in dataset], **shared
+        )
+        self.field_size, self.page = field_size, Path(output_dir) / f"{Path(source).resolve().stem}.morphometry.html"
+        if len(dataset) > 1:
+            self.add_event_handler(Events.COMPLETED, self._compare)
+
+    def options(self, item: CohortItem) -> dict[str, Any]:
+        return {"field_size": self.field_size}
+
+    def _compare(self) -> None:
+        """This only restates the slides' own results, so it is always made anew."""
+        done = [(item, nuclei_paths(self.outputs[n])) for n, item in enumerate(self.items) if n not in self.failures]
+        if done:
+            write_morphometry_report(self.page, done)
+            logger.info("Wrote %s", self.page)

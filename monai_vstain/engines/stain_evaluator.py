@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ignite.engine import Events
-from monai.engines import Evaluator
 
 from monai_vstain.data import Pair, check_stain_range
-from monai_vstain.metrics import score_stain, selection_score
+from monai_vstain.engines.field_evaluator import FieldEvaluator
+from monai_vstain.metrics import compare_stains, paper_scores, selection_score
 from monai_vstain.models import StainModel
-from monai_vstain.reports import FieldPictures, ScoredField, mean_scores
+from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, write_stain_report
 from monai_vstain.transforms import ScaleChannels, unit_range
-from monai_vstain.utils import InputError, gather, rank_and_world
+from monai_vstain.utils import rank_and_world
 
 
 class Field(NamedTuple):
@@ -44,17 +45,27 @@ def list_fields(
     return [fields[int((index + 0.5) * len(fields) / count)] for index in range(count)]
 
 
-class StainEvaluator(Evaluator):
-    """Stains each field just as inference does, and scores it. Ranks share the fields, and each counts once.
+@dataclass
+class StainedField:
+    """A field as checks see it. Images are (3, H, W) in [0, 1]; ``aligned`` is ``real`` moved onto ``virtual``."""
 
-    After a run, ``state.metrics`` holds each score's mean over fields and ``score``, by which a model is chosen,
-    and ``scored`` holds the fields.
+    scored: ScoredField
+    virtual: np.ndarray
+    real: np.ndarray
+    aligned: np.ndarray
+    mpp: float | None
+
+
+class StainEvaluator(FieldEvaluator):
+    """Stains each field just as inference does, and scores it against the real stain.
 
     Args:
         fields: from :func:`list_fields`.
         model: what to score. Validation sets it before each run.
-        thorough: also score the linear colour map, as ``baseline_*``, and the drift left after aligning.
-        pictures: how many fields, evenly spread, keep their pixels for a report.
+        thorough: add the paper's formulas, the drift left after aligning, and the linear colour map's scores.
+        checks: each gets every :class:`StainedField`, and adds to its scores, marks and pictures. One with a
+            ``description`` is named in the report.
+        pictures: this many fields, those of lowest aligned SSIM, keep their pictures.
         val_handlers: MONAI handlers.
     """
 
@@ -63,51 +74,43 @@ class StainEvaluator(Evaluator):
         fields: Sequence[Field],
         model: StainModel | None = None,
         thorough: bool = True,
+        checks: Sequence[Callable[[StainedField], None]] = (),
         pictures: int = 12,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
-        if not fields:
-            raise InputError("the rows to score show only glass; choose rows with tissue.")
-        self.fields, self.model, self.thorough = fields, model, thorough
-        self.scored: list[ScoredField] = []
-        self._pictured = set(np.linspace(0, len(fields) - 1, min(pictures, len(fields))).astype(int))
-        rank, world = rank_and_world()
-        rounds = range(rank, math.ceil(len(fields) / world) * world, world)  # Of one length for every rank.
-        super().__init__("cpu", list(rounds), decollate=False)
-        self.add_event_handler(Events.STARTED, lambda: setattr(self, "scored", []))
-        self.add_event_handler(Events.EPOCH_COMPLETED, self._summarise)
-        for handler in val_handlers or ():
-            handler.attach(self)
+        self.thorough, self.checks = thorough, checks
+        super().__init__(fields, model, pictures, val_handlers)
 
-    def _iteration(self, engine: Any, index: Any) -> dict[str, float]:
-        if self.model is None:
-            raise ValueError("StainEvaluator has no model to score.")
-        if index >= len(self.fields):
-            return {}
-        pair, scale, location, size = self.fields[index]
+    def _compare(self, virtual: np.ndarray, real: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
+        scores, aligned = compare_stains(virtual, real, self.thorough)
+        return scores | (paper_scores(virtual, aligned) if self.thorough else {}), aligned
+
+    def score(self, position: int) -> ScoredField:
+        pair, scale, location, size = self.fields[position]
         stained = self.model.stain(pair.input, pair.mask, scale)
         virtual, real = unit_range(stained.read(location, size)), unit_range(pair.target.read(location, size))
         check_stain_range(pair.target, float(real.max()))
         real = real.clip(0, 1)
-        scores = score_stain(virtual, real, self.thorough)
+        scores, aligned = self._compare(virtual, real)
         if self.thorough:
             flat = unit_range(stained.through(self.model.colour_map()).read(location, size))
-            scores |= {f"baseline_{name}": value for name, value in score_stain(flat, real).items()}
-        pictures = FieldPictures.of(pair.input.read(location, size), virtual, real) if index in self._pictured else None
-        self.scored.append(ScoredField(index, pair.row, pair.stored_box(location, size), scores, pictures))
-        if index + 1 == len(self.fields) or self.fields[index + 1].pair is not pair or rank_and_world()[1] > 1:
-            pair.close()
-        return scores
-
-    def _summarise(self) -> None:
-        self.scored = sorted(
-            (field for part in gather(self.scored) for field in part), key=lambda field: field.position
+            scores |= {f"baseline_{name}": value for name, value in self._compare(flat, real)[0].items()}
+        pictures = FieldPictures.of(
+            false_colour(pair.input.read(location, size)), to_picture(virtual), to_picture(real)
         )
-        means = mean_scores(self.scored)
-        self.state.metrics = means | {"score": selection_score(means)}
+        scored = ScoredField(
+            position, pair.row, pair.stored_box(location, size), scores, scores["ssim_aligned"], pictures
+        )
+        for check in self.checks:
+            check(StainedField(scored, virtual, real, aligned, pair.input.mpp and float(np.mean(pair.input.mpp))))
+        if position + 1 == len(self.fields) or self.fields[position + 1].pair is not pair or rank_and_world()[1] > 1:
+            pair.close()
+        return scored
 
-    def strips(self) -> dict[str, np.ndarray]:
-        """Input, output and target side by side, for each field that kept its pictures."""
-        return {
-            f"input, output, target/{f.position}": np.hstack(f.pictures.overview) for f in self.scored if f.pictures
-        }
+    def summarise(self) -> dict[str, float]:
+        means = mean_scores(self.scored)
+        return means | {"score": selection_score(means)}
+
+    def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+        checks = [check.description for check in self.checks if hasattr(check, "description")]
+        return write_stain_report(folder, self.scored, {**about, "checks": checks}, **options)

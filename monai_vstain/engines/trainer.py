@@ -131,7 +131,11 @@ class BudgetTrainer(Trainer):
             self.networks[name].train()
             for group, rate in zip(optimizer.param_groups, self._rates[name], strict=True):
                 group["lr"] = rate * factor
-        batch = {key: value.to(self.device, memory_format=torch.channels_last) for key, value in batchdata.items()}
+        layouts = {4: torch.channels_last}
+        batch = {
+            key: value.to(self.device, memory_format=layouts.get(value.ndim, torch.preserve_format))
+            for key, value in batchdata.items()
+        }
         losses = {name: loss.detach() for name, loss in self.step(batch).items()}
         self._follow()
 

@@ -10,44 +10,62 @@ from typing import Any
 import torch
 from ignite.engine import Events
 
-from monai_vstain.engines.stain_evaluator import StainEvaluator
+from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.trainer import BudgetTrainer
-from monai_vstain.models import StainFacts, StainModel
+from monai_vstain.models import Facts, make_model
 
 
 class KeepBest:
     """A handler that validates the trainer's result after each epoch, and keeps the weights that score best.
 
+    Where the validator gives ``score_0``, ``score_1``, ..., each of the network's ``members`` is kept by its own.
+
     Args:
         validator: gives ``state.metrics["score"]``, higher for better.
         facts: of the model in training.
+        patience: a network stops after this many validations without gain, and training once all have; 0 for never.
 
     Attributes:
         weights: the best so far, on the CPU.
-        best: their step and scores.
         history: the step and scores of every validation.
     """
 
-    def __init__(self, validator: StainEvaluator, facts: StainFacts) -> None:
-        self.validator, self.facts = validator, facts
+    def __init__(self, validator: FieldEvaluator, facts: Facts, patience: int = 0) -> None:
+        self.validator, self.facts, self.patience = validator, facts, patience
         self.weights: dict[str, torch.Tensor] = {}
-        self.best: dict[str, float] = {}
         self.history: list[dict[str, float]] = []
+        self._best: dict[str, int] = {}  # By the name of each score, its place in the history.
+
+    @property
+    def step(self) -> int:
+        """The step of the latest weights that were kept."""
+        return int(self.history[max(self._best.values())]["step"])
 
     def attach(self, engine: BudgetTrainer) -> None:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._validate)
 
+    def _stopped(self, name: str, validations: int) -> bool:
+        return 0 < self.patience < validations - self._best.get(name, validations)
+
     def _validate(self, engine: BudgetTrainer) -> None:
-        self.validator.model = StainModel(self.facts, deepcopy(engine.result))
+        self.validator.model = make_model(self.facts, deepcopy(engine.result))
         self.validator.run(engine.state.epoch)
-        engine.state.metrics = dict(self.validator.state.metrics)
-        self.history.append({"step": engine.state.step, **engine.state.metrics})
-        if engine.state.metrics["score"] >= self.best.get("score", -math.inf):
-            self.best = self.history[-1]
-            self.weights = {k: v.to("cpu", copy=True).contiguous() for k, v in engine.result.state_dict().items()}
+        scores = engine.state.metrics = dict(self.validator.state.metrics)
+        parts = {name: f"members.{name[6:]}." for name in scores if name.startswith("score_")} or {"score": ""}
+        for name, prefix in parts.items():
+            best = self.history[self._best[name]][name] if name in self._best else math.nan
+            if not self._stopped(name, len(self.history)) and (scores[name] >= best or math.isnan(best)):
+                self._best[name] = len(self.history)
+                state = engine.result.state_dict()
+                self.weights |= {
+                    k: v.to("cpu", copy=True).contiguous() for k, v in state.items() if k.startswith(prefix)
+                }
+        self.history.append({"step": engine.state.step, **scores})
+        if all(self._stopped(name, len(self.history)) for name in parts):
+            engine.state.progress = 1.0
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "best": self.best, "history": self.history}
+        return {"weights": self.weights, "best": self._best, "history": self.history}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.weights, self.best, self.history = state["weights"], state["best"], state["history"]
+        self.weights, self._best, self.history = state["weights"], state["best"], state["history"]

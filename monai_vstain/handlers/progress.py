@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ignite.engine import Events
@@ -13,7 +14,7 @@ from monai_vstain.utils import progress_bar, rank_and_world
 class TrainingProgress:
     """Shows ``state.progress`` with the time left, the step and the latest validation scores, on the first rank."""
 
-    def __init__(self, scores: tuple[str, ...] = ("psnr", "ssim", "sharpness")) -> None:
+    def __init__(self, scores: Sequence[str] = ("psnr", "ssim", "sharpness")) -> None:
         self.scores = scores
         self._bar: tqdm | None = None
 

@@ -1,7 +1,22 @@
 """The slide engine and its sinks."""
 
+from monai_vstain.inferers.nuclei_files import NucleiWriter, nuclei_paths
+from monai_vstain.inferers.nuclei_sinks import MARGIN_PX, LabelFinder, LabelSink, NucleiSink
 from monai_vstain.inferers.sinks import ArraySink, PyramidSink, StainFinish
 from monai_vstain.inferers.slide_inferer import Sink, SlideInferer
 from monai_vstain.inferers.tiling import Window
 
-__all__ = ["ArraySink", "PyramidSink", "Sink", "SlideInferer", "StainFinish", "Window"]
+__all__ = [
+    "MARGIN_PX",
+    "ArraySink",
+    "LabelFinder",
+    "LabelSink",
+    "NucleiSink",
+    "NucleiWriter",
+    "PyramidSink",
+    "Sink",
+    "SlideInferer",
+    "StainFinish",
+    "Window",
+    "nuclei_paths",
+]

@@ -11,12 +11,34 @@ from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TILE_PX, PyramidWriter, TissueMask
 from monai_vstain.utils import InputError
 
+_MAX_TINT = 40
+
 
 class StainFinish:
-    """From a network's RGB in [0, 1] to 8-bit pixels that fade into ``background`` away from tissue."""
+    """From a network's RGB in [0, 1] to 8-bit pixels that fade into ``background`` away from tissue.
 
-    def __init__(self, mask: TissueMask, background: Sequence[int], name: str) -> None:
+    Args:
+        mask: the slide's.
+        background: the colour of glass.
+        name: the slide's, for messages.
+        rendered: the RGB that the network makes of this slide's glass. Its difference from ``background`` is taken
+            off pixels of that colour beside glass, where it would show as a halo.
+    """
+
+    def __init__(
+        self, mask: TissueMask, background: Sequence[int], name: str, rendered: np.ndarray | None = None
+    ) -> None:
         self.mask, self.background, self.name = mask, tuple(background), name
+        self._rendered = None if rendered is None else rendered.clip(0, 1) * 255
+
+    def _without_halo(self, block: Window, pixels: np.ndarray) -> np.ndarray:
+        if self._rendered is None or not np.any(near := self.mask.near_glass(block.location, block.size)):
+            return pixels
+        tint = self._rendered - np.array(self.background, np.float32)
+        if np.abs(tint).max() > _MAX_TINT:  # So far off, the network's glass has the colour of tissue.
+            return pixels
+        likeness = (1.25 - np.abs(pixels - self._rendered).max(axis=2) / (2 * np.abs(tint).max() + 1)).clip(0, 1)
+        return (pixels - tint * (near * likeness)[..., None]).clip(0, 255)
 
     def __call__(self, block: Window, output: np.ndarray) -> np.ndarray:
         """(3, rows, columns) float32 to (rows, columns, 3) uint8."""
@@ -24,6 +46,7 @@ class StainFinish:
             raise InputError(f"{self.name}: the model gives no finite output for it; check the weights and its values.")
         pixels = output.transpose(1, 2, 0).clip(0, 1)
         pixels *= 255
+        pixels = self._without_halo(block, pixels)
         alpha = self.mask.alpha(block.location, block.size)
         if isinstance(alpha, np.ndarray) or alpha < 1:
             background = np.array(self.background, np.float32)

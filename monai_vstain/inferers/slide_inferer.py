@@ -33,6 +33,7 @@ class Sink(Protocol):
 
 class _Tile(NamedTuple):
     block: Window
+    wide: Window  # With its margin.
     core: Window | None  # None stands for a block that is all glass.
     seen: Window
     last: bool
@@ -105,6 +106,7 @@ class SlideInferer(Inferer):
         mask: TissueMask | None = None,
         region: Window | None = None,
         progress: bool = False,
+        margin_px: int = 0,
     ) -> None:
         """Run ``network`` over a slide in bounded memory. Reading, the network and the sink overlap in threads.
 
@@ -116,6 +118,7 @@ class SlideInferer(Inferer):
             mask: tiles where its weight is zero are skipped.
             region: the part to run; by default all.
             progress: show a bar.
+            margin_px: the sink gets this much more output around each block, within the slide, to see whole objects.
         """
         region, side = region or Window(0, 0, *slide.shape), block_side(self.tile_size)
 
@@ -123,12 +126,13 @@ class SlideInferer(Inferer):
             for block in region.split(side):
                 if sink.has(block):
                     continue
-                tiles = block.split(self.tile_size)
+                wide = block.with_halo(margin_px, 1, slide.shape)
+                tiles = wide.split(self.tile_size + 2 * margin_px)
                 cores = [core for core in tiles if mask is None or mask.touches(core.location, core.size)]
                 if not cores:
-                    yield _Tile(block, None, block, True)
+                    yield _Tile(block, wide, None, block, True)
                 for core in cores:
-                    yield _Tile(block, core, self._seen(core, network, slide.shape), core is cores[-1])
+                    yield _Tile(block, wide, core, self._seen(core, network, slide.shape), core is cores[-1])
 
         def read(tile: _Tile) -> torch.Tensor | None:
             return None if tile.core is None else prepare(slide.read(tile.seen.location, tile.seen.size))
@@ -170,11 +174,11 @@ class SlideInferer(Inferer):
         for tile, output in results:
             if output is not None and tile.core is not None:
                 output = output[:, *tile.core.within(tile.seen)]
-                if tile.core == tile.block:
+                if tile.core == tile.wide:
                     block = output
                 else:
-                    block = np.zeros((len(output), *tile.block.size), np.float32) if block is None else block
-                    block[:, *tile.core.within(tile.block)] = output
+                    block = np.zeros((len(output), *tile.wide.size), np.float32) if block is None else block
+                    block[:, *tile.core.within(tile.wide)] = output
                 bar.update(math.prod(tile.core.size))
             if tile.last:
                 yield tile.block, block

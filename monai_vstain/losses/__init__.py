@@ -3,6 +3,7 @@
 from monai_vstain.losses.berhu import BerHuLoss
 from monai_vstain.losses.feature_matching import FeatureMatchingLoss
 from monai_vstain.losses.ncc import LocalNCCLoss
+from monai_vstain.losses.nuclei import NucleiLoss
 from monai_vstain.losses.structure import LocalStructureLoss
 from monai_vstain.losses.variation import FlowSmoothnessLoss, TotalVariationLoss
 
@@ -12,5 +13,6 @@ __all__ = [
     "FlowSmoothnessLoss",
     "LocalNCCLoss",
     "LocalStructureLoss",
+    "NucleiLoss",
     "TotalVariationLoss",
 ]

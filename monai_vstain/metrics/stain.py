@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from monai.metrics import PSNRMetric
+from skimage.color import deltaE_ciede2000, rgb2lab
 from skimage.metrics import structural_similarity
 
 from monai_vstain.metrics.sharpness import SharpnessMetric
@@ -33,6 +34,18 @@ def _drift(flow: np.ndarray) -> float:
     return float(np.hypot(*flow.mean(axis=(1, 2))))
 
 
+def compare_stains(
+    virtual: np.ndarray, real: np.ndarray, residual_drift: bool = True
+) -> tuple[dict[str, float], np.ndarray]:
+    """:func:`score_stain`, and the real stain as aligned."""
+    flow = estimate_flow(virtual, real)
+    moved = apply_flow(real, flow).clip(0, 1)
+    before, after = _compare(virtual, real) | {"drift_px": _drift(flow)}, _compare(virtual, moved)
+    if residual_drift:
+        after["drift_px"] = _drift(estimate_flow(virtual, moved))
+    return before | {f"{name}_aligned": value for name, value in after.items()}, moved
+
+
 def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = True) -> dict[str, float]:
     """PSNR, SSIM, sharpness and drift, as the images lie and (``*_aligned``) after block matching moves ``real``.
 
@@ -44,12 +57,26 @@ def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = Tr
         real: the same.
         residual_drift: match a second time, for the drift that is left after aligning.
     """
-    flow = estimate_flow(virtual, real)
-    moved = apply_flow(real, flow).clip(0, 1)
-    before, after = _compare(virtual, real) | {"drift_px": _drift(flow)}, _compare(virtual, moved)
-    if residual_drift:
-        after["drift_px"] = _drift(estimate_flow(virtual, moved))
-    return before | {f"{name}_aligned": value for name, value in after.items()}
+    return compare_stains(virtual, real, residual_drift)[0]
+
+
+def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:
+    """Two aligned (3, H, W) stains in [0, 1] by RegiStain's own formulas, and their colour difference.
+
+    ``psnr_paper`` takes the real stain's maximum as its peak. ``ssim_paper`` takes the whole field as one window,
+    which scores higher than the usual local form. ``delta_e`` is the mean CIEDE2000 over every fourth pixel.
+    """
+    error = max(float(np.square(virtual - aligned).mean(dtype=np.float64)), 10 ** (-_MAX_PSNR / 10))
+    a, b = virtual.mean(dtype=np.float64), aligned.mean(dtype=np.float64)
+    (var_a, covariance), (_, var_b) = np.cov(virtual.ravel(), aligned.ravel(), ddof=0)
+    colours = (rgb2lab(image[:, ::2, ::2].transpose(1, 2, 0)) for image in (virtual, aligned))
+    return {
+        "psnr_paper": 10 * math.log10(max(float(aligned.max()), 1e-3) ** 2 / error),
+        "ssim_paper": float(
+            (2 * a * b + 1e-4) * (2 * covariance + 9e-4) / (a * a + b * b + 1e-4) / (var_a + var_b + 9e-4)
+        ),
+        "delta_e": float(deltaE_ciede2000(*colours).mean()),
+    }
 
 
 def selection_score(scores: Mapping[str, float]) -> float:

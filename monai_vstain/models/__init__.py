@@ -1,20 +1,48 @@
 """Trained models: their stored facts, loading and prediction."""
 
-from monai_vstain.models.facts import FACTS_FILE, WEIGHTS_FILE, StainFacts, read_facts, write_facts
-from monai_vstain.models.loading import build_network, describe_network, load_model, load_tensors, select_device
+from monai_vstain.models.base import TrainedModel
+from monai_vstain.models.facts import (
+    FACTS_FILE,
+    REGISTRATION_FILE,
+    WEIGHTS_FILE,
+    Facts,
+    NucleiFacts,
+    StainFacts,
+    locate_model,
+    read_facts,
+    write_facts,
+)
+from monai_vstain.models.loading import (
+    build_network,
+    describe_network,
+    load_model,
+    load_registration,
+    load_tensors,
+    make_model,
+    select_device,
+)
+from monai_vstain.models.nuclei_model import NucleiModel
 from monai_vstain.models.stain_model import StainModel
 from monai_vstain.models.stained import StainedSlide
 
 __all__ = [
     "FACTS_FILE",
+    "REGISTRATION_FILE",
     "WEIGHTS_FILE",
+    "Facts",
+    "NucleiFacts",
+    "NucleiModel",
     "StainFacts",
     "StainModel",
     "StainedSlide",
+    "TrainedModel",
     "build_network",
     "describe_network",
     "load_model",
+    "load_registration",
     "load_tensors",
+    "locate_model",
+    "make_model",
     "read_facts",
     "select_device",
     "write_facts",

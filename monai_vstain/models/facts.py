@@ -7,20 +7,39 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from monai_vstain.utils import InputError, write_json
+from monai_vstain.utils import InputError, installed_bundles, write_json
 
 FORMAT_VERSION = 1
 FACTS_FILE = Path("configs/model.json")
 WEIGHTS_FILE = Path("models/model.pt")
+REGISTRATION_FILE = Path("models/registration.pt")
 
 
-@dataclass
-class StainFacts:
-    """What a staining model needs beside its weights. docs/formats.md describes each field."""
+@dataclass(kw_only=True)
+class Facts:
+    """What every model needs beside its weights. docs/formats.md describes each field."""
 
     bundle: str
     preset: str
     network: dict[str, Any]
+    mpp: float | None = None
+    trained_on: list[dict[str, str]] = field(default_factory=list)
+    training: dict[str, Any] = field(default_factory=dict)
+    license: str = ""
+
+
+@dataclass(kw_only=True)
+class NucleiFacts(Facts):
+    """Of a model that finds nuclei."""
+
+    split: dict[str, float]
+    oversample: int = 1
+
+
+@dataclass(kw_only=True)
+class StainFacts(Facts):
+    """Of a model that stains."""
+
     channel_names: list[str]
     dtype: str
     scaling: str
@@ -28,13 +47,10 @@ class StainFacts:
     std: list[float]
     background: list[int]
     colour_map: list[list[float]]
-    mpp: float | None = None
     chosen_channels: list[int] | None = None
     input_background: str | None = None
     tissue_range: list[float] | None = None
-    trained_on: list[dict[str, str]] = field(default_factory=list)
-    training: dict[str, Any] = field(default_factory=dict)
-    license: str = ""
+    registration: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         count = len(self.channel_names)
@@ -46,11 +62,27 @@ class StainFacts:
             raise ValueError("its scaling or mpp is not valid")
 
 
-def write_facts(folder: Path, facts: StainFacts) -> None:
+_FACTS_OF_BUNDLE: dict[str, type[Facts]] = {"registain": StainFacts, "nuclei": NucleiFacts}
+
+
+def locate_model(model: Path | str) -> Path:
+    """A run's folder as it is, or the folder of the installed bundle of that name, if that ships weights."""
+    folder = Path(model)
+    if not (folder / FACTS_FILE).is_file() and str(model) in installed_bundles():
+        if (installed_bundles()[str(model)] / FACTS_FILE).is_file():
+            return installed_bundles()[str(model)]
+        if not folder.is_dir():
+            raise InputError(f"{model}: this bundle ships no weights; give the folder of a finished 'vstain train'.")
+    if not folder.is_dir():
+        raise InputError(f"{model}: no such folder; give the folder of a finished 'vstain train'.")
+    return folder
+
+
+def write_facts(folder: Path, facts: Facts) -> None:
     write_json(folder / FACTS_FILE, {"format_version": FORMAT_VERSION, **asdict(facts)})
 
 
-def read_facts(folder: Path | str) -> StainFacts:
+def read_facts(folder: Path | str) -> Facts:
     """The facts in a run's folder."""
     path = Path(folder) / FACTS_FILE
     if not path.is_file():
@@ -61,7 +93,7 @@ def read_facts(folder: Path | str) -> StainFacts:
         version = content.pop("format_version")
         if version > FORMAT_VERSION:
             raise InputError(f"{path}: has format version {version}, which is newer; upgrade monai-vstain.")
-        return StainFacts(**content)
+        return _FACTS_OF_BUNDLE[content["bundle"]](**content)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,23 @@ import torch
 from torch import nn
 
 from monai_vstain.inferers import SlideInferer
-from monai_vstain.models.facts import FACTS_FILE, WEIGHTS_FILE, read_facts
+from monai_vstain.models.facts import (
+    FACTS_FILE,
+    REGISTRATION_FILE,
+    WEIGHTS_FILE,
+    Facts,
+    StainFacts,
+    locate_model,
+    read_facts,
+)
+from monai_vstain.models.nuclei_model import NucleiModel
 from monai_vstain.models.stain_model import StainModel
-from monai_vstain.networks import AttentionUNet
+from monai_vstain.networks import AttentionUNet, CorrelationFlowNet, FlowUNet, NucleiEnsemble, SmoothFlow, TransUNet
 from monai_vstain.utils import InputError
 
-_NETWORKS = {"AttentionUNet": AttentionUNet}
+_NETWORKS = {
+    kind.__name__: kind for kind in (AttentionUNet, CorrelationFlowNet, FlowUNet, NucleiEnsemble, SmoothFlow, TransUNet)
+}
 
 
 def select_device(name: str | torch.device | None = None) -> torch.device:
@@ -31,22 +43,26 @@ def select_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def describe_network(network: nn.Module) -> dict[str, Any]:
-    """The ``network`` entry of ``model.json``."""
+    """A network as ``model.json`` stores it."""
     name = type(network).__name__
     if type(network) is not _NETWORKS.get(name):
-        raise InputError(f"network_def: a run's folder cannot describe a {name}; use {', '.join(_NETWORKS)}.")
+        raise InputError(f"a run's folder cannot describe a {name}; use a network from monai_vstain.networks.")
     return {"name": name, "arguments": network.arguments}
 
 
-def build_network(path: Path | str) -> nn.Module:
-    """The network that a run's folder describes, without its weights."""
-    described = read_facts(path).network
+def _build(described: Mapping[str, Any], folder: Path) -> nn.Module:
     try:
         return _NETWORKS[described["name"]](**described["arguments"])
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"{Path(path) / FACTS_FILE}: describes an unknown network ({error}); upgrade monai-vstain."
+            f"{folder / FACTS_FILE}: describes an unknown network ({error}); upgrade monai-vstain."
         ) from error
+
+
+def build_network(path: Path | str) -> nn.Module:
+    """The network that a run's folder describes, without its weights."""
+    folder = locate_model(path)
+    return _build(read_facts(folder).network, folder)
 
 
 def load_tensors(path: Path) -> Any:
@@ -61,25 +77,52 @@ def load_tensors(path: Path) -> Any:
         raise InputError(f"{path}: is truncated, damaged or holds more than tensors; copy it again.") from error
 
 
-def load_model(
-    path: Path | str,
-    device: str | torch.device | None = None,
-    inferer: SlideInferer | None = None,
-    network: nn.Module | None = None,
-) -> StainModel:
-    """Load a trained model.
-
-    Args:
-        path: a training run's folder.
-        device: where it runs; by default a GPU if there is one.
-        inferer: the slide engine, for another tile or batch size.
-        network: a module to put the weights in; by default the one that ``model.json`` describes.
-    """
-    facts, weights = read_facts(path), Path(path) / WEIGHTS_FILE
-    network = build_network(path) if network is None else network
+def _fill(network: nn.Module, weights: Path) -> nn.Module:
     state = load_tensors(weights)
     try:
         network.load_state_dict(state, strict=True)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"{weights}: does not fit the network in {FACTS_FILE}; use the two from one run.") from error
-    return StainModel(facts, network.to(select_device(device)), inferer)
+    return network.eval()
+
+
+def make_model(facts: Facts, network: nn.Module, inferer: SlideInferer | None = None) -> Any:
+    """The :class:`StainModel` or :class:`NucleiModel` that ``facts`` call for."""
+    return (StainModel if isinstance(facts, StainFacts) else NucleiModel)(facts, network, inferer)
+
+
+def load_model(
+    path: Path | str,
+    device: str | torch.device | None = None,
+    inferer: SlideInferer | None = None,
+    network: nn.Module | None = None,
+    bundle: str | None = None,
+) -> Any:
+    """Load a trained :class:`StainModel` or :class:`NucleiModel`.
+
+    Args:
+        path: a training run's folder, or the name of a bundle that ships weights.
+        device: where it runs; by default a GPU if there is one.
+        inferer: the slide engine, for another tile or batch size.
+        network: a module to put the weights in; by default the one that ``model.json`` describes.
+        bundle: refuse a model of any other bundle.
+    """
+    folder = locate_model(path)
+    facts = read_facts(folder)
+    if bundle not in (None, facts.bundle):
+        raise InputError(f"{path}: is a {facts.bundle} model; give a {bundle} one.")
+    network = _fill(_build(facts.network, folder) if network is None else network, folder / WEIGHTS_FILE)
+    return make_model(facts, network.to(select_device(device)), inferer)
+
+
+def load_registration(path: Path | str) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
+    """A run's trained R with its smoothing, from (real, virtual) to a flow, on the CPU; None if it trained without."""
+    folder = locate_model(path)
+    described = getattr(read_facts(folder), "registration", None)
+    if described is None:
+        return None
+    network, smooth = (
+        _fill(_build(described["network"], folder), folder / REGISTRATION_FILE),
+        _build(described["smooth"], folder),
+    )
+    return lambda real, virtual: smooth(network(real, virtual))

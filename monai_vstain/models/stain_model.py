@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +11,11 @@ import torch
 from torch import nn
 
 from monai_vstain import __version__
-from monai_vstain.inferers import SlideInferer
+from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
 from monai_vstain.models.facts import StainFacts
 from monai_vstain.models.stained import StainedSlide
-from monai_vstain.networks import ColourMap, fold_norms
+from monai_vstain.networks import ColourMap
 from monai_vstain.slides import (
-    ArraySlide,
     GlassPrior,
     Slide,
     Source,
@@ -32,37 +28,17 @@ from monai_vstain.slides import (
 from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
 from monai_vstain.utils import InputError, digest_files, digest_values
 
-Channels = Sequence[int | str] | None
 _MAX_PNG_PIXELS = 8192**2
 
 
-class StainModel:
+class StainModel(TrainedModel):
     """Turns label-free images into a virtual stain. Get one from :func:`monai_vstain.load_model`.
 
     Every method takes ``mpp``, the input's pixel size in µm where its file has none or a wrong one, and
     ``channels``, which picks and orders the input's channels by name or index from 0.
-
-    Attributes:
-        facts: the content of ``model.json``.
-        network: the generator as trained. Predictions use a frozen copy, made at the first one.
-        inferer: the slide engine.
     """
 
-    def __init__(self, facts: StainFacts, network: nn.Module, inferer: SlideInferer | None = None) -> None:
-        self.facts, self.network, self.inferer = facts, network.eval(), inferer or SlideInferer()
-        self._recent: tuple[object, tuple[int, int], StainedSlide] | None = None
-
-    @cached_property
-    def _frozen(self) -> nn.Module:
-        return fold_norms(self.network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    @cached_property
-    def id(self) -> str:
-        """Identifies the weights and facts."""
-        weights = hashlib.sha256()
-        for tensor in self.network.state_dict().values():
-            weights.update(tensor.cpu().contiguous().numpy().tobytes())
-        return digest_values(weights.hexdigest(), asdict(self.facts))[:16]
+    facts: StainFacts
 
     def colour_map(self) -> nn.Module:
         """The trivial baseline that was fitted beside the network."""
@@ -108,8 +84,7 @@ class StainModel:
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
     ) -> np.ndarray:
         """Stain (channels, rows, columns) values as the scanner stored them. Returns (3, rows, columns) uint8."""
-        pixels = array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array)
-        return self.stain(*self.locate_tissue(self.open(ArraySlide(pixels), mpp, channels))).read()
+        return self.stain(*self.locate_tissue(self.open(as_slide(array), mpp, channels))).read()
 
     def predict_region(
         self,
@@ -129,16 +104,16 @@ class StainModel:
         Returns:
             (3, rows, columns) uint8 on the model's pixel grid; white beyond the slide.
         """
+
+        def prepare() -> tuple[tuple[int, int], StainedSlide]:
+            opened = self.open(slide, mpp, channels)
+            return opened.shape, self.stain(*self.locate_tissue(opened))
+
         if min(size) < 1:
             raise InputError(f"size must be positive, got {tuple(size)}.")
-        stored = None if isinstance(slide, Slide) else open_slide(slide)
-        identity = slide if stored is None else [(path, path.stat().st_mtime_ns) for path in stored.files]
-        key, recent = (identity, mpp, channels and tuple(channels)), self._recent
-        if recent is None or recent[0] != key:
-            opened = self.open(stored or slide, mpp, channels)
-            recent = self._recent = key, opened.shape, self.stain(*self.locate_tissue(opened))
-        ratio = np.divide(recent[2].shape, recent[1])
-        return recent[2].read(np.rint(ratio * location).tolist(), np.maximum(np.rint(ratio * size), 1).tolist())
+        shape, stained = self._remembered(slide, mpp, channels, prepare)
+        ratio = np.divide(stained.shape, shape)
+        return stained.read(np.rint(ratio * location).tolist(), np.maximum(np.rint(ratio * size), 1).tolist())
 
     def predict_slide(
         self,
@@ -179,12 +154,8 @@ class StainModel:
                 options = opened.mpp, channels, compression, scale and [scale.mean.tolist(), scale.std.tolist()]
                 provenance["fingerprint"] = digest_values(digest_files(opened.files, strict=True), self.id, options)
             if output.exists() and not overwrite:
-                if "fingerprint" in provenance and _fingerprint_of(output) == provenance["fingerprint"]:
-                    return output
-                raise InputError(
-                    f"{output}: exists, and was not made from this input, model and options; "
-                    "pass --overwrite, or use another --output_dir."
-                )
+                require_same(output, _fingerprint_of(output), provenance.get("fingerprint"))
+                return output
             self.stain(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
         return output
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from monai_vstain.inferers import ArraySink, PyramidSink, SlideInferer, StainFinish, Window
@@ -37,7 +38,15 @@ class StainedSlide(SlideView):
         super().__init__(source)
         self.mask, self.scale, self.network, self.inferer = mask, scale, network, inferer
         self.levels, self.channel_names, self.dtype, self.rgb = [source.shape], ("", "", ""), np.dtype(np.uint8), True
-        self._finish = StainFinish(mask, background, source.name)
+        self._finish = StainFinish(mask, background, source.name, self._rendered_glass())
+
+    @torch.inference_mode()
+    def _rendered_glass(self) -> np.ndarray | None:
+        if self.mask.glass is None:
+            return None
+        glass = self.scale(np.tile(self.mask.glass[:, None, None], (1, 128, 128)))[None]
+        output = self.network(glass.to(next(self.network.parameters()).device))
+        return output[0, :, 56:72, 56:72].mean(dim=(1, 2)).cpu().numpy()
 
     def through(self, network: nn.Module) -> StainedSlide:
         """The same slide, stained by another network."""

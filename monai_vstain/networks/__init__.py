@@ -6,6 +6,8 @@ from monai_vstain.networks.correlation_flow import CorrelationFlowNet
 from monai_vstain.networks.discriminators import GlobalDiscriminator, PatchCritic
 from monai_vstain.networks.flow_unet import FlowUNet
 from monai_vstain.networks.folding import fold_norms
+from monai_vstain.networks.nuclei import NucleiEnsemble, PlainUNet
+from monai_vstain.networks.trans_unet import TransUNet
 from monai_vstain.networks.warp import FlowWarp, SmoothFlow, sampled_inside
 
 __all__ = [
@@ -15,8 +17,11 @@ __all__ = [
     "FlowUNet",
     "FlowWarp",
     "GlobalDiscriminator",
+    "NucleiEnsemble",
     "PatchCritic",
+    "PlainUNet",
     "SmoothFlow",
+    "TransUNet",
     "fold_norms",
     "sampled_inside",
 ]

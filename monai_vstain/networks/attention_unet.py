@@ -48,6 +48,20 @@ class _Up(nn.Module):
         return self.convolve(torch.cat([below, skip * attention], dim=1))
 
 
+class _Unfold(nn.Module):
+    """Back to full size. The finest detail comes straight from the input, by a path that knows no groups."""
+
+    def __init__(self, in_channels: int, width: int, fold: int) -> None:
+        super().__init__()
+        self.fold = fold
+        self.groups = nn.Conv2d(width, _HEAD_WIDTH * fold**2, 1)
+        self.detail = nn.Conv2d(in_channels, _HEAD_WIDTH, 3, padding=1, bias=False)
+
+    def forward(self, features: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
+        joined = self.detail(image).add_(F.pixel_shuffle(self.groups(features), self.fold))
+        return F.leaky_relu(joined, _SLOPE, inplace=True)
+
+
 class AttentionUNet(nn.Module):
     """An attention U-Net from (B, in_channels, H, W) to (B, out_channels, H, W), for any H and W.
 
@@ -103,27 +117,26 @@ class AttentionUNet(nn.Module):
         widths = [in_channels * fold**2, *channels]
         self.down = nn.ModuleList(_level(a, b, depth, momentum) for a, b in pairwise(widths))
         self.up = nn.ModuleList(_Up(a, b, depth, momentum, additive) for a, b in pairwise(reversed(channels)))
-        self.unfold = nn.Conv2d(channels[0], _HEAD_WIDTH * fold**2, 1) if fold > 1 else None
+        self.unfold = _Unfold(in_channels, channels[0], fold) if fold > 1 else None
         self.head = (
             nn.Conv2d(_HEAD_WIDTH, out_channels, 3, padding=1, padding_mode="replicate")
             if fold > 1
             else nn.Conv2d(channels[0], out_channels, 1)
         )
         initialise(self, nn.init.xavier_normal_)
-        if self.unfold is not None:
+        if self.unfold is not None and self.head.bias is not None:
             with torch.no_grad():
                 # All pixels of a group start alike (ICNR), and the picture starts flat and light.
-                self.unfold.weight.copy_(self.unfold.weight[:: fold**2].repeat_interleave(fold**2, dim=0))
+                groups = self.unfold.groups.weight
+                groups.copy_(groups[:: fold**2].repeat_interleave(fold**2, dim=0))
                 self.head.weight.mul_(0.1)
-            assert self.head.bias is not None
-            nn.init.constant_(self.head.bias, 0.7)
+                self.head.bias.fill_(0.7)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         if image.ndim != 4 or image.shape[1] != self.in_channels:
             raise ValueError(f"image must be (B, {self.in_channels}, H, W), got {tuple(image.shape)}.")
-        x = pad_to_multiple(image, self.stride)
-        if self.fold > 1:
-            x = F.pixel_unshuffle(x, self.fold)
+        padded = pad_to_multiple(image, self.stride)
+        x = F.pixel_unshuffle(padded, self.fold) if self.fold > 1 else padded
         skips = []
         for index, level in enumerate(self.down):
             x = level(F.avg_pool2d(x, 2) if index else x)
@@ -132,5 +145,5 @@ class AttentionUNet(nn.Module):
         for level in self.up:
             x = level(x, skips.pop())
         if self.unfold is not None:
-            x = F.leaky_relu(F.pixel_shuffle(self.unfold(x), self.fold), _SLOPE, inplace=True)
+            x = self.unfold(x, padded)
         return self.head(x)[..., : image.shape[-2], : image.shape[-1]]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
+from skimage.segmentation import find_boundaries
 
 _HUES = np.array([(0, 0.5, 1), (1, 0.5, 0), (0, 1, 0), (1, 0, 1), (1, 0, 0), (0, 1, 1)], np.float32)
 _OVERVIEW_PX, _INSET_PX = 640, 128
@@ -25,35 +26,50 @@ def to_picture(rgb: np.ndarray) -> np.ndarray:
     return np.rint(rgb.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0)
 
 
-def _inset_boxes(real: np.ndarray) -> list[tuple[int, int, int, int]]:
-    """Two squares: where the real stain is darkest, which is where nuclei crowd, and the middle."""
-    side = min(_INSET_PX, *real.shape[1:])
-    room = real.shape[1] - side, real.shape[2] - side
-    brightness = ndimage.uniform_filter(real[0], side)[side // 2 :, side // 2 :][: room[0] + 1, : room[1] + 1]
-    corners = [np.unravel_index(brightness.argmin(), brightness.shape), (room[0] // 2, room[1] // 2)]
+def outlined(picture: np.ndarray, labels: np.ndarray, colour: tuple[int, int, int], width: int = 1) -> np.ndarray:
+    """(H, W, 3) uint8 with the outline of each label drawn in."""
+    edges = ndimage.maximum_filter(find_boundaries(labels, mode="inner"), width)
+    return np.where(edges[..., None], np.array(colour, np.uint8), picture)
+
+
+def reduced(picture: np.ndarray) -> np.ndarray:
+    """A picture made small enough for a page."""
+    image = Image.fromarray(picture)
+    image.thumbnail((_OVERVIEW_PX, _OVERVIEW_PX), Image.Resampling.LANCZOS)
+    return np.asarray(image)
+
+
+def _inset_boxes(picture: np.ndarray) -> list[tuple[int, int, int, int]]:
+    """Two squares: where a stain has least red, which is where nuclei crowd, and the middle."""
+    side = min(_INSET_PX, *picture.shape[:2])
+    room = picture.shape[0] - side, picture.shape[1] - side
+    red = ndimage.uniform_filter(picture[..., 0], side, np.float32)[side // 2 :, side // 2 :][
+        : room[0] + 1, : room[1] + 1
+    ]
+    corners = [np.unravel_index(red.argmin(), red.shape), (room[0] // 2, room[1] // 2)]
     return [(int(x), int(y), int(x) + side, int(y) + side) for y, x in corners]
 
 
-@dataclass(frozen=True)
+@dataclass
 class FieldPictures:
-    """Input, virtual stain and real stain, in that order, as (rows, columns, 3) uint8.
+    """A field's input, output and target, in that order, as (rows, columns, 3) uint8.
 
     Attributes:
         overview: the whole field, reduced, with the insets outlined.
         insets: such triples of small squares at full size.
+        extra: further pictures of the whole field, by caption.
     """
 
     overview: list[np.ndarray]
     insets: list[list[np.ndarray]]
+    extra: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: np.ndarray, virtual: np.ndarray, real: np.ndarray) -> FieldPictures:
-        """From the (C, H, W) input as stored, and two (3, H, W) stains in [0, 1]."""
-        images = [Image.fromarray(pixels) for pixels in (false_colour(source), to_picture(virtual), to_picture(real))]
-        boxes = _inset_boxes(real)
-        insets = [[np.asarray(image.crop(box)) for image in images] for box in boxes]
-        for image in images:
-            image.thumbnail((_OVERVIEW_PX, _OVERVIEW_PX), Image.Resampling.LANCZOS)
+    def of(cls, *triple: np.ndarray) -> FieldPictures:
+        """From the three at full size."""
+        boxes, overview = _inset_boxes(triple[-1]), [Image.fromarray(reduced(picture)) for picture in triple]
+        insets = [[picture[top:bottom, left:right].copy() for picture in triple] for left, top, right, bottom in boxes]
+        for image in overview:
             for box in boxes:
-                ImageDraw.Draw(image).rectangle([v * image.width / real.shape[2] for v in box], outline="yellow")
-        return cls([np.asarray(image) for image in images], insets)
+                ImageDraw.Draw(image).rectangle([v * image.width / triple[0].shape[1] for v in box], outline="yellow")
+        return cls([np.asarray(image) for image in overview], insets)

@@ -26,11 +26,13 @@ class TissueMask:
         cells: (cell rows, cell columns), true for anything that is not glass.
         cell_px: a cell's size in pixels along (rows, columns).
         background: ``dark`` or ``bright``; None where no glass was found.
+        glass: the value of that glass in each channel.
     """
 
     cells: np.ndarray
     cell_px: tuple[float, float]
     background: str | None = None
+    glass: np.ndarray | None = None
 
     def resized(self, old_shape: Sequence[int], new_shape: Sequence[int]) -> TissueMask:
         """The mask for the same area on another grid of pixels."""
@@ -62,9 +64,20 @@ class TissueMask:
 
     def alpha(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
         """The feathered, hole-filled weight of tissue over a region: (rows, columns), or just 0.0 or 1.0."""
+        return self._spread(self._feathered, 81, location, size)
+
+    @cached_property
+    def _beside_glass(self) -> np.ndarray:
+        return ~ndimage.minimum_filter(self.cells, size=3, mode="nearest")
+
+    def near_glass(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
+        """Like :meth:`alpha`, but 1 on glass, holes included, and in the cells that it borders; 0 deep in tissue."""
+        return self._spread(self._beside_glass, 1, location, size)
+
+    def _spread(self, cells: np.ndarray, full: int, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
         above, below, down = self._taps(0, location[0], size[0])
         before, after, across = self._taps(1, location[1], size[1])
-        near = self._feathered[above[0] : below[-1] + 1, before[0] : after[-1] + 1] / np.float32(81)
+        near = cells[above[0] : below[-1] + 1, before[0] : after[-1] + 1] / np.float32(full)
         if near.max() == 0 or near.min() == 1:
             return float(near[0, 0])
         wide = near[:, before - before[0]] * (1 - across) + near[:, after - before[0]] * across
@@ -108,4 +121,5 @@ def find_tissue(slide: Slide, prior: GlassPrior | None = None, overview: Overvie
     """
     view = overview or summarise(slide)
     glass, background = find_glass(view, slide.dtype, prior or GlassPrior())
-    return TissueMask(~glass, (view.cell_px, view.cell_px), background)
+    level = np.median(view.mean[:, glass], axis=1) if background else None
+    return TissueMask(~glass, (view.cell_px, view.cell_px), background, level)

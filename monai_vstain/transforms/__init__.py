@@ -1,16 +1,24 @@
 """Transforms on channel-first images."""
 
+from monai_vstain.transforms.brightfield import ToColourRange
+from monai_vstain.transforms.instances import SplitNuclei, instance_maps, renumber
 from monai_vstain.transforms.moments import Moments, pool_moments, tissue_moments
 from monai_vstain.transforms.scaling import ScaleChannels, ScaleChannelsd, unit_range
 from monai_vstain.transforms.simulation import SIMULATED_CHANNELS, random_flow, simulate_label_free
+from monai_vstain.transforms.stain_jitter import RandStainJitter
 
 __all__ = [
     "SIMULATED_CHANNELS",
     "Moments",
+    "RandStainJitter",
     "ScaleChannels",
     "ScaleChannelsd",
+    "SplitNuclei",
+    "ToColourRange",
+    "instance_maps",
     "pool_moments",
     "random_flow",
+    "renumber",
     "simulate_label_free",
     "tissue_moments",
     "unit_range",

@@ -1,5 +1,6 @@
 """Errors and atomic files. Nothing here loads a heavy library."""
 
+from monai_vstain.utils.bundles import installed_bundles
 from monai_vstain.utils.errors import InputError, describe, exit_on_failure
 from monai_vstain.utils.files import (
     all_or_nothing,
@@ -7,6 +8,8 @@ from monai_vstain.utils.files import (
     digest_files,
     digest_values,
     hold,
+    staged_file,
+    stored_value,
     write_atomically,
     write_csv,
     write_json,
@@ -25,9 +28,12 @@ __all__ = [
     "exit_on_failure",
     "gather",
     "hold",
+    "installed_bundles",
     "progress_bar",
     "rank_and_world",
     "reuse_freed_memory",
+    "staged_file",
+    "stored_value",
     "write_atomically",
     "write_csv",
     "write_json",

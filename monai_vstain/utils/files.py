@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 from monai_vstain.utils.errors import InputError
 
@@ -60,16 +60,23 @@ def all_or_nothing() -> Iterator[None]:
             part.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes | memoryview | str) -> None:
-    """Replace ``path`` with ``data`` (text as UTF-8), or leave it as it was."""
+@contextmanager
+def staged_file(path: Path) -> Iterator[BinaryIO]:
+    """A file to write that replaces ``path`` once the block has ended well."""
     part = path.with_name(path.name + ".part")
     with blamed_on(path), all_or_nothing():
         path.parent.mkdir(parents=True, exist_ok=True)
         cast(list, _staged.get()).append((part, path))
         with part.open("wb") as file:
-            file.write(data.encode() if isinstance(data, str) else data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
+
+
+def write_atomically(path: Path, data: bytes | memoryview | str) -> None:
+    """Replace ``path`` with ``data`` (text as UTF-8), or leave it as it was."""
+    with staged_file(path) as file:
+        file.write(data.encode() if isinstance(data, str) else data)
 
 
 def _finite(value: Any) -> Any:
@@ -83,6 +90,14 @@ def _finite(value: Any) -> Any:
 def write_json(path: Path, content: Any) -> None:
     """Write strict JSON: NaN and infinity become null."""
     write_atomically(path, json.dumps(_finite(content), indent=2) + "\n")
+
+
+def stored_value(path: Path, key: str) -> Any:
+    """An entry of a JSON file that we wrote earlier; None if the file is absent or is anything else."""
+    try:
+        return json.loads(path.read_bytes())[key]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

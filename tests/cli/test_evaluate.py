@@ -2,12 +2,14 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 from skimage.metrics import peak_signal_noise_ratio
 
 from monai_vstain import load_model
 from monai_vstain.slides import open_slide
-from tests.helpers import fails, save_scan, save_stain, scan, stain, vstain
+from tests.helpers import QUICK, fails, save_scan, save_stain, scan, stain, vstain, write_pairs
 
 
 @pytest.fixture
@@ -65,7 +67,7 @@ def test_users_text_is_carried_and_stays_text(evaluate, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "<script>" not in page
     assert "&lt;b&gt;north" in page
-    assert page.count("data:image/jpeg") == 2 * 9
+    assert page.count("data:image/jpeg") == 2 * 11 + 1
 
 
 def test_training_rows_cannot_pass_as_held_out(evaluate):
@@ -80,3 +82,60 @@ def test_an_earlier_report_is_replaced_only_when_asked(evaluate, pairs, tmp_path
     assert "--overwrite" in fails(*evaluate(pairs.read_text(), "--by", "group"))
     vstain(*evaluate(pairs.read_text(), "--by", "group", "--overwrite"))
     assert list(results(tmp_path)[0]["by"]["values"]) == ["P4"]
+
+
+def test_poorly_stained_fields_are_scored_apart(evaluate, pairs, tmp_path):
+    save_stain(tmp_path / "pale.png", 1 - (1 - stain((96, 192), 4, 128)) * 0.12)
+    text = f"id,input,target\ngood,af3.ome.tif,he3.png\npale,af4.ome.tif,{tmp_path}/pale.png\n"
+    vstain(*evaluate(text, "--counter", "classical"))
+    summary, (good, pale) = results(tmp_path)
+    assert (good["set_apart"], bool(pale["set_apart"])) == ("", True)
+    assert [part["metrics"]["psnr"] for part in (summary, summary["set_apart"])] == [
+        float(r["psnr"]) for r in (good, pale)
+    ]
+    assert "the classical counter" in (tmp_path / "out/report.html").read_text()
+    vstain(*evaluate(text, "--stain", "other", "--overwrite"))
+    assert not {"set_apart", "nuclei"} & set(results(tmp_path)[0])
+
+
+@pytest.mark.filterwarnings("ignore:builtin type")
+def test_itk_applies_the_saved_field_as_we_do(evaluate, tmp_path):
+    import itk
+
+    save_scan(tmp_path / "a.tif", scan((128, 192), 8))
+    save_stain(tmp_path / "a.png", np.roll(stain((128, 192), 8), (3, -6), axis=(1, 2)))
+    vstain(*evaluate(f"input,target\n{tmp_path}/a.tif,{tmp_path}/a.png\n", "--save_flow", "--stain", "other"))
+    field = itk.imread(tmp_path / "out/flow/1.flow.nii.gz", itk.Vector[itk.F, 2])
+    assert np.median(itk.array_from_image(field), axis=(0, 1)) == pytest.approx((-6, 3), abs=0.5)
+    real, ours = (open_slide(tmp_path / f"out/flow/1.{name}.png").read()[1] for name in ("real", "warped"))
+    image = itk.image_from_array(real.astype(np.float32))
+    theirs = itk.warp_image_filter(image, displacement_field=field, output_parameters_from_image=image)
+    assert np.abs(itk.array_from_image(theirs) - ours)[10:-10, 10:-10].max() <= 0.51
+    assert "trained registration network" in (tmp_path / "out/report.html").read_text()
+
+
+def test_several_models_give_one_table_with_paired_tests(run_folder, pairs, tmp_path):
+    vstain(
+        "train",
+        "registain",
+        "--manifest",
+        pairs,
+        "--preset",
+        "transunet",
+        "--max_steps",
+        2,
+        "--output_dir",
+        tmp_path / "tu",
+        *QUICK,
+    )
+    assert not (tmp_path / "tu/models/registration.pt").exists()
+    manifest = write_pairs(tmp_path / "new", ["test"] * 3, (96, 150))
+    arguments = "evaluate", run_folder, tmp_path / "tu", "--manifest", manifest, "--output_dir", tmp_path / "out"
+    vstain(*arguments)
+    vstain(*arguments)
+    first, second = (pd.read_csv(tmp_path / "out" / name / "metrics.csv")["psnr"] for name in ("model", "tu"))
+    row = pd.read_csv(tmp_path / "out/metrics.csv").set_index(["model", "score"]).loc["tu", "psnr"]
+    assert (row["difference"], row["p"]) == pytest.approx(
+        ((second - first).mean(), stats.ttest_rel(second, first).pvalue)
+    )
+    assert row["high"] < 0

@@ -45,7 +45,7 @@ def test_png_output_and_regions_equal_the_array(infer, model, tmp_path):
     assert (written.provenance["synthetic"], written.mpp) == ("true", pytest.approx((0.5, 0.5)))
     assert np.abs(model.predict_region(source, (33, 250), (100, 200)) - whole[:, 33:133, 250:450]).max() <= 1
     assert (whole[:, :, 420:].T == GLASS).all()
-    assert np.abs(np.diff(whole[:, :, 330:].mean(axis=1))).max() < 1
+    assert np.abs(whole[:, 60:-60, 345:].mean(axis=1).T - GLASS).max() < 2  # No halo between the two.
 
 
 def test_a_region_is_given_in_the_inputs_pixels(model, tmp_path):

@@ -30,7 +30,7 @@ def test_a_failure_is_one_line_on_standard_error(run_folder, tmp_path):
     ("arguments", "message"),
     [
         ("train registain --max_step 3", "--max_step: is not an option here; did you mean --max_steps?"),
-        ("train registain --preset small", "--preset small: must be compact or paper."),
+        ("train nuclei --manifest m --preset transunet", "--preset transunet: must be compact or paper."),
         ("train registain --max_minutes nan", "--max_minutes nan: must be a positive number."),
         ("train registian", "registian: is not a bundle"),
         ("infer nowhere --input a.tif", "nowhere: no such folder"),

@@ -63,7 +63,7 @@ def test_all_bad_rows_are_listed_at_once(tmp_path):
 def test_a_copy_of_a_training_image_cannot_be_a_test_row(tmp_path):
     manifest = write_pairs(tmp_path)
     (tmp_path / "af4.ome.tif").write_bytes((tmp_path / "af0.ome.tif").read_bytes())
-    with pytest.raises(InputError, match="same input image as a train row"):
+    with pytest.raises(InputError, match="same image as a train row"):
         PairedTrainingSet(manifest)
 
 

@@ -18,7 +18,7 @@ EVERYWHERE = TissueMask(np.ones((1, 1), bool), (1e6, 1e6))
 @pytest.fixture(scope="module", params=PRESETS)
 def network(request):
     """Each preset's layers, and so its reach and stride, at a width that runs fast."""
-    arguments = PRESETS[request.param]["generator"]
+    arguments = PRESETS[request.param]
     return livened(AttentionUNet(2, **arguments | {"channels": [4] * len(arguments["channels"])}))
 
 

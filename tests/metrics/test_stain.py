@@ -5,7 +5,7 @@ from monai.metrics import SSIMMetric
 from scipy import ndimage
 from skimage.metrics import peak_signal_noise_ratio
 
-from monai_vstain.metrics import SharpnessMetric, score_stain, selection_score
+from monai_vstain.metrics import SharpnessMetric, paper_scores, score_stain, selection_score
 from tests.helpers import stain
 
 REAL = stain((192, 192))
@@ -49,3 +49,11 @@ def test_selection_prefers_sharp_to_blurred_and_still_to_drifting():
     sharp = {"psnr_aligned": 19.9, "sharpness": 0.75, "drift_px": 0.3}
     assert selection_score(sharp) > selection_score({"psnr_aligned": 20.6, "sharpness": 0.23, "drift_px": 0.3})
     assert selection_score(sharp) > selection_score(sharp | {"drift_px": 2})
+
+
+def test_the_papers_formulas_on_a_worked_example():
+    real = np.tile(np.float32([0.2, 0.6]), (3, 4, 2))
+    scores = paper_scores(real + np.float32(0.1), real)
+    assert scores["psnr_paper"] == pytest.approx(10 * np.log10(0.36 / 0.01))
+    assert scores["ssim_paper"] == pytest.approx((2 * 0.5 * 0.4 + 1e-4) / (0.25 + 0.16 + 1e-4))
+    assert paper_scores(real, real)["delta_e"] == 0 < 5 < scores["delta_e"]

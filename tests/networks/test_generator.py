@@ -3,19 +3,24 @@ import torch
 from monai.bundle import ConfigParser
 
 from monai_vstain.bundle import bundle_folder
-from monai_vstain.networks import AttentionUNet, fold_norms
+from monai_vstain.inferers import SlideInferer
+from monai_vstain.networks import AttentionUNet, TransUNet, fold_norms
 from tests.helpers import livened
 
-PRESETS = ConfigParser.load_config_file(bundle_folder("registain") / "configs/train.yaml")["presets"]
+CONFIG = ConfigParser.load_config_file(bundle_folder("registain") / "configs/train.yaml")
+PRESETS = {
+    name: {key: value for key, value in CONFIG["presets"][name]["generator"].items() if key[0] != "_"}
+    for name in ("compact", "paper")
+}
 
 
 @pytest.fixture(scope="module", params=PRESETS)
 def generator(request):
-    return livened(AttentionUNet(2, **PRESETS[request.param]["generator"]))
+    return livened(AttentionUNet(2, **PRESETS[request.param]))
 
 
 def test_paper_preset_has_the_published_size():
-    assert sum(p.numel() for p in AttentionUNet(2, **PRESETS["paper"]["generator"]).parameters()) == 11_909_623
+    assert sum(p.numel() for p in AttentionUNet(2, **PRESETS["paper"]).parameters()) == 11_909_623
 
 
 @pytest.mark.parametrize("shape", [(70, 70), (17, 33), (1, 300), (257, 255)])
@@ -39,7 +44,7 @@ def test_folding_removes_the_norms_and_keeps_the_output(generator):
 @pytest.mark.parametrize(
     "arguments",
     [
-        *(preset["generator"] for preset in PRESETS.values()),
+        *PRESETS.values(),
         {"channels": [4, 4], "depth": 1, "fold": 4},
         {"channels": [4, 4, 4], "depth": 3, "fold": 3},
     ],
@@ -65,3 +70,10 @@ def test_folded_pixels_start_without_a_grid():
     with torch.no_grad():
         output = AttentionUNet(1, channels=[4, 8], depth=1, fold=2).eval()(torch.ones(1, 1, 64, 64))[0, 0, 24:40, 24:40]
     assert output.max() - output.min() < 1e-6
+
+
+def test_the_transunet_does_not_depend_on_its_tile():
+    torch.manual_seed(0)
+    network, image = TransUNet(2, channels=[4, 8], heads=2, window=6).eval(), torch.randn(1, 2, 150, 333)
+    with torch.no_grad():
+        torch.testing.assert_close(SlideInferer(50)(image, network), network(image), atol=1e-4, rtol=0)

@@ -8,6 +8,9 @@ manifest: null
 output_dir: evaluation
 dataset_dir: null
 by: null
+stain: he
+counter: auto
+save_flow: false
 mpp: null
 channels: null
 tile_size: 1024
@@ -22,6 +25,7 @@ model:
   network: "@network_def"
   device: "@device"
   inferer: "@inferer"
+  bundle: registain
 rows:
   _target_: monai_vstain.data.HeldOutRows
   manifest: "@manifest"
@@ -34,7 +38,24 @@ dataset:
   mpp: "@mpp"
   channels: "@channels"
   field_size: 2048
-evaluator: {_target_: monai_vstain.engines.StainEvaluator, fields: "@dataset", model: "@model"}
+evaluator:
+  _target_: monai_vstain.engines.StainEvaluator
+  fields: "@dataset"
+  model: "@model"
+  checks:
+  - _target_: monai_vstain.engines.StainQualityCheck
+    _disabled_: $@stain != 'he'
+    nuclear_fraction: 0.01
+    eosin_intensity: 0.07
+  - _target_: monai_vstain.engines.NucleiCheck
+    _disabled_: $@stain != 'he'
+    fields: "@dataset"
+    counter: "@counter"
+    device: "@device"
+  - _target_: monai_vstain.engines.FlowExport
+    _disabled_: $not @save_flow
+    model: "@bundle_root"
+    folder: $str(@output_dir) + '/flow'
 evaluation_run:
   _target_: monai_vstain.bundle.EvaluationRun
   evaluator: "@evaluator"

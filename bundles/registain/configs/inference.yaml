@@ -24,6 +24,7 @@ model:
   network: "@network_def"
   device: "@device"
   inferer: "@inferer"
+  bundle: registain
 dataset: {_target_: monai_vstain.data.list_inputs, source: "@input", dataset_dir: "@dataset_dir"}
 evaluator:
   _target_: monai_vstain.engines.CohortStainer

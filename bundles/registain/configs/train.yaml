@@ -12,7 +12,7 @@ preset: "$@initial.facts.preset if @initial else 'compact'"
 max_steps: null
 max_minutes: null
 seed: 0
-registration: true
+registration: $@preset != 'transunet'
 adversary: true
 scaling: "$@initial.facts.scaling if @initial else 'fixed'"
 group_by: null
@@ -33,15 +33,24 @@ presets:
     steps: 8000
     validations: 8
     patch_size: 96
-    generator: {channels: [24, 48, 96], depth: 2, fold: 2, additive: true, momentum: 0.05}
+    generator:
+      _target_: monai_vstain.networks.AttentionUNet
+      _mode_: callable
+      channels: [24, 48, 96]
+      depth: 2
+      fold: 2
+      additive: true
+      momentum: 0.05
     discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable}
     registration: {_target_: monai_vstain.networks.CorrelationFlowNet, _mode_: callable}
     flow_blur: {sigma_px: 4.0, radius_px: 8}
-    berhu_threshold: 0.4
+    berhu_threshold: 0.2
     ncc_stride: 4
-    weights: {pixel: 1.0, structure: 0.5, variation: 0.0, adversarial: 0.2, features: 1.0, similarity: 1.0, smoothness: 1.0}
-    learning_rate: 3.0e-3
-    discriminator_rate: 2.0e-3
+    weights:
+      {pixel: 1.0, structure: 0.5, variation: 0.0, adversarial: 0.1, features: 0.3,
+       similarity: 1.0, smoothness: 1.0}
+    learning_rate: 2.0e-3
+    discriminator_rate: 1.0e-3
     registration_rate: 2.0e-3
     betas: [0.9, 0.99]
     discriminator_betas: [0.5, 0.99]
@@ -53,13 +62,22 @@ presets:
     steps: 440000
     validations: 100
     patch_size: 256
-    generator: {channels: [32, 64, 128, 256, 512], depth: 3, fold: 1, additive: false, momentum: 0.01}
+    generator:
+      _target_: monai_vstain.networks.AttentionUNet
+      _mode_: callable
+      channels: [32, 64, 128, 256, 512]
+      depth: 3
+      fold: 1
+      additive: false
+      momentum: 0.01
     discriminator: {_target_: monai_vstain.networks.GlobalDiscriminator, _mode_: callable}
     registration: {_target_: monai_vstain.networks.FlowUNet, _mode_: callable}
     flow_blur: {sigma_px: 40.0, radius_px: 40}
     berhu_threshold: 0.2
     ncc_stride: 1
-    weights: {pixel: 1.0, structure: 0.0, variation: 0.02, adversarial: 50.0, features: 0.0, similarity: 1.0, smoothness: 1.0}
+    weights:
+      {pixel: 1.0, structure: 0.0, variation: 0.02, adversarial: 50.0, features: 0.0,
+       similarity: 1.0, smoothness: 1.0}
     learning_rate: 1.0e-4
     discriminator_rate: 1.0e-5
     registration_rate: 1.0e-4
@@ -69,10 +87,13 @@ presets:
     generator_steps: {most: 12, least: 3}
     adversary_from: 0.0
     average: 0.0
+  # The paper's supervised baseline: compact's recipe with another generator, and without R.
+  transunet: "$@presets::compact | {'generator': @transunet_generator}"
+transunet_generator: {_target_: monai_vstain.networks.TransUNet, _mode_: callable, channels: [24, 48, 96], layers: 2}
 
 # Data
 chosen_device: $monai_vstain.models.select_device(@device)
-initial: $monai_vstain.load_model(@init, @chosen_device) if @init else None
+initial: $monai_vstain.load_model(@init, @chosen_device, bundle='registain') if @init else None
 data:
   _target_: monai_vstain.data.PairedTrainingSet
   manifest: "@manifest"
@@ -86,15 +107,7 @@ data:
   model_mpp: $@initial and @initial.facts.mpp
 
 # Networks, each drawn from the seed, so that switching one off leaves the others as they were
-network_def:
-  _target_: monai_vstain.networks.AttentionUNet
-  _requires_: $(@data, @recipe, torch.manual_seed(@seed))
-  in_channels: $len(@data.channel_names)
-  channels: $@recipe['generator']['channels']
-  depth: $@recipe['generator']['depth']
-  fold: $@recipe['generator']['fold']
-  additive: $@recipe['generator']['additive']
-  momentum: $@recipe['generator']['momentum']
+network_def: $(@data, torch.manual_seed(@seed), @recipe['generator'](in_channels=len(@data.channel_names)))[-1]
 network: $(@initial.network if @initial else @network_def).to(@chosen_device)
 discriminator: $(@network, torch.manual_seed(@seed + 1), @recipe['discriminator']())[-1].to(@chosen_device)
 registration_network: $(@network, torch.manual_seed(@seed + 2), @recipe['registration']())[-1].to(@chosen_device)
@@ -185,6 +198,7 @@ train:
       network: "@network"
       data: "@data"
       initial: "@initial"
+      alignment: $@alignment if @registration else None
   - _target_: monai_vstain.handlers.Checkpointer
     folder: $str(@output_dir) + '/checkpoints'
     fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
@@ -235,6 +249,7 @@ training_run:
   bundle_root: "@bundle_root"
   overwrite: "@overwrite"
   init: "@init"
+  registration: $@registration_network if @registration else None
 
 training: $monai_vstain.bundle.run_component('training_run')
 run: "%training"

@@ -1,0 +1,46 @@
+"""Whether a generated image has the real one's nuclei."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_vstain.metrics import Overlaps
+from monai_vstain.transforms import renumber
+
+MIN_IOU = 0.1
+"""Nuclei match from this overlap on: the question is whether a nucleus is there, and sizes are compared apart."""
+
+
+class NucleiAgreement(NamedTuple):
+    """Label images of both images' nuclei, and of those that the other lacks after matching them one to one."""
+
+    real: np.ndarray
+    virtual: np.ndarray
+    missing: np.ndarray
+    invented: np.ndarray
+
+    @classmethod
+    def of(cls, virtual: np.ndarray, real: np.ndarray) -> NucleiAgreement:
+        """From the (H, W) labels of two aligned images."""
+        virtual, real = renumber(virtual), renumber(real)
+        in_real, in_virtual = Overlaps.of(virtual, real).one_to_one(MIN_IOU)
+        missing, invented = real * ~np.isin(real, in_real + 1), virtual * ~np.isin(virtual, in_virtual + 1)
+        return cls(real, virtual, missing, invented)
+
+    def scores(self, mpp: float | None = None) -> dict[str, float]:
+        """Counts, mean areas (µm² with ``mpp``, else px²) and the F1 of the match; NaN where there are no nuclei."""
+        counts = {name: len(np.unique(labels[labels > 0])) for name, labels in self._asdict().items()}
+        total = counts["real"] + counts["virtual"]
+        return {
+            **{f"nuclei_{name}": count for name, count in counts.items()},
+            **{
+                f"nuclei_area_{name}": float((labels > 0).sum() / counts[name] * (mpp or 1) ** 2)
+                if counts[name]
+                else math.nan
+                for name, labels in (("real", self.real), ("virtual", self.virtual))
+            },
+            "nuclei_f1": 1 - (counts["missing"] + counts["invented"]) / total if total else math.nan,
+        }

@@ -1,0 +1,31 @@
+"""Evaluating several models on one manifest."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from monai_vstain.bundle.installed import run_model
+from monai_vstain.models import locate_model, read_facts
+from monai_vstain.reports import write_comparison
+from monai_vstain.utils import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def compare_models(models: Sequence[Path | str], output_dir: Path = Path("evaluation"), **options: Any) -> None:
+    """Evaluate each model into a folder of its own, then set each beside the first, with paired tests."""
+    folders = [locate_model(model).resolve() for model in models]
+    if len({read_facts(folder).bundle for folder in folders}) > 1:
+        raise InputError(f"{', '.join(map(str, models))}: are of different bundles; compare models that do one job.")
+    names = [folder.name for folder in folders]
+    if len({name.casefold() for name in names}) < len(names):
+        names = [f"{number}_{folder.parent.name}_{folder.name}" for number, folder in enumerate(folders, 1)]
+    if taken := [name for name, folder in zip(names, folders, strict=True) if (output_dir / name).resolve() == folder]:
+        raise InputError(f"{output_dir / taken[0]}: is the model itself; use another --output_dir.")
+    for name, folder in zip(names, folders, strict=True):
+        run_model(folder, "evaluation", output_dir=output_dir / name, **options)
+    for line in write_comparison(output_dir, names, options.get("overwrite", False)):
+        logger.info("%s", line)

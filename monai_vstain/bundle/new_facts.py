@@ -1,0 +1,81 @@
+"""The facts of a model that is about to be trained."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from monai_vstain.data import NucleiTrainingSet, PairedTrainingSet
+from monai_vstain.engines import TargetAlignment
+from monai_vstain.models import NucleiFacts, StainFacts, TrainedModel, describe_network
+from monai_vstain.utils import InputError
+
+_LICENSE = "The weights belong to whoever trained them, subject to the terms of the training data."
+
+
+def _common(
+    bundle: str,
+    preset: str,
+    network: nn.Module,
+    data: PairedTrainingSet | NucleiTrainingSet,
+    initial: TrainedModel | None,
+) -> dict[str, Any]:
+    """A fine-tuned model keeps the licence of the one that it started from, and the record of its rows."""
+    if initial and initial.facts.preset != preset:
+        raise InputError(f"--preset {preset}: the --init model is {initial.facts.preset}; leave --preset out.")
+    earlier = [row for row in initial.facts.trained_on if row not in data.record] if initial else []
+    return {
+        "bundle": bundle,
+        "preset": preset,
+        "network": describe_network(network),
+        "mpp": data.mpp,
+        "trained_on": earlier + data.record,
+        "training": {"notes": data.notes, "initial_model": initial.id if initial else None},
+        "license": initial.facts.license if initial else _LICENSE,
+    }
+
+
+def stain_facts(
+    bundle: str,
+    preset: str,
+    network: nn.Module,
+    data: PairedTrainingSet,
+    initial: TrainedModel | None = None,
+    alignment: TargetAlignment | None = None,
+) -> StainFacts:
+    """Of a stain that learns from ``data``, from scratch or from ``initial``."""
+    scale = data.moments.scaling()
+    parts = {"network": alignment.network, "smooth": alignment.smooth} if alignment else {}
+    return StainFacts(
+        **_common(bundle, preset, network, data, initial),
+        channel_names=list(data.channel_names),
+        dtype=data.dtype.name,
+        scaling=data.scaling,
+        mean=scale.mean.ravel().tolist(),
+        std=scale.std.ravel().tolist(),
+        background=data.background,
+        colour_map=data.colour_map,
+        chosen_channels=data.chosen_channels,
+        input_background=data.glass.background,
+        tissue_range=list(data.glass.tissue_range) if data.glass.tissue_range else None,
+        registration={name: describe_network(part) for name, part in parts.items()} or None,
+    )
+
+
+def nuclei_facts(
+    preset: str,
+    network: nn.Module,
+    data: NucleiTrainingSet,
+    split: Mapping[str, float],
+    initial: TrainedModel | None = None,
+    license: str | None = None,
+) -> NucleiFacts:
+    """Of a nuclei model. ``split`` holds the arguments of ``SplitNuclei``, and ``license`` the data's terms."""
+    if initial and len(initial.network.members) != len(data.train):  # type: ignore[arg-type]
+        raise InputError(f"--folds {len(data.train)}: the --init model has another number; leave --folds out.")
+    common = _common("nuclei", preset, network, data, initial)
+    if license:
+        common["license"] = f"{common['license']} {license}" if initial else license
+    return NucleiFacts(**common, split=dict(split), oversample=data.oversample)

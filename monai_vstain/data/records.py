@@ -1,0 +1,65 @@
+"""A model's record of the rows that it learned from, and the checks that go with making one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from monai_vstain.data.manifest import Row, check_each
+from monai_vstain.data.splits import assign_splits, refuse_leaks
+from monai_vstain.utils import InputError, digest_files
+
+_T = TypeVar("_T")
+
+
+def image_digest(row: Row) -> str:
+    """Identifies a row's image and regions by content, so that a model knows its training data anywhere."""
+    paths = [*row.paths(row.image_column), *(row.paths("regions") if row.get("regions") else ())]
+    if missing := [path for path in paths if not path.is_file()]:
+        raise InputError(f"{missing[0]}: no such file; check the path.")
+    return digest_files(paths)
+
+
+def checked_splits(
+    rows: Sequence[Row], read: Callable[[Row], _T], group_by: str | None, seed: int
+) -> tuple[list[str], list[_T]]:
+    """Each row's split and ``read`` of it, or one error that lists everything wrong with either."""
+    problems: list[str] = []
+    try:
+        splits = assign_splits(rows, group_by, seed)
+    except InputError as error:
+        problems += str(error).splitlines()
+    try:
+        results = check_each(rows, read)
+    except InputError as error:
+        problems += str(error).splitlines()
+    if problems:
+        raise InputError("\n".join(dict.fromkeys(problems)))
+    return splits, results
+
+
+def record_of(rows: Sequence[Row], splits: Sequence[str]) -> list[dict[str, str]]:
+    """The ``train`` and ``val`` rows as ``model.json`` stores them. A test row that copies a train row is refused."""
+    digests = check_each(rows, image_digest)
+    refuse_leaks(rows, splits, digests, "image")
+    return [
+        {
+            "id": row.get("id") or row.paths(row.image_column)[0].name,
+            "group": row.group,
+            "split": split,
+            "digest": digest,
+        }
+        for row, split, digest in zip(rows, splits, digests, strict=True)
+        if split != "test"
+    ]
+
+
+def shared_group_notes(rows: Sequence[Row], splits: Sequence[str]) -> list[str]:
+    """What a reader should know where validation is not independent of training."""
+    if "val" not in splits:
+        return ["The manifest has one training row and no other, so the model was chosen on its own training data."]
+    train, val = ([r.group for r, s in zip(rows, splits, strict=True) if s == name] for name in ("train", "val"))
+    trained = {group.casefold() for group in train} - {""}
+    if shared := sorted({group for group in val if group.casefold() in trained}):
+        return [f"Validation and training share groups ({', '.join(shared)}), so new patients will score lower."]
+    return []

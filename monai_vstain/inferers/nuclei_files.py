@@ -1,0 +1,158 @@
+"""The files of a slide's nuclei, written as they are found."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+import pandas as pd
+
+from monai_vstain.analysis.morphometry import SHAPE_COLUMNS, neighbour_distances, summary_of
+from monai_vstain.slides import TissueMask
+from monai_vstain.utils import all_or_nothing, blamed_on, hold, staged_file, write_csv, write_json
+
+FORMAT_VERSION = 1
+_HEAD, _TAIL = b'{"type":"FeatureCollection","features":[', b"\n]}\n"
+_ROW_BYTES = 8 * len(SHAPE_COLUMNS)
+
+
+def nuclei_paths(geojson: Path) -> dict[str, Path]:
+    """The four results for ``NAME.nuclei.geojson``. The summary is written last, and marks the slide as finished."""
+    tables = {"nuclei": ".csv", "tiles": ".tiles.csv", "summary": ".json"}
+    return {"outlines": geojson} | {name: geojson.with_name(geojson.stem + end) for name, end in tables.items()}
+
+
+class NucleiWriter:
+    """Appends outlines and measurements to unfinished files, which :meth:`finish` turns into the four results.
+
+    Args:
+        path: the GeoJSON to make; see :func:`nuclei_paths`.
+        shape: (rows, columns) of the input file.
+        mpp: its pixel size along (rows, columns); without one, measurements are in pixels.
+        fingerprint: identifies the job and its blocks. A writer with the same one goes on from :meth:`checkpoint`.
+
+    Attributes:
+        unit: a pixel's size in the measurements' unit.
+        done: the blocks that were added.
+    """
+
+    def __init__(
+        self, path: Path, shape: tuple[int, int], mpp: tuple[float, float] | None, fingerprint: str | None
+    ) -> None:
+        self.paths, self.shape, self.in_um, self.fingerprint = nuclei_paths(path), shape, bool(mpp), fingerprint
+        self.unit, self._length = np.array(mpp or (1.0, 1.0)), "um" if mpp else "px"
+        self._parts = [path.with_name(path.name + end) for end in (".part", ".shapes.part")]
+        self._resume = path.with_name(path.name + ".resume")
+        self.done: set[tuple[int, int]] = set()
+        self._files: list[BinaryIO] = []
+
+    def __enter__(self) -> Self:
+        with blamed_on(self.paths["outlines"]), ExitStack() as opened:
+            self._resume.parent.mkdir(parents=True, exist_ok=True)
+            self._files = [opened.enter_context(part.open("a+b")) for part in self._parts]
+            hold(self._files[0].fileno(), self.paths["outlines"])
+            for file, length in zip(self._files, self._restore(), strict=True):
+                file.truncate(length)
+                file.seek(length)
+            opened.pop_all()
+        return self
+
+    def _restore(self) -> list[int]:
+        with suppress(OSError, ValueError, KeyError):
+            state = json.loads(self._resume.read_bytes())
+            whole = all(part.stat().st_size >= size for part, size in zip(self._parts, state["lengths"], strict=True))
+            if whole and (state["format_version"], state["fingerprint"]) == (FORMAT_VERSION, self.fingerprint):
+                self.done = {(row, column) for row, column in state["done"]}
+                return state["lengths"]
+        self._resume.unlink(missing_ok=True)
+        return [0, 0]
+
+    def __exit__(self, *_: Any) -> None:
+        for file, part in zip(self._files, self._parts, strict=True):
+            with suppress(OSError):  # On a full disk the buffer fails again; the first error is already on its way.
+                file.close()
+            if not self._resume.exists():
+                part.unlink(missing_ok=True)
+
+    def add(self, block: tuple[int, int], shapes: np.ndarray, outlines: Iterable[np.ndarray]) -> None:
+        """Store a block's nuclei: ``SHAPE_COLUMNS`` in ``unit``, and closed (x, y) outlines in the input's pixels."""
+        text, spool = self._files
+        first = spool.tell() // _ROW_BYTES + 1
+        with blamed_on(self.paths["outlines"]):
+            for number, (outline, area) in enumerate(zip(outlines, shapes[:, 2], strict=True), first):
+                measurements = {"id": number, f"area_{self._length}2": round(area, 3)}
+                feature = {
+                    "type": "Feature",
+                    "geometry": {"type": "Polygon", "coordinates": [outline.round(2).tolist()]},
+                    "properties": {"objectType": "detection", "measurements": measurements},
+                }
+                text.write(
+                    (b"," if number > 1 else _HEAD) + b"\n" + json.dumps(feature, separators=(",", ":")).encode()
+                )
+            spool.write(shapes.tobytes())
+        self.done.add(block)
+
+    def _sync(self) -> None:
+        with blamed_on(self.paths["outlines"]):
+            for file in self._files:
+                file.flush()
+                os.fsync(file.fileno())
+
+    def checkpoint(self) -> None:
+        """Make all blocks so far survive a kill, if the writer has a fingerprint."""
+        if self.fingerprint:
+            self._sync()
+            state = {"lengths": [file.tell() for file in self._files], "done": sorted(self.done)}
+            write_json(self._resume, {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, **state})
+
+    def finish(self, mask: TissueMask, field_px: int, about: Mapping[str, Any]) -> None:
+        """Write the tables and the summary, and give every file its name.
+
+        Args:
+            mask: the tissue, on the input's grid, whose area densities are taken over.
+            field_px: the side of the tiles in the table of tiles, in the input's pixels.
+            about: goes into the summary.
+        """
+        with blamed_on(self.paths["outlines"]):
+            self._files[0].write(_TAIL if self._files[0].tell() else _HEAD + _TAIL)
+        self._sync()
+        shapes = np.fromfile(self._parts[1]).reshape(-1, len(SHAPE_COLUMNS))
+        distances, centres, length = neighbour_distances(shapes[:, :2]), shapes[:, :2] / self.unit, self._length
+        table = pd.DataFrame(
+            {
+                "id": np.arange(1, len(shapes) + 1),
+                "x": centres[:, 1],
+                "y": centres[:, 0],
+                f"area_{length}2": shapes[:, 2],
+                f"major_axis_{length}": shapes[:, 3],
+                f"minor_axis_{length}": shapes[:, 4],
+                f"neighbour_{length}": distances,
+            }
+        )
+        members = table.groupby([centres[:, 0] // field_px, centres[:, 1] // field_px]).indices
+        tiles, tissue = [], 0.0
+        for cell in np.ndindex(*(-(-side // field_px) for side in self.shape)):
+            y, x = cell[0] * field_px, cell[1] * field_px
+            height, width = min(field_px, self.shape[0] - y), min(field_px, self.shape[1] - x)
+            share, inside = mask.share((y, x), (height, width)), members.get(cell, np.zeros(0, int))
+            area = share * height * width * self.unit.prod()
+            tissue += area
+            if share or len(inside):
+                box = {"x": x, "y": y, "width": width, "height": height, "tissue": share}
+                tiles.append(box | summary_of(shapes[inside, 2], distances[inside], area, self.in_um))
+        whole = summary_of(shapes[:, 2], distances, tissue, self.in_um)
+        with all_or_nothing():
+            with staged_file(self.paths["nuclei"]) as file:
+                table.to_csv(file, index=False, float_format="%.3f", chunksize=50_000)
+            write_csv(self.paths["tiles"], tiles)
+            write_json(
+                self.paths["summary"],
+                {"format_version": FORMAT_VERSION, **about, "tiles": len(tiles), "morphometry": whole},
+            )
+            self._parts[0].replace(self.paths["outlines"])
+        self._resume.unlink(missing_ok=True)

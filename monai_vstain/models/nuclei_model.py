@@ -1,0 +1,140 @@
+"""A trained nuclei model, for arrays, regions and whole slides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from monai_vstain.inferers import (
+    MARGIN_PX,
+    LabelFinder,
+    LabelSink,
+    NucleiSink,
+    NucleiWriter,
+    Sink,
+    Window,
+    nuclei_paths,
+)
+from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
+from monai_vstain.models.facts import NucleiFacts
+from monai_vstain.slides import Slide, Source, at_pixel_size, find_tissue, open_slide
+from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
+from monai_vstain.utils import InputError, digest_files, digest_values, stored_value
+
+
+class _Prepared(NamedTuple):
+    stored: Slide
+    on_grid: Slide
+    colour: ToColourRange
+    finder: LabelFinder
+
+
+class NucleiModel(TrainedModel):
+    """Finds nuclei in an RGB stain, real or virtual, or in one channel. Get one from :func:`monai_vstain.load_model`.
+
+    Every method takes ``mpp``, the input's pixel size in µm where its file has none or a wrong one, and
+    ``channels``, which picks the channel of an image that is not RGB.
+    """
+
+    facts: NucleiFacts
+
+    def _prepare(self, stored: Slide) -> _Prepared:
+        on_grid, mask = at_pixel_size(stored, self.facts.mpp), find_tissue(stored)
+        split = SplitNuclei(**self.facts.split)  # type: ignore[arg-type]
+        finder = LabelFinder(split, self.facts.oversample, on_grid.shape, mask.resized(stored.shape, on_grid.shape))
+        return _Prepared(stored, on_grid, ToColourRange(stored, mask), finder)
+
+    def _stream(self, job: _Prepared, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
+        self.inferer.stream(job.on_grid, self._frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
+
+    def _labels(self, job: _Prepared, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
+        if min(size) < 1 or min(location) < 0 or (np.add(location, size) > job.stored.shape).any():
+            raise InputError(
+                f"{job.stored.name}: the region {tuple(size)} at {tuple(location)} does not lie inside it."
+            )
+        ratio = np.divide(job.on_grid.shape, job.stored.shape) * job.finder.oversample
+        rows, columns = (
+            ((np.arange(start, start + count) + 0.5) * step).astype(int)
+            for start, count, step in zip(location, size, ratio, strict=True)
+        )
+        top, left, bottom, right = (
+            int(i) // job.finder.oversample for i in (rows[0], columns[0], rows[-1], columns[-1])
+        )
+        region = Window(top, left, bottom + 1, right + 1)
+        sink = LabelSink(region, job.finder)
+        # Nuclei whose centres lie outside the region reach into it too.
+        self._stream(job, sink, region.with_halo(MARGIN_PX, 1, job.on_grid.shape))
+        return renumber(sink.labels[np.ix_(rows - sink.region.top, columns - sink.region.left)])
+
+    def predict(
+        self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
+    ) -> np.ndarray:
+        """From (3, rows, columns) RGB or one channel to (rows, columns) int32 labels: 0, or a nucleus from 1.
+
+        RGB is 8-bit, 16-bit over its full range, or floats from 0 to 1.
+        """
+        slide = as_slide(array)
+        slide.rgb = slide.channels == 3
+        return self._labels(self._prepare(open_slide(slide, mpp, channels)), (0, 0), slide.shape)
+
+    def predict_region(
+        self,
+        slide: Source,
+        location: Sequence[int],
+        size: Sequence[int],
+        mpp: float | None = None,
+        channels: Channels = None,
+    ) -> np.ndarray:
+        """The labels of ``size`` (rows, columns) from ``location`` (row, column), in the input's full-size pixels."""
+        job = self._remembered(slide, mpp, channels, lambda: self._prepare(open_slide(slide, mpp, channels)))
+        return self._labels(job, location, size)
+
+    def predict_slide(
+        self,
+        slide: Source,
+        output: Path | str,
+        mpp: float | None = None,
+        channels: Channels = None,
+        field_size: int = 512,
+        overwrite: bool = False,
+        progress: bool = False,
+    ) -> Path:
+        """Find and measure a whole slide's nuclei, and return the path of their GeoJSON.
+
+        An interrupted slide resumes, and results made earlier from the same input, model and options are kept.
+
+        Args:
+            slide: a path or an open slide.
+            output: ``NAME.nuclei.geojson``. The tables and the summary go beside it.
+            field_size: the side of the tiles that are summarised, in the model's pixels.
+            overwrite: replace earlier results.
+            progress: show a bar.
+        """
+        paths = nuclei_paths(Path(output))
+        if paths["outlines"].suffix != ".geojson":
+            raise InputError(f"{output}: must end in .geojson.")
+        with open_slide(slide, mpp, channels) as stored:
+            options = self.id, stored.mpp, channels, field_size
+            fingerprint = digest_values(digest_files(stored.files, strict=True), options) if stored.files else None
+            found = [path for path in paths.values() if path.exists()]
+            if found and not overwrite:
+                require_same(found[0], stored_value(paths["summary"], "fingerprint"), fingerprint)
+                if len(found) == len(paths):
+                    return paths["outlines"]
+            job, blocks = self._prepare(stored), fingerprint and digest_values(fingerprint, self.inferer.tile_size)
+            with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks) as writer:
+                try:
+                    self._stream(job, NucleiSink(writer, job.finder), progress=progress)
+                except KeyboardInterrupt:
+                    writer.checkpoint()
+                    raise
+                kind = "virtual" if stored.provenance else "real" if stored.rgb else "label-free"
+                field_px = math.ceil(field_size * stored.shape[1] / job.on_grid.shape[1] - 0.5)
+                about = {"model": self.id, "license": self.facts.license, "kind": kind, "fingerprint": fingerprint}
+                writer.finish(job.finder.mask.resized(job.on_grid.shape, stored.shape), field_px, about)
+        return paths["outlines"]

@@ -1,0 +1,76 @@
+"""Networks that find nuclei."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from monai.networks.nets import BasicUNet
+from monai.networks.nets.basic_unet import UpCat
+from torch import nn
+
+from monai_vstain.networks.attention_unet import AttentionUNet
+from monai_vstain.networks.padding import pad_to_multiple
+
+
+class PlainUNet(BasicUNet):
+    """The published nuclei U-Net: MONAI's, with batch norm, ReLU, and a last enlargement that halves its width too.
+
+    Args:
+        in_channels: of the image.
+        out_channels: logits per pixel.
+        channels: the widths of its five levels.
+    """
+
+    stride, reach = 16, 107
+
+    def __init__(
+        self, in_channels: int = 3, out_channels: int = 1, channels: Sequence[int] = (64, 128, 256, 512, 1024)
+    ) -> None:
+        super().__init__(2, in_channels, out_channels, (*channels, channels[0]), act="relu", norm="batch")
+        self.upcat_1 = UpCat(2, channels[1], channels[0], channels[0], act="relu", norm="batch", bias=True)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(pad_to_multiple(x, self.stride))[..., : x.shape[-2], : x.shape[-1]]
+
+
+class NucleiEnsemble(nn.Module):
+    """One network per fold. Maps (B, 3, H, W) in [-1, 1] to the mean of their probability maps.
+
+    Args:
+        kind: ``plain`` for :class:`PlainUNet`, which gives one map: nucleus. ``attention`` for
+            :class:`AttentionUNet`, which gives three: nucleus, depth inside its nucleus, and outline.
+        channels: each network's widths.
+        folds: the number of networks.
+        flips: also average over the four flips of the image.
+
+    Attributes:
+        members: the networks, which give logits.
+    """
+
+    def __init__(
+        self, kind: str = "attention", channels: Sequence[int] = (16, 40, 80, 128), folds: int = 1, flips: bool = False
+    ) -> None:
+        super().__init__()
+        if kind not in ("plain", "attention") or folds < 1:
+            raise ValueError(f"kind must be plain or attention, and folds positive; got {kind!r} and {folds}.")
+        self.arguments: dict[str, Any] = {"kind": kind, "channels": list(channels), "folds": folds, "flips": flips}
+        members: list[Any] = [
+            PlainUNet(channels=channels)
+            if kind == "plain"
+            else AttentionUNet(3, 3, channels, depth=2, additive=True, momentum=0.05)
+            for _ in range(folds)
+        ]
+        self.members, self.flips = nn.ModuleList(members), flips
+        self.stride, self.reach = members[0].stride, members[0].reach
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        """Given (B, folds, 3, H, W) instead, as in training, each network gives logits for its own images."""
+        if image.ndim == 5:
+            parts = (part.contiguous(memory_format=torch.channels_last) for part in image.unbind(1))
+            return torch.stack([member(part) for member, part in zip(self.members, parts, strict=True)], dim=1)
+        padded = pad_to_multiple(image, self.stride)  # Before flipping, so that the pooling grid stays put.
+        views = [(), (2,), (3,), (2, 3)] if self.flips else [()]
+        maps = [member(padded.flip(axes)).flip(axes).sigmoid() for member in self.members for axes in views]
+        return torch.stack(maps).mean(dim=0)[..., : image.shape[-2], : image.shape[-1]]

@@ -1,0 +1,60 @@
+"""Several models' reports side by side."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from monai_vstain.analysis import paired_test
+from monai_vstain.reports.pages import write_page
+from monai_vstain.reports.plots import box_plots
+from monai_vstain.reports.scores import FORMAT_VERSION, REPORT_FILES, TITLES
+from monai_vstain.utils import InputError, all_or_nothing, stored_value, write_csv, write_json
+
+_PLACE = ["id", "x", "y", "width", "height", "group"]
+
+
+def _fields(summary: dict[str, Any]) -> pd.DataFrame:
+    counted = [field | field["scores"] for field in summary["per_field"] if not field["set_apart"]]
+    table = pd.DataFrame(counted).drop(columns=["scores", "set_apart"])
+    return table.set_index([*_PLACE, table.groupby(_PLACE).cumcount()]).astype(float)
+
+
+def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False) -> list[str]:
+    """Compare the reports in the subfolders ``names`` with the first, on the fields that all share.
+
+    Writes ``metrics.csv``, ``report.html`` and ``metrics.json`` in ``folder``, and returns the table as lines.
+    """
+    summaries = [json.loads((folder / name / "metrics.json").read_bytes()) for name in names]
+    tables = [_fields(summary) for summary in summaries]
+    shared = pd.concat(tables, axis=1, join="inner").index
+    if not len(shared):
+        raise InputError(f"{folder}: the models share no scored field; compare models of one pixel size on test rows.")
+    tables, groups = [table.loc[shared] for table in tables], list(shared.get_level_values("group"))
+    scores = [score for score in TITLES if all(score in table for table in tables)]
+    rows = [
+        {"model": name, "score": score, "mean": table[score].mean()}
+        | (paired_test(table[score], tables[0][score], groups) if name != names[0] else {})
+        for name, table in zip(names, tables, strict=True)
+        for score in scores
+    ]
+    baseline = {score: tables[0][f"baseline_{score}"].mean() for score in scores if f"baseline_{score}" in tables[0]}
+    models = {name: summary["fingerprint"] for name, summary in zip(names, summaries, strict=True)}
+    notes = list(dict.fromkeys(note for summary in summaries for note in summary["notes"] + summary.get("checks", [])))
+    content = {"format_version": FORMAT_VERSION, "models": models, "fields": len(shared), "groups": len(set(groups))}
+    content |= {"notes": notes, "baseline": baseline, "comparison": rows}
+
+    taken = [folder / name for name in REPORT_FILES if (folder / name).exists()]
+    if taken and not overwrite and stored_value(folder / "metrics.json", "models") != models:
+        raise InputError(f"{taken[-1]}: exists; pass --overwrite, or use another --output_dir.")
+    panels = {TITLES[s][0]: {name: table[s] for name, table in zip(names, tables, strict=True)} for s in scores[:4]}
+    with all_or_nothing():
+        write_csv(folder / "metrics.csv", rows)
+        write_page(folder / "report.html", "comparison.html", **content, titles=TITLES, boxes=box_plots(panels))
+        write_json(folder / "metrics.json", content)
+    means = pd.DataFrame(rows).pivot(index="score", columns="model", values="mean").loc[scores, list(names)]
+    return [*means.to_string(float_format="%.3f").splitlines(), f"Wrote {folder / 'report.html'}"]

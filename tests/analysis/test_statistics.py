@@ -1,0 +1,33 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from monai_vstain.analysis import group_interval, paired_test
+
+RANDOM = np.random.default_rng(0)
+GROUPS = np.repeat(np.arange(20), 10).astype(str)
+FIRST = np.repeat(RANDOM.normal(0.3, 1, 20), 10) + RANDOM.normal(0, 0.1, 200)
+SECOND = RANDOM.normal(0, 0.1, 200)
+
+
+def test_t_tests_agree_with_scipy():
+    result = paired_test(FIRST, SECOND, GROUPS)
+    assert result["p"] == pytest.approx(stats.ttest_rel(FIRST, SECOND).pvalue)
+    assert result["p_groups"] == pytest.approx(
+        stats.ttest_rel(*(x.reshape(20, 10).mean(1) for x in (FIRST, SECOND))).pvalue
+    )
+
+
+def test_intervals_resample_patients():
+    expected = stats.bootstrap([FIRST.reshape(20, 10).mean(1)], np.mean, method="percentile", rng=0).confidence_interval
+    assert group_interval(FIRST, GROUPS) == pytest.approx(tuple(expected), abs=0.04)
+    assert np.ptp(group_interval(FIRST, GROUPS)) > 2.5 * np.ptp(group_interval(FIRST, range(200)))
+
+
+def test_too_little_data_gives_missing_values():
+    assert all(map(math.isnan, group_interval([1, 2, math.nan], ["a", "a", "b"])))
+    result = paired_test([1, math.nan], [0, 0], ["a", "b"])
+    assert (result["pairs"], result["difference"], math.isnan(result["p"])) == (1, 1, True)
+    assert paired_test([1, 2], [1, 2], ["a", "b"])["p"] == 1

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import torch
+
+from monai_vstain.metrics import score_instances
+from monai_vstain.transforms import RandStainJitter, SplitNuclei, instance_maps
+from tests.helpers import discs, stain
+
+TOUCHING = discs((48, 64), [(20, 15), (20, 30), (30, 42), (8, 55)], radius=9)
+
+
+@pytest.mark.parametrize("maps", [instance_maps(TOUCHING * 70), instance_maps(TOUCHING)[:1]], ids=["compact", "paper"])
+def test_touching_nuclei_come_apart(maps):
+    found = SplitNuclei()(maps)
+    assert found.max() == 4
+    assert score_instances(found, TOUCHING)["aji"] > 0.9
+
+
+def test_a_patch_without_a_seed_counts_and_a_speck_does_not():
+    maps = np.zeros((3, 20, 20), np.float32)
+    maps[0, 2:8, 2:8] = maps[0, 15:17, 15:17] = 1
+    assert np.bincount(SplitNuclei()(maps).ravel()).tolist() == [364, 36]
+    assert not SplitNuclei()(maps * 0).any()
+
+
+def test_jitter_follows_its_seed_and_vanishes_at_strength_zero():
+    image = torch.from_numpy(stain((32, 32)))
+    first, again, other = (RandStainJitter().set_random_state(seed)(image) for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert (first - other).abs().mean() > 0.01
+    torch.testing.assert_close(RandStainJitter(0)(image), image)
+    grey = RandStainJitter(grey=1)(image)
+    assert torch.equal(grey[0], grey[2])
