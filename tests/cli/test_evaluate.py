@@ -43,7 +43,7 @@ def test_scores_are_those_of_the_inferred_pixels(evaluate, run_folder, pairs, tm
     expected = peak_signal_noise_ratio(open_slide(pairs.parent / "he4.png").read(), virtual)
     summary, _ = results(tmp_path)
     assert summary["metrics"]["psnr"] == pytest.approx(expected, abs=0.01)
-    assert summary["baseline"].keys() == summary["metrics"].keys()
+    assert {"psnr", "ssim_aligned", "delta_e"} < summary["baseline"].keys() < summary["metrics"].keys()
 
 
 def test_a_misaligned_target_scores_well_only_after_aligning(evaluate, tmp_path):
