@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 import time
 from collections.abc import Collection
@@ -34,7 +33,7 @@ from monai_vstain.registration.whole_slide import as_scan
 from monai_vstain.registration.writing import write_lossless
 from monai_vstain.reports import false_colour
 from monai_vstain.slides import ArraySlide, Slide, open_slide, thumbnail, write_png
-from monai_vstain.utils import InputError, write_atomically
+from monai_vstain.utils import InputError, staged_file
 
 _PAPER_FIELD_PX, _PAPER_MARGIN_PX = 2048, 600
 _CHECKPOINT_S, _PROGRESS_S = 5, 30
@@ -191,8 +190,8 @@ class PairCutter:
         target.rgb = True
         if not record.in_place:
             for path, slide in zip(field_files(self.job.folder, field), (source, target), strict=True):
-                write_lossless(data := io.BytesIO(), [slide])
-                write_atomically(path, data.getbuffer())
+                with staged_file(path) as file:
+                    write_lossless(file, [slide])
         chosen = open_slide(source, channels=self.options.channels)
         field.measures = measures | self._gauge(registration).measure(chosen, target)
         field.box, field.moving_to_fixed, field.scored_by = [x, y, width, height], matrix[:2].tolist(), ""

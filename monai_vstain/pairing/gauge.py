@@ -15,9 +15,9 @@ from monai_vstain.registration.warping import inside, read_through
 from monai_vstain.slides import ArraySlide, Slide, find_tissue, thumbnail
 from monai_vstain.transforms import unit_range
 
-_COARSE_UM, _COARSE_PX = 2.5, 4
+_COARSE_UM, _COARSE_PX = 1.5, 4
 _PATCH = 7
-"""Folds and losses are at least this many coarse pixels wide: more than any nucleus or capillary."""
+"""Folds and losses are at least this many coarse pixels wide: about 10 µm, which is more than a nucleus."""
 _FOLD_THICKNESS = np.array([1.4, 1.3])
 """A fold is this many times as thick as all but the densest third of its slide's tissue."""
 _FOCUS_PX = 512

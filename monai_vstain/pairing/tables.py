@@ -57,6 +57,8 @@ def _edit_of(row: Row) -> Edit:
     overrule, status = row.get("overrule").casefold(), cell(row, "status").casefold()
     if overrule and overrule not in _WORDS:
         raise InputError(f"overrule is {row.get('overrule')!r}; write keep or drop, or leave it empty.")
+    if status.removesuffix(" by overrule") not in (*_WORDS, "absent", ""):
+        raise InputError(f"status is {cell(row, 'status')!r}; write keep or drop in the overrule column instead.")
     # A status that was changed by hand means the same as an overrule.
     screened = _WORDS.get(cell(row, "screening").casefold())
     changed = _WORDS[status] if screened and _WORDS.get(status, screened) != screened else ""

@@ -15,7 +15,7 @@ import tifffile
 from monai_vstain.registration.affine import scaling
 from monai_vstain.registration.warping import WarpedSlide
 from monai_vstain.slides import TILE_PX, ChannelView, PyramidWriter, Slide, quadtree_order
-from monai_vstain.utils import InputError, blamed_on, progress_bar
+from monai_vstain.utils import InputError, progress_bar, staged_file
 
 _TIFF_TILE_PX = 256
 
@@ -28,7 +28,7 @@ def _tiles(slide: Slide) -> Iterator[np.ndarray]:
                 yield np.moveaxis(part.read((top, left), (_TIFF_TILE_PX, _TIFF_TILE_PX)), 0, -1)
 
 
-def write_lossless(file: Path | BinaryIO, levels: list[Slide]) -> None:
+def write_lossless(file: BinaryIO, levels: list[Slide]) -> None:
     """Write a tiled OME-TIFF of any type and channels, from one slide for each level."""
     full = levels[0]
     metadata: dict[str, Any] = {"axes": "YXS" if full.rgb else "CYX"}
@@ -102,11 +102,5 @@ def write_moved(
     while max(levels[-1].shape) > TILE_PX:
         rows, columns = (math.ceil(side / 2) for side in levels[-1].shape)
         levels.append(WarpedSlide(moving, scaling(0.5 ** len(levels)) @ matrix, (rows, columns)))
-    part = path.with_name(path.name + ".part")
-    try:
-        with blamed_on(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_lossless(part, levels)
-            part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+    with staged_file(path) as file:
+        write_lossless(file, levels)
