@@ -13,7 +13,7 @@ from monai.bundle import ConfigParser
 
 from monai_vstain.bundle.context import running_parser
 from monai_vstain.utils import InputError, exit_on_failure, reuse_freed_memory
-from monai_vstain.utils.options import OPTIONS, check_option, path, text
+from monai_vstain.utils.options import OPTIONS, check_option, folder, path, text
 
 _READ_BY_MONAI = (
     "imports",
@@ -67,7 +67,7 @@ def _check_options(parser: ConfigParser) -> None:
         if value is None and name in _REQUIRED:
             raise InputError(f"--{name} is missing; give {OPTIONS[name].help}.")
         if value is not None and not _is_code(value):
-            typed = _as_typed(name) if OPTIONS[name].convert in (path, text) else None
+            typed = _as_typed(name) if OPTIONS[name].convert in (folder, path, text) else None
             parser[name] = as_literal(check_option(name, value if typed is None else typed))
     if "presets" in config and not _is_code(config["preset"]) and config["preset"] not in config["presets"]:
         raise InputError(f"--preset {config['preset']}: must be {' or '.join(config['presets'])}.")

@@ -59,5 +59,5 @@ class EvaluationRun:
             with bar, self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update()):
                 self.evaluator.run()
             summary = self.evaluator.write_report(self.folder, self.about, by=self.by)
-        for line in [*self.about["notes"], summary["headline"], f"Wrote {self.folder / 'report.html'}"]:
+        for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder / 'report.html'}"]:
             logger.info("%s", line)

@@ -118,5 +118,5 @@ class TrainingRun:
             if self.registration is not None:
                 save_tensors(self.folder / REGISTRATION_FILE, self.registration.cpu().state_dict())
             write_run_folder(self.folder, self.template, model.facts, self.best.weights, summary)
-        for line in [*about["notes"], summary["headline"], f"Wrote {self.folder}, with report/report.html"]:
+        for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder}, with report/report.html"]:
             logger.info("%s", line)

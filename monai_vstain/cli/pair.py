@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -21,4 +22,4 @@ def pair(manifest: Path | None = None, output_dir: Path = Path("paired"), **give
         {f.name: given.pop(f.name) for f in fields(kind) if f.name in given} for kind in (FieldOptions, Limits)
     )
     written = PairingRun(manifest, output_dir, FieldOptions(**options), Limits(**limits), **given).run()
-    print(f"Next: vstain train registain --manifest {written}")
+    print(f"Next: vstain train registain --manifest {shlex.quote(str(written))}")

@@ -6,7 +6,7 @@ from monai_vstain.data.labelled import LabelledField, read_labelled
 from monai_vstain.data.manifest import Row, check_each, read_manifest
 from monai_vstain.data.nuclei_patches import NucleiPatches
 from monai_vstain.data.nuclei_set import NucleiTrainingSet
-from monai_vstain.data.pairs import Pair, check_stain_range, make_pair, open_target
+from monai_vstain.data.pairs import Pair, make_pair, open_target
 from monai_vstain.data.patches import PairedPatches, StepLoader
 from monai_vstain.data.splits import assign_splits, find_column
 from monai_vstain.data.training_set import PairedTrainingSet, scalings_by_slide
@@ -24,7 +24,6 @@ __all__ = [
     "StepLoader",
     "assign_splits",
     "check_each",
-    "check_stain_range",
     "find_column",
     "list_inputs",
     "make_pair",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,9 @@ from typing import NamedTuple
 from monai_vstain.data.manifest import Row, check_each, read_manifest
 from monai_vstain.slides import SUFFIXES, paths_of
 from monai_vstain.utils import InputError
+
+logger = logging.getLogger(__name__)
+_TABLES = (".csv", ".tsv", ".txt")
 
 
 class CohortItem(NamedTuple):
@@ -66,7 +70,10 @@ def list_inputs(
     if path.is_dir():
         files = (file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES and file.is_file())
         items = [_item((file,)) for file in files if file.name[0] != "." and not (skip and _stem(file).endswith(skip))]
-    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        others = [file.name for file in sorted(path.iterdir()) if file.suffix.lower() not in (*SUFFIXES, *_TABLES)]
+        if others := [name for name in others if name[0] != "."]:
+            logger.info("Passed over %d files or folders of other kinds: %s", len(others), ", ".join(others[:10]))
+    elif path.suffix.lower() in _TABLES:
         items = _from_manifest(path, dataset_dir, column)
     else:
         items = [_item(paths_of(source))]

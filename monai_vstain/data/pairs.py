@@ -91,15 +91,6 @@ def _same_area(a: Slide, b: Slide) -> bool:
     return np.allclose(np.multiply(a.shape, a.mpp), np.multiply(b.shape, b.mpp), rtol=MPP_TOLERANCE / 5)
 
 
-def check_stain_range(target: Slide, brightest: float) -> None:
-    """Refuse a stain whose white is not its bit depth's, given its brightest value as a share of that."""
-    if brightest > 1.5 or (brightest < 0.2 and target.dtype != np.uint8):
-        raise InputError(
-            f"{target.name}: its brightest value is {brightest:.3g} times the white of {target.dtype} images; "
-            "save the stain as 8-bit RGB, as 16-bit over the full range, or as floats from 0 to 1."
-        )
-
-
 def make_pair(row: Row, stored_shape: tuple[int, int], source: Slide, target: Slide, mask: TissueMask) -> Pair:
     """Bring ``target`` and the row's regions to the grid of ``source``, which the file holds at ``stored_shape``."""
     if min(source.shape) < _MIN_SIDE_PX:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_vstain.data.pairs import Pair, check_stain_range
+from monai_vstain.data.pairs import Pair
 from monai_vstain.slides import GlassPrior, Overview, find_glass, summarise
-from monai_vstain.transforms import ScaleChannels, unit_range
+from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range
+from monai_vstain.utils import InputError
 
 _CELLS, _PIXELS = 2048, 4096
 
@@ -44,6 +45,9 @@ def sample_pair(pair: Pair, seen: Overview) -> PairSample:
     stain = summarise(pair.target)
     white = 1 if pair.target.dtype.kind == "f" else np.iinfo(pair.target.dtype).max
     check_stain_range(pair.target, float(stain.high.max()) / white)
+    colour_input = pair.input.rgb and pair.input.dtype == np.uint8
+    if colour_input and np.median(stain.mean) < 0.35 * white and np.median(seen.mean) > 0.55 * 255:
+        raise InputError(f"{pair.target.name}: is dark, and its input looks like a stain; swap input and target.")
     glass, _ = find_glass(stain, pair.target.dtype, GlassPrior("bright"))
 
     usable = np.argwhere(np.ones_like(pair.mask.cells) if pair.allowed is None else pair.allowed.cells)

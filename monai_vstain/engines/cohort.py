@@ -146,7 +146,7 @@ class CohortSegmenter(CohortRunner):
             model, dataset, [Path(output_dir) / f"{item.name}.nuclei.geojson" for item in dataset], **shared
         )
         self.field_size, self.page = field_size, Path(output_dir) / f"{Path(source).resolve().stem}.morphometry.html"
-        if len(dataset) > 1:
+        if len(dataset) > 1 or Path(source).is_dir() or dataset[0].row.values:
             self.add_event_handler(Events.COMPLETED, self._compare)
 
     def options(self, item: CohortItem) -> dict[str, Any]:

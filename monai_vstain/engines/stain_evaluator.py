@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from monai_vstain.data import Pair, check_stain_range
+from monai_vstain.data import Pair
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.metrics import compare_stains, paper_scores, selection_score
 from monai_vstain.models import StainModel
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, write_stain_report
-from monai_vstain.transforms import ScaleChannels, unit_range
+from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range
 from monai_vstain.utils import rank_and_world
 
 

@@ -74,7 +74,8 @@ def locate_model(model: Path | str) -> Path:
         if not folder.is_dir():
             raise InputError(f"{model}: this bundle ships no weights; give the folder of a finished 'vstain train'.")
     if not folder.is_dir():
-        raise InputError(f"{model}: no such folder; give the folder of a finished 'vstain train'.")
+        cause = "is a file" if folder.exists() else "no such folder"
+        raise InputError(f"{model}: {cause}; give the folder of a finished 'vstain train'.")
     return folder
 
 

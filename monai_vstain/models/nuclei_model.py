@@ -133,8 +133,16 @@ class NucleiModel(TrainedModel):
                 except KeyboardInterrupt:
                     writer.checkpoint()
                     raise
-                kind = "virtual" if stored.provenance else "real" if stored.rgb else "label-free"
+                kind = (
+                    "virtual" if stored.provenance else "real" if stored.rgb and not job.colour.span else "label-free"
+                )
                 field_px = math.ceil(field_size * stored.shape[1] / job.on_grid.shape[1] - 0.5)
-                about = {"model": self.id, "license": self.facts.license, "kind": kind, "fingerprint": fingerprint}
+                about = {
+                    "model": self.id,
+                    "license": self.facts.license,
+                    "kind": kind,
+                    "mpp": stored.mpp and stored.mpp[::-1],
+                    "fingerprint": fingerprint,
+                }
                 writer.finish(job.finder.mask.resized(job.on_grid.shape, stored.shape), field_px, about)
         return paths["outlines"]

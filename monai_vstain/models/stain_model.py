@@ -109,9 +109,9 @@ class StainModel(TrainedModel):
             opened = self.open(slide, mpp, channels)
             return opened.shape, self.stain(*self.locate_tissue(opened))
 
-        if min(size) < 1:
-            raise InputError(f"size must be positive, got {tuple(size)}.")
         shape, stained = self._remembered(slide, mpp, channels, prepare)
+        if min(size) < 1 or np.add(location, size).min() <= 0 or np.greater_equal(location, shape).any():
+            raise InputError(f"{stained.name}: {tuple(size)} px at (row, column) {tuple(location)} hold none of it.")
         ratio = np.divide(stained.shape, shape)
         return stained.read(np.rint(ratio * location).tolist(), np.maximum(np.rint(ratio * size), 1).tolist())
 

@@ -8,12 +8,11 @@ import numpy as np
 from scipy import ndimage
 
 from monai_vstain.analysis import glass_colour, measure_stain, optical_density, tissue_colour, tissue_pixels, unmix_he
-from monai_vstain.data import check_stain_range
 from monai_vstain.registration import Box, Scan
 from monai_vstain.registration.affine import scaling
 from monai_vstain.registration.warping import inside, read_through
 from monai_vstain.slides import ArraySlide, Slide, find_tissue, thumbnail
-from monai_vstain.transforms import unit_range
+from monai_vstain.transforms import check_stain_range, unit_range
 
 _COARSE_UM, _COARSE_PX = 1.5, 4
 _PATCH = 7

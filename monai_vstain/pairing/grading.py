@@ -26,13 +26,13 @@ from monai_vstain.analysis import (
     tissue_colour,
     tissue_pixels,
 )
-from monai_vstain.data import Row, check_each, check_stain_range, read_manifest
+from monai_vstain.data import Row, check_each, read_manifest
 from monai_vstain.pairing.files import cell, claim, failure_of, name_rows
 from monai_vstain.registration import Box
 from monai_vstain.reports import to_picture
 from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_qc_report
 from monai_vstain.slides import SUFFIXES, ArraySlide, open_slide, thumbnail
-from monai_vstain.transforms import unit_range
+from monai_vstain.transforms import check_stain_range, unit_range
 from monai_vstain.utils import InputError, all_or_nothing, progress_bar, write_csv, write_json
 from monai_vstain.utils.options import positive
 

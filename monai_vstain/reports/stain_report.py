@@ -29,9 +29,15 @@ def write_stain_report(
         about["notes"] = [*about["notes"], f"{apart} fields whose real stain fails QC are scored apart."]
     counted = [field for field in fields if not field.set_apart]
     table, groups = table_of(counted), [field.group for field in counted]
+    # Block matching settles on a true pair, whichever image it is given. On two unrelated ones it never does.
+    if astray := [f for f in counted if min(f.scores["drift_px_aligned"], f.scores["baseline_drift_px_aligned"]) > 1.5]:
+        note = (
+            f"{len(astray)} fields, such as {astray[0].row.id}, do not line up with their real stain, so their scores"
+        )
+        about["notes"] = [*about["notes"], f"{note} mean little. Check the manifest, or align them by 'vstain pair'."]
     panels = {
         TITLES[name][0]: {"Model": table[name], "Baseline": table[f"baseline_{name}"]}
-        for name in ("psnr_paper", "ssim_paper", "delta_e")
+        for name in ("psnr_paper", "ssim_paper", "sharpness", "delta_e")
     }
     if "nuclei_real" in table:
         about["nuclei"] = {}

@@ -36,7 +36,8 @@ def _is_vendor_tiff(path: Path) -> bool:
 
 def _open_file(path: Path) -> Slide:
     if not path.is_file():
-        raise InputError(f"{path}: {'is a folder, not an image' if path.is_dir() else 'no such file'}; check the path.")
+        cause = "is a folder; give an image file, such as OME-TIFF" if path.is_dir() else "no such file; check the path"
+        raise InputError(f"{path}: {cause}.")
     with path.open("rb") as file:
         head = file.read(132)
     if len(head) < 32:

@@ -49,7 +49,10 @@ class VendorSlide(Slide):
                         "export it as OME-TIFF."
                     ) from None
                 except openslide.OpenSlideError as error:
-                    raise unreadable(self.path, error) from error
+                    raise InputError(
+                        f"{self.path}: is damaged, or of a kind that OpenSlide does not read ({error}); "
+                        "export it as OME-TIFF."
+                    ) from error
             return self._handle
 
     def downsample(self, level: int) -> float:

@@ -138,6 +138,11 @@ def at_pixel_size(slide: Slide, mpp: float | None) -> Slide:
             f"{slide.name}: at {max(slide.mpp):.4g} µm/px it is more than twice as coarse as the model's {mpp:.4g}; "
             "scan it finer, or correct a wrong pixel size by --mpp."
         )
+    if min(slide.mpp) < mpp / 50:
+        raise InputError(
+            f"{slide.name}: at {min(slide.mpp):.4g} µm/px it is over 50 times as fine as the model's {mpp:.4g}; "
+            "give its true pixel size, in µm, by --mpp."
+        )
     rows, columns = (max(1, round(side * size / mpp)) for side, size in zip(slide.shape, slide.mpp, strict=True))
     return ResampledSlide(slide, (rows, columns))
 

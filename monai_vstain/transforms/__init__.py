@@ -3,7 +3,7 @@
 from monai_vstain.transforms.brightfield import ToColourRange
 from monai_vstain.transforms.instances import SplitNuclei, instance_maps, renumber
 from monai_vstain.transforms.moments import Moments, pool_moments, tissue_moments
-from monai_vstain.transforms.scaling import ScaleChannels, ScaleChannelsd, unit_range
+from monai_vstain.transforms.scaling import ScaleChannels, ScaleChannelsd, check_stain_range, unit_range
 from monai_vstain.transforms.simulation import SIMULATED_CHANNELS, random_flow, simulate_label_free
 from monai_vstain.transforms.stain_jitter import RandStainJitter
 
@@ -15,6 +15,7 @@ __all__ = [
     "ScaleChannelsd",
     "SplitNuclei",
     "ToColourRange",
+    "check_stain_range",
     "instance_maps",
     "pool_moments",
     "random_flow",

@@ -24,6 +24,12 @@ def path(value: Any) -> Path:
     return Path(os.fspath(value) if isinstance(value, os.PathLike) else str(value)).expanduser()
 
 
+def folder(value: Any) -> Path:
+    if any(part.is_file() for part in (path(value), *path(value).parents)):
+        raise ValueError("a folder, not a file")
+    return path(value)
+
+
 def text(value: Any) -> str:
     if isinstance(value, bool) or value == "":
         raise ValueError("a name")
@@ -75,7 +81,7 @@ def _channels(value: Any) -> tuple[str, ...]:
 OPTIONS = {
     "manifest": Option(path, "a CSV with one row per image or slide"),
     "input": Option(path, "an image, channel files joined by |, a folder or a manifest"),
-    "output_dir": Option(path, "where results go"),
+    "output_dir": Option(folder, "where results go"),
     "dataset_dir": Option(path, "what the manifest's paths are relative to (default: its own folder)"),
     "bundle_root": Option(path, "the bundle's folder"),
     "init": Option(path, "a trained model to fine-tune"),

@@ -139,3 +139,11 @@ def test_several_models_give_one_table_with_paired_tests(run_folder, pairs, tmp_
         ((second - first).mean(), stats.ttest_rel(second, first).pvalue)
     )
     assert row["high"] < 0
+
+
+@pytest.mark.parametrize(("seed", "astray"), [(8, False), (9, True)])
+def test_a_pair_of_two_different_tissues_is_named(evaluate, tmp_path, capsys, seed, astray):
+    save_scan(tmp_path / "a.tif", scan((192, 192), 8))
+    save_stain(tmp_path / "a.png", stain((192, 192), seed))
+    vstain(*evaluate(f"input,target\n{tmp_path}/a.tif,{tmp_path}/a.png\n", "--stain", "other"))
+    assert ("do not line up" in capsys.readouterr().out) == astray

@@ -54,6 +54,13 @@ def test_a_region_is_given_in_the_inputs_pixels(model, tmp_path):
     assert np.abs(model.predict_region(source, (100, 200), (80, 120)) - whole[:, 50:90, 100:160]).max() <= 1
 
 
+def test_a_region_beyond_the_slide_and_a_size_in_millimetres_are_refused(model, pairs):
+    with pytest.raises(InputError, match="hold none of it"):
+        model.predict_region(pairs.parent / "af0.ome.tif", (150, 0), (32, 32))
+    with pytest.raises(InputError, match="50 times as fine"):
+        model.predict(scan(), mpp=0.0005)
+
+
 def test_another_channel_order_or_type_gives_the_same_stain(model, tmp_path):
     pixels = scan((64, 64))
     expected = model.predict(pixels, mpp=0.5)

@@ -13,6 +13,7 @@ from monai_vstain.inferers import NucleiSink, SlideInferer
 from monai_vstain.metrics import score_instances
 from monai_vstain.models import NucleiFacts, NucleiModel
 from monai_vstain.slides import open_slide
+from monai_vstain.utils import InputError
 from tests.helpers import discs, disk_full_at, fails, painted, save_scan, save_stain, scattered, vstain
 
 
@@ -127,3 +128,15 @@ def test_real_nuclei_do_not_depend_on_the_tile_size(data_dir):
     small, large = (load_model("nuclei", inferer=SlideInferer(size)).predict(pixels, 0.5) for size in (256, 1024))
     assert small.max() == large.max() > 300
     assert score_instances(small, large)["aji"] > 0.999
+
+
+def test_one_channel_is_the_same_however_it_was_saved_and_a_wrong_range_is_refused():
+    colour = painted(scattered((64, 64)))
+    glow = np.rint((0.95 - colour[0]).clip(0) * 255).astype(np.uint8)
+    model = exact_model()
+    for saved in (np.stack([glow] * 3), np.stack([glow * 0, glow * 0, glow]), glow.astype(np.uint16) * 16):
+        np.testing.assert_array_equal(model.predict(saved), model.predict(glow))
+    with pytest.raises(InputError, match="several colours on black"):
+        model.predict(np.stack([glow * 0, np.roll(glow, 12, axis=0), glow]))
+    with pytest.raises(InputError, match="times the white of uint16"):
+        model.predict((colour * 4095).astype(np.uint16))

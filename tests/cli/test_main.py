@@ -34,6 +34,7 @@ def test_a_failure_is_one_line_on_standard_error(run_folder, tmp_path):
         ("train registain --max_minutes nan", "--max_minutes nan: must be a positive number."),
         ("train registian", "registian: is not a bundle"),
         ("infer nowhere --input a.tif", "nowhere: no such folder"),
+        ("infer nuclei --output_dir setup.cfg/out", "must be a folder, not a file"),
         ("infer", "required: MODEL"),
     ],
 )

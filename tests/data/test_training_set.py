@@ -120,3 +120,11 @@ def test_regions_keep_patches_and_fields_out(tmp_path, name, columns):
     data = PairedTrainingSet(manifest)
     assert min(patch["label"].min() for patch in itertools.islice(patches_of(data, anywhere=0.5), 300)) > 0
     assert 200 < max(left + width for (_, left), (_, width) in data.train[0].fields(512)) <= 300
+
+
+def test_swapped_columns_are_refused(tmp_path):
+    save_stain(tmp_path / "he.png", stain())
+    save_stain(tmp_path / "dark.png", (1 - stain()) / 2)
+    (tmp_path / "m.csv").write_text("input,target,split\nhe.png,dark.png,train\n")
+    with pytest.raises(InputError, match="swap input and target"):
+        PairedTrainingSet(tmp_path / "m.csv")
