@@ -42,7 +42,7 @@ class NucleiEvaluator(FieldEvaluator):
         folds: the fields. With several lists, each is scored by that member of the ensemble alone.
         model: what to score. Validation sets it before each run.
         baseline: also score the classical counter, as ``baseline_*``.
-        seed_levels: those that :meth:`calibrate` chooses among.
+        choices: for arguments of ``SplitNuclei``, the values that :meth:`calibrate` chooses among.
         pictures: this many fields, those of lowest AJI, keep their pictures.
         val_handlers: MONAI handlers.
     """
@@ -52,11 +52,11 @@ class NucleiEvaluator(FieldEvaluator):
         folds: Sequence[Sequence[LabelledField]],
         model: NucleiModel | None = None,
         baseline: bool = True,
-        seed_levels: Sequence[float] = (),
+        choices: Mapping[str, Sequence[float]] | None = None,
         pictures: int = 12,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
-        self.folds, self.baseline, self.seed_levels = len(folds), baseline, seed_levels
+        self.folds, self.baseline, self.choices = len(folds), baseline, choices or {}
         self._member: tuple[object, Any] = (None, None)
         super().__init__([(field, k) for k, part in enumerate(folds) for field in part], model, pictures, val_handlers)
 
@@ -94,17 +94,19 @@ class NucleiEvaluator(FieldEvaluator):
         return means | {"score": means["aji"]}
 
     def calibrate(self) -> NucleiFacts:
-        """The facts with the seed level that gives the highest AJI."""
-        model, baseline, tried = self.model, self.baseline, []
+        """The facts with the ``choices`` that give the highest sum of AJI and PQ, settled one after another."""
+        model, baseline, facts = self.model, self.baseline, self.model.facts
         self.baseline = False
-        for level in self.seed_levels:
-            self.model = NucleiModel(
-                replace(model.facts, split=model.facts.split | {"seed_level": level}), model.network
-            )
+
+        def merit(candidate: NucleiFacts) -> float:
+            self.model = NucleiModel(candidate, model.network)
             self.run()
-            tried.append((self.state.metrics["score"], self.model.facts))
+            return self.state.metrics["aji"] + self.state.metrics["pq"]
+
+        for name, values in self.choices.items():
+            facts = max([replace(facts, split=facts.split | {name: value}) for value in values], key=merit)
         self.model, self.baseline = model, baseline
-        return max(tried, key=lambda attempt: attempt[0], default=(0, model.facts))[1]
+        return facts
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         notes = ["Each field was scored by the one network that did not learn from it."] if self.folds > 1 else []

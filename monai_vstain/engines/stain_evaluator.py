@@ -12,7 +12,7 @@ import numpy as np
 
 from monai_vstain.data import Pair
 from monai_vstain.engines.field_evaluator import FieldEvaluator
-from monai_vstain.metrics import compare_stains, paper_scores, selection_score
+from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
 from monai_vstain.models import StainModel
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, write_stain_report
 from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range
@@ -83,7 +83,9 @@ class StainEvaluator(FieldEvaluator):
 
     def _compare(self, virtual: np.ndarray, real: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
         scores, aligned = compare_stains(virtual, real, self.thorough)
-        return scores | (paper_scores(virtual, aligned) if self.thorough else {}), aligned
+        if self.thorough:
+            scores |= paper_scores(virtual, aligned) | {"correlation": detail_correlation(virtual, aligned)}
+        return scores, aligned
 
     def score(self, position: int) -> ScoredField:
         pair, scale, location, size = self.fields[position]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from monai.metrics import PSNRMetric
+from scipy import ndimage
 from skimage.color import deltaE_ciede2000, rgb2lab
 from skimage.metrics import structural_similarity
 
@@ -58,6 +59,16 @@ def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = Tr
         residual_drift: match a second time, for the drift that is left after aligning.
     """
     return compare_stains(virtual, real, residual_drift)[0]
+
+
+def detail_correlation(virtual: np.ndarray, aligned: np.ndarray) -> float:
+    """Pearson's correlation of two (3, H, W) images' grey detail at the scale of cells; NaN if either is flat."""
+    a, b = (
+        ndimage.gaussian_filter(grey, 2) - ndimage.uniform_filter(grey, 41)
+        for grey in (virtual.mean(0), aligned.mean(0))
+    )
+    spread = float(a.std() * b.std())
+    return float(((a - a.mean()) * b).mean()) / spread if spread > 1e-10 else math.nan
 
 
 def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:

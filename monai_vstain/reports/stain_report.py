@@ -11,6 +11,7 @@ from monai_vstain.analysis import paired_test
 from monai_vstain.reports.plots import box_plots
 from monai_vstain.reports.scores import TITLES, ScoredField, table_of, write_report
 
+_CHANCE = 0.3  # Block matching brings two unrelated fields up to about this correlation.
 _NUCLEI = {"count": ("Nuclei a field", "nuclei"), "area": ("Mean area of a nucleus", "nuclei_area")}
 
 
@@ -29,8 +30,7 @@ def write_stain_report(
         about["notes"] = [*about["notes"], f"{apart} fields whose real stain fails QC are scored apart."]
     counted = [field for field in fields if not field.set_apart]
     table, groups = table_of(counted), [field.group for field in counted]
-    # Block matching settles on a true pair, whichever image it is given. On two unrelated ones it never does.
-    if astray := [f for f in counted if min(f.scores["drift_px_aligned"], f.scores["baseline_drift_px_aligned"]) > 1.5]:
+    if astray := [f for f in counted if max(f.scores["correlation"], f.scores["baseline_correlation"]) < _CHANCE]:
         note = (
             f"{len(astray)} fields, such as {astray[0].row.id}, do not line up with their real stain, so their scores"
         )

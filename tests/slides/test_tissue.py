@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 from monai_vstain.slides import ArraySlide, GlassPrior, find_tissue, open_slide
 from tests.helpers import scan, stain, texture
@@ -89,5 +90,6 @@ def test_real_fields_keep_their_tissue_and_a_real_slide_sheds_its_glass(data_dir
         assert all(alpha_of(open_slide(path)).mean() > 0.97 for path in data_dir.glob(pattern))
     slide = open_slide(data_dir / "slide_formats/svs/CMU-1-Small-Region.svs")
     alpha = alpha_of(slide)
-    assert (alpha[slide.read().min(axis=0) < 200] == 1).mean() > 0.9999
+    pieces = ndimage.label(slide.read().min(axis=0) < 200)[0]
+    assert np.bincount(pieces.ravel())[np.unique(pieces[(pieces > 0) & (alpha < 1)])].max(initial=0) < 100  # Only dust.
     assert (alpha == 0).mean() > 0.3

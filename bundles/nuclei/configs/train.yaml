@@ -42,7 +42,7 @@ presets:
     weight_decay: 0.05
     rate_schedule: {warm_up: 0.02, decay_from: 0.3}
     average: 0.99
-    seed_levels: [0.1, 0.2, 0.3, 0.4, 0.5]
+    choices: {min_area_px: [30, 60, 100], seed_level: [0.2, 0.25, 0.3, 0.4], threshold: [0.5, 0.45, 0.4]}
   paper:
     steps: 9000
     validations: 300
@@ -58,7 +58,7 @@ presets:
     weight_decay: 0.0
     rate_schedule: {warm_up: 0.0, decay_from: 1.0}
     average: 0.0
-    seed_levels: []
+    choices: {}
 
 chosen_device: $monai_vstain.models.select_device(@device)
 initial: $monai_vstain.load_model(@init, @chosen_device, bundle='nuclei') if @init else None
@@ -89,7 +89,7 @@ optimizer:
   lr: "@learning_rate"
   weight_decay: $@recipe['weight_decay']
   fused: true
-# The arguments of monai_vstain.transforms.SplitNuclei, which the model stores.
+# The arguments of monai_vstain.transforms.SplitNuclei, which the model stores once the preset's choices are made.
 split: {threshold: 0.5, seed_level: 0.3, spacing_px: 4, min_area_px: 30}
 
 validate:
@@ -164,7 +164,7 @@ training_run:
   reporter:
     _target_: monai_vstain.engines.NucleiEvaluator
     folds: "@validate::dataset"
-    seed_levels: $@recipe['seed_levels']
+    choices: $@recipe['choices']
   output_dir: "@output_dir"
   bundle_root: "@bundle_root"
   overwrite: "@overwrite"
