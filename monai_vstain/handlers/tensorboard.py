@@ -48,7 +48,7 @@ class TensorBoardLog:
     def _start(self, engine: Any) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path = self.folder / f"events.out.tfevents.{time.time():.6f}"
-        # A session's start makes TensorBoard drop what an interrupted run logged after its last checkpoint.
+        # The START event makes TensorBoard drop what an interrupted run logged after its last checkpoint.
         self._append(engine.state.step + 1, [{"file_version": "brain.Event:2"}, {"session_log": {"status": "START"}}])
 
     def _log_scalars(self, step: int, prefix: str, values: Mapping[str, Any]) -> None:
