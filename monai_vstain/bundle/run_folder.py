@@ -12,7 +12,7 @@ import torch
 from monai.bundle import ConfigParser
 
 from monai_vstain.handlers import save_tensors
-from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, StainFacts, write_facts
+from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, write_facts
 from monai_vstain.reports import write_page
 from monai_vstain.utils import write_atomically, write_json
 
@@ -31,15 +31,9 @@ def _metadata(template: Path, facts: Facts) -> dict[str, Any]:
         "numpy_version": np.__version__,
     }
     formats = metadata["network_data_format"]
-    if isinstance(facts, StainFacts):
-        # Channel names are users' text, and MONAI evaluates this file too, so they stay in model.json.
-        count = len(facts.channel_names)
-        formats["inputs"]["image"] |= {
-            "num_channels": count,
-            "channel_def": {str(n): f"channel {n}" for n in range(count)},
-        }
-    elif facts.network["arguments"]["kind"] == "plain":
-        formats["outputs"]["pred"] |= {"num_channels": 1, "channel_def": {"0": "nucleus"}}
+    for name, channels in facts.channel_definitions().items():
+        described = formats["inputs" if name in formats["inputs"] else "outputs"][name]
+        described |= {"num_channels": len(channels), "channel_def": {str(n): text for n, text in enumerate(channels)}}
     return metadata
 
 

@@ -13,6 +13,7 @@ from typing import NoReturn
 from monai_vstain import __version__
 from monai_vstain.cli.grammar import Commands
 from monai_vstain.cli.pairing_grammar import add_pairing_commands
+from monai_vstain.cli.viewer_grammar import add_viewer_commands
 from monai_vstain.utils import InputError, exit_on_failure
 from monai_vstain.utils.options import check_option
 
@@ -29,8 +30,11 @@ _TRAINING = (
     "patch_size",
     "batch_size",
     "learning_rate",
+    *("nuclei", "method", "thresholds", "preprocess"),
+    *("stainer", "counter", "arms", "readers", "pretrained", "field_size"),
+    *("degradation", "perceptual", "weights_file"),
 )
-_MODEL = "a training run's folder, or the name of a bundle that ships weights: nuclei"
+_MODEL = "a training run's folder, or the name of a bundle that ships weights: nuclei or msr"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,25 +45,27 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     parser = _Parser(prog="vstain", description="Virtual histology. Research software, not a medical device.")
     parser.add_argument("--version", action="version", version=f"monai-vstain {__version__}")
-    command = Commands(parser).add
+    commands = Commands(parser)
+    command = commands.add
 
     about = "train a model, or resume an interrupted run"
     sub = command("train", "bundles:train", about, "manifest", *_BUDGET, *_TRAINING, "num_workers", *_READING)
-    sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain or nuclei")
+    sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain, ecut, nuclei, stepff or msr")
 
-    scoring = ("manifest", "by", "stain", "counter", "save_flow", "tile_size")
+    scoring = ("manifest", "by", "stain", "counter", "save_flow", "readers", "features", "weights_file", "tile_size")
     sub = command(
         "evaluate", "bundles:evaluate", "score a model on held-out rows, or compare several", *scoring, *_READING
     )
     sub.add_argument("models", metavar="MODEL", nargs="+", help=_MODEL)
 
-    writing = ("tile_size", "batch_size", "compression", "output_ext", "field_size")
+    writing = ("tile_size", "batch_size", "compression", "output_ext", "field_size", "scale", "trust")
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )
     sub.add_argument("model", metavar="MODEL", help=_MODEL)
 
     add_pairing_commands(command)
+    add_viewer_commands(commands)
 
     sub = command("info", "info:info", "describe an image")
     sub.add_argument("file", metavar="FILE", type=Path)

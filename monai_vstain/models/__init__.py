@@ -21,20 +21,26 @@ from monai_vstain.models.loading import (
     make_model,
     select_device,
 )
+from monai_vstain.models.msr_model import MsrFacts, MsrModel
 from monai_vstain.models.nuclei_model import NucleiModel
 from monai_vstain.models.stain_model import StainModel
 from monai_vstain.models.stained import StainedSlide
+from monai_vstain.models.stepff_model import StepffFacts, StepffModel
 
 __all__ = [
     "FACTS_FILE",
     "REGISTRATION_FILE",
     "WEIGHTS_FILE",
     "Facts",
+    "MsrFacts",
+    "MsrModel",
     "NucleiFacts",
     "NucleiModel",
     "StainFacts",
     "StainModel",
     "StainedSlide",
+    "StepffFacts",
+    "StepffModel",
     "TrainedModel",
     "build_network",
     "describe_network",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -24,13 +24,18 @@ _T = TypeVar("_T")
 
 
 class TrainedModel:
-    """A network with its facts and the slide engine.
+    """A network with its facts and the slide engine. A subclass names its bundle, as its facts do.
 
     Attributes:
         facts: the content of ``model.json``.
         network: as trained. Predictions use a frozen copy, made at the first one.
         inferer: the slide engine.
     """
+
+    kinds: ClassVar[dict[str, type[TrainedModel]]] = {}
+
+    def __init_subclass__(cls, bundle: str) -> None:
+        TrainedModel.kinds[bundle] = cls
 
     def __init__(self, facts: Facts, network: nn.Module, inferer: SlideInferer | None = None) -> None:
         self.facts, self.network, self.inferer = facts, network.eval(), inferer or SlideInferer()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from monai_vstain.utils import InputError, installed_bundles, write_json
 
@@ -17,7 +17,12 @@ REGISTRATION_FILE = Path("models/registration.pt")
 
 @dataclass(kw_only=True)
 class Facts:
-    """What every model needs beside its weights. docs/formats.md describes each field."""
+    """What every model needs beside its weights. docs/formats.md describes each field.
+
+    A subclass names the bundle whose facts it holds: ``class NucleiFacts(Facts, bundle="nuclei")``.
+    """
+
+    kinds: ClassVar[dict[str, type[Facts]]] = {}
 
     bundle: str
     preset: str
@@ -27,17 +32,30 @@ class Facts:
     training: dict[str, Any] = field(default_factory=dict)
     license: str = ""
 
+    def __init_subclass__(cls, bundle: str) -> None:
+        Facts.kinds[bundle] = cls
+
+    def channel_definitions(self) -> dict[str, list[str]]:
+        """The channels of ``image`` and ``pred`` in ``metadata.json``, where they differ from the bundle's.
+
+        MONAI evaluates that file, so no user's text may be among them.
+        """
+        return {}
+
 
 @dataclass(kw_only=True)
-class NucleiFacts(Facts):
+class NucleiFacts(Facts, bundle="nuclei"):
     """Of a model that finds nuclei."""
 
     split: dict[str, float]
     oversample: int = 1
 
+    def channel_definitions(self) -> dict[str, list[str]]:
+        return {"pred": ["nucleus"]} if self.network["arguments"]["kind"] == "plain" else {}
+
 
 @dataclass(kw_only=True)
-class StainFacts(Facts):
+class StainFacts(Facts, bundle="registain"):
     """Of a model that stains."""
 
     channel_names: list[str]
@@ -51,6 +69,7 @@ class StainFacts(Facts):
     input_background: str | None = None
     tissue_range: list[float] | None = None
     registration: dict[str, Any] | None = None
+    trust: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         count = len(self.channel_names)
@@ -61,8 +80,8 @@ class StainFacts(Facts):
         if self.scaling not in ("fixed", "slide") or not (self.mpp is None or self.mpp > 0):
             raise ValueError("its scaling or mpp is not valid")
 
-
-_FACTS_OF_BUNDLE: dict[str, type[Facts]] = {"registain": StainFacts, "nuclei": NucleiFacts}
+    def channel_definitions(self) -> dict[str, list[str]]:
+        return {"image": [f"channel {n}" for n in range(len(self.channel_names))]}
 
 
 def locate_model(model: Path | str) -> Path:
@@ -94,7 +113,7 @@ def read_facts(folder: Path | str) -> Facts:
         version = content.pop("format_version")
         if version > FORMAT_VERSION:
             raise InputError(f"{path}: has format version {version}, which is newer; upgrade monai-vstain.")
-        return _FACTS_OF_BUNDLE[content["bundle"]](**content)
+        return Facts.kinds[content["bundle"]](**content)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -11,23 +11,17 @@ import torch
 from torch import nn
 
 from monai_vstain.inferers import SlideInferer
+from monai_vstain.models.base import TrainedModel
 from monai_vstain.models.facts import (
     FACTS_FILE,
     REGISTRATION_FILE,
     WEIGHTS_FILE,
     Facts,
-    StainFacts,
     locate_model,
     read_facts,
 )
-from monai_vstain.models.nuclei_model import NucleiModel
-from monai_vstain.models.stain_model import StainModel
-from monai_vstain.networks import AttentionUNet, CorrelationFlowNet, FlowUNet, NucleiEnsemble, SmoothFlow, TransUNet
+from monai_vstain.networks import STORABLE
 from monai_vstain.utils import InputError
-
-_NETWORKS = {
-    kind.__name__: kind for kind in (AttentionUNet, CorrelationFlowNet, FlowUNet, NucleiEnsemble, SmoothFlow, TransUNet)
-}
 
 
 def select_device(name: str | torch.device | None = None) -> torch.device:
@@ -45,14 +39,14 @@ def select_device(name: str | torch.device | None = None) -> torch.device:
 def describe_network(network: nn.Module) -> dict[str, Any]:
     """A network as ``model.json`` stores it."""
     name = type(network).__name__
-    if type(network) is not _NETWORKS.get(name):
+    if type(network) is not STORABLE.get(name):
         raise InputError(f"a run's folder cannot describe a {name}; use a network from monai_vstain.networks.")
     return {"name": name, "arguments": network.arguments}
 
 
 def _build(described: Mapping[str, Any], folder: Path) -> nn.Module:
     try:
-        return _NETWORKS[described["name"]](**described["arguments"])
+        return STORABLE[described["name"]](**described["arguments"])
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{folder / FACTS_FILE}: describes an unknown network ({error}); upgrade monai-vstain."
@@ -87,8 +81,8 @@ def _fill(network: nn.Module, weights: Path) -> nn.Module:
 
 
 def make_model(facts: Facts, network: nn.Module, inferer: SlideInferer | None = None) -> Any:
-    """The :class:`StainModel` or :class:`NucleiModel` that ``facts`` call for."""
-    return (StainModel if isinstance(facts, StainFacts) else NucleiModel)(facts, network, inferer)
+    """The kind of :class:`TrainedModel` that ``facts`` call for."""
+    return TrainedModel.kinds[facts.bundle](facts, network, inferer)
 
 
 def load_model(
@@ -98,7 +92,7 @@ def load_model(
     network: nn.Module | None = None,
     bundle: str | None = None,
 ) -> Any:
-    """Load a trained :class:`StainModel` or :class:`NucleiModel`.
+    """Load a trained model, with ``predict``, ``predict_region`` and ``predict_slide``.
 
     Args:
         path: a training run's folder, or the name of a bundle that ships weights.

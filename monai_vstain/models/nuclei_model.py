@@ -34,7 +34,7 @@ class _Prepared(NamedTuple):
     finder: LabelFinder
 
 
-class NucleiModel(TrainedModel):
+class NucleiModel(TrainedModel, bundle="nuclei"):
     """Finds nuclei in an RGB stain, real or virtual, or in one channel. Get one from :func:`monai_vstain.load_model`.
 
     Every method takes ``mpp``, the input's pixel size in µm where its file has none or a wrong one, and

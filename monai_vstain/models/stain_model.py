@@ -31,7 +31,7 @@ from monai_vstain.utils import InputError, digest_files, digest_values
 _MAX_PNG_PIXELS = 8192**2
 
 
-class StainModel(TrainedModel):
+class StainModel(TrainedModel, bundle="registain"):
     """Turns label-free images into a virtual stain. Get one from :func:`monai_vstain.load_model`.
 
     Every method takes ``mpp``, the input's pixel size in µm where its file has none or a wrong one, and

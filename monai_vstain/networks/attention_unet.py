@@ -12,6 +12,7 @@ from torch import nn
 
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
 
 _SLOPE = 0.3
 _HEAD_WIDTH = 8
@@ -62,6 +63,7 @@ class _Unfold(nn.Module):
         return F.leaky_relu(joined, _SLOPE, inplace=True)
 
 
+@storable
 class AttentionUNet(nn.Module):
     """An attention U-Net from (B, in_channels, H, W) to (B, out_channels, H, W), for any H and W.
 

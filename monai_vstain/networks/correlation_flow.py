@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
 from monai_vstain.networks.warp import FlowWarp
 
 _CELL_PX = 16
@@ -60,6 +61,7 @@ class _Search(nn.Module):
         return F.interpolate(flow, size=fixed.shape[-2:], mode="bilinear")
 
 
+@storable
 class CorrelationFlowNet(nn.Module):
     """Gives the flow which warps ``moving`` onto ``fixed``, from the local correlation of learned features.
 

@@ -11,12 +11,14 @@ from torch import nn
 
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
 
 
 def _conv(in_channels: int, width: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(in_channels, width, 3, stride=stride, padding=1), nn.LeakyReLU(0.2))
 
 
+@storable
 class FlowUNet(nn.Module):
     """A U-Net on two stacked images that gives the flow which warps ``moving`` onto ``fixed``.
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from monai_vstain.networks.attention_unet import AttentionUNet
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
 
 
 class PlainUNet(BasicUNet):
@@ -35,6 +36,7 @@ class PlainUNet(BasicUNet):
         return super().forward(pad_to_multiple(x, self.stride))[..., : x.shape[-2], : x.shape[-1]]
 
 
+@storable
 class NucleiEnsemble(nn.Module):
     """One network per fold. Maps (B, 3, H, W) in [-1, 1] to the mean of their probability maps.
 

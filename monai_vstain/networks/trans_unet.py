@@ -12,12 +12,14 @@ from monai.networks.blocks import PatchEmbeddingBlock, TransformerBlock, UnetBas
 from torch import nn
 
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
 
 
 def _block(in_channels: int, width: int, stride: int = 1) -> nn.Module:
     return UnetResBlock(2, in_channels, width, kernel_size=3, stride=stride, norm_name="batch")
 
 
+@storable
 class TransUNet(nn.Module):
     """A TransUNet-style generator from MONAI's blocks: a residual encoder, a transformer, and a decoder with skips.
 

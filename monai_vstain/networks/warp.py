@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from monai.networks.blocks import Warp
 from torch import nn
 
+from monai_vstain.networks.storable import storable
+
 
 class FlowWarp(nn.Module):
     """MONAI's bilinear ``Warp``, always in float32: a half-precision grid is off by pixels."""
@@ -35,6 +37,7 @@ def sampled_inside(flow: torch.Tensor) -> torch.Tensor:
     return ((rows > -0.5) & (rows < height - 0.5) & (columns > -0.5) & (columns < width - 0.5)).float()
 
 
+@storable
 class SmoothFlow(nn.Module):
     """Clip a flow's outliers, then blur it, in float32. A constant flow within the limit is unchanged.
 

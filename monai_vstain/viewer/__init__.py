@@ -1,0 +1,1 @@
+"""The slide viewer and reader studies."""
