@@ -15,6 +15,12 @@ from monai_vstain.utils import InputError, all_or_nothing, digest_files, digest_
 logger = logging.getLogger(__name__)
 
 
+def raise_failure(failure: str | None) -> None:
+    """A report with a ``failure`` is written in full, and then ends its command as an error."""
+    if failure:
+        raise InputError(failure)
+
+
 class EvaluationRun:
     """Runs ``evaluator``, and writes ``metrics.json``, ``metrics.csv`` and ``report.html``.
 
@@ -52,6 +58,7 @@ class EvaluationRun:
                 raise InputError(f"{taken[-1]}: exists; pass --overwrite, or use another --output_dir.")
             if len(taken) == len(REPORT_FILES):
                 logger.info("Already scored: %s", self.folder / "report.html")
+                raise_failure(stored_value(self.folder / "metrics.json", "failure"))
                 return
         self.folder.mkdir(parents=True, exist_ok=True)
         bar = progress_bar(total=len(self.evaluator.fields), desc="Scoring", unit="field")
@@ -61,3 +68,4 @@ class EvaluationRun:
             summary = self.evaluator.write_report(self.folder, self.about, by=self.by)
         for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder / 'report.html'}"]:
             logger.info("%s", line)
+        raise_failure(summary.get("failure"))

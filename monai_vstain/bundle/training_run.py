@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,13 @@ from pathlib import Path
 from torch import nn
 
 from monai_vstain import __version__
+from monai_vstain.bundle.evaluation_run import raise_failure
 from monai_vstain.bundle.run_folder import BUNDLE_FILES, write_run_folder
 from monai_vstain.engines import BudgetTrainer, FieldEvaluator, KeepBest
 from monai_vstain.handlers import Checkpointer, save_tensors
 from monai_vstain.models import FACTS_FILE, REGISTRATION_FILE, WEIGHTS_FILE, locate_model, make_model, read_facts
 from monai_vstain.reports import REPORT_FILES
-from monai_vstain.utils import InputError, all_or_nothing, gather, hold, rank_and_world
+from monai_vstain.utils import InputError, all_or_nothing, gather, hold, rank_and_world, stored_value
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class TrainingRun:
         overwrite: replace another run in that folder.
         init: the folder of the model being fine-tuned, which is never written to.
         registration: a trained registration network, to store beside the model.
+        companions: other networks to store there, each as ``models/NAME.pt``.
     """
 
     def __init__(
@@ -48,10 +51,13 @@ class TrainingRun:
         overwrite: bool = False,
         init: Path | str | None = None,
         registration: nn.Module | None = None,
+        companions: Mapping[str, nn.Module] | None = None,
     ) -> None:
         self.trainer, self.checkpoints, self.best, self.reporter = trainer, checkpoints, best, reporter
         self.folder, self.template, self.overwrite = Path(output_dir), Path(bundle_root), overwrite
-        self.registration = registration
+        self.companions = {WEIGHTS_FILE.with_stem(name): network for name, network in (companions or {}).items()}
+        if registration is not None:
+            self.companions[REGISTRATION_FILE] = registration
         if self.folder.resolve() in (self.template.resolve(), init and locate_model(init).resolve()):
             raise InputError(f"{self.folder}: is what this run starts from; use another --output_dir.")
 
@@ -63,6 +69,7 @@ class TrainingRun:
                 hold(descriptor, self.folder)
             if self._finished() and not self.overwrite:
                 logger.info("Already trained: %s", self.folder)
+                raise_failure(stored_value(self.folder / "report/metrics.json", "failure"))
                 return
             self._resume_or_clear()
             with self.checkpoints.catching_signals():
@@ -105,7 +112,7 @@ class TrainingRun:
             "chosen_step": self.best.step,
         }
         network = deepcopy(self.trainer.result)
-        network.load_state_dict(self.best.weights)
+        network.load_state_dict(network.state_dict() | self.best.weights)  # Parts that do not learn are not kept.
         self.reporter.model = make_model(replace(self.best.facts, training=self.best.facts.training | record), network)
         model = self.reporter.model = make_model(self.reporter.calibrate(), network)
         self.reporter.run()
@@ -115,8 +122,10 @@ class TrainingRun:
         curves = {"history": self.best.history, "chosen_step": self.best.step}
         with all_or_nothing():
             summary = self.reporter.write_report(self.folder / "report", about, **curves)
-            if self.registration is not None:
-                save_tensors(self.folder / REGISTRATION_FILE, self.registration.cpu().state_dict())
-            write_run_folder(self.folder, self.template, model.facts, self.best.weights, summary)
+            for path, companion in self.companions.items():
+                save_tensors(self.folder / path, companion.cpu().state_dict())
+            weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+            write_run_folder(self.folder, self.template, model.facts, weights, summary)
         for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder}, with report/report.html"]:
             logger.info("%s", line)
+        raise_failure(summary.get("failure"))

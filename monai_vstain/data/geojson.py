@@ -22,11 +22,13 @@ class Shape(NamedTuple):
         rings: its outlines and holes, each (N, 2) as (row, column). A cell's are those of its nucleus.
         excluding: whether its class or name starts with ``Exclude`` or ``Ignore``.
         detection: whether QuPath calls it a detection or a cell, and not an annotation.
+        label: the name of its class; empty if it has none.
     """
 
     rings: list[np.ndarray]
     excluding: bool
     detection: bool
+    label: str = ""
 
     def cells(
         self, origin: Sequence[float], grid: Sequence[int], cell_px: Sequence[float] = (1, 1)
@@ -51,7 +53,7 @@ def _shape(feature: Any) -> Shape | None:
     rings = [np.array(ring, float)[:, 1::-1] for polygon in polygons for ring in polygon]
     excluding = any(str(name).casefold().startswith(_EXCLUDING) for name in names)
     kind = properties.get("objectType") or properties.get("object_type")
-    return Shape(rings, excluding, kind in ("detection", "cell")) if rings else None
+    return Shape(rings, excluding, kind in ("detection", "cell"), str(names[0] or "")) if rings else None
 
 
 def read_shapes(path: Path) -> list[Shape]:

@@ -34,7 +34,7 @@ class HeldOutRows:
         columns: Sequence[str] = ("input", "target"),
     ) -> None:
         self.manifest, self.columns = Path(manifest), columns
-        rows = read_manifest(manifest, columns, dataset_dir)
+        rows = self._read(dataset_dir)
         splits = check_each(rows, lambda row: row.split)
         refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
         self.which = next((split for split in ("test", "val") if split in splits), "untrained")
@@ -61,3 +61,6 @@ class HeldOutRows:
             self.notes.append(
                 f"The model was trained on the same groups ({', '.join(shared)}); new ones will score lower."
             )
+
+    def _read(self, dataset_dir: Path | str | None) -> list[Row]:
+        return read_manifest(self.manifest, self.columns, dataset_dir)
