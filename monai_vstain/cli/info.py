@@ -5,12 +5,24 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from monai_vstain.slides import open_slide
+from monai_vstain.slides import ChoiceNeeded, Slide, open_slide
+from monai_vstain.utils import InputError
+
+
+def _open(file: Path) -> Slide:
+    """Only here does the message name a file's scenes, since it goes nowhere but to the terminal."""
+    try:
+        return open_slide(file)
+    except ChoiceNeeded as needed:
+        if not any(needed.names):
+            raise
+        names = ", ".join(f"{number} {name!r}" for number, name in enumerate(needed.names))
+        raise InputError(f"{needed} They are {names}.") from None
 
 
 def info(file: Path, as_json: bool = False) -> None:
     """Print an image's size, channels, pixel size and pyramid, without reading its pixels."""
-    with open_slide(file) as slide:
+    with _open(file) as slide:
         facts = {
             "path": slide.name,
             "format": slide.format,
@@ -18,6 +30,7 @@ def info(file: Path, as_json: bool = False) -> None:
             "height": slide.shape[0],
             "channels": slide.channels,
             "channel_names": list(slide.channel_names),
+            "rgb": slide.rgb,
             "dtype": slide.dtype.name,
             "mpp": [round(size, 9) for size in slide.mpp[::-1]] if slide.mpp else None,
             "levels": [[columns, rows] for rows, columns in slide.levels],

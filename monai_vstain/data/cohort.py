@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from monai_vstain.data.manifest import Row, check_each, read_manifest
-from monai_vstain.slides import SUFFIXES, paths_of
+from monai_vstain.data.tables import TABLE_SUFFIXES
+from monai_vstain.slides import SUFFIXES, expand_each, images_in, is_zarr, paths_of, stem_of
 from monai_vstain.utils import InputError
+from monai_vstain.utils.choices import anchored, on_disk, split_choices, with_choices
 
 logger = logging.getLogger(__name__)
-_TABLES = (".csv", ".tsv", ".txt")
+_TRUST_MAP = ".trust"
 
 
 class CohortItem(NamedTuple):
@@ -24,27 +27,54 @@ class CohortItem(NamedTuple):
     name: str
 
 
-def _stem(path: Path) -> str:
-    return path.stem[:-4] if path.stem.lower().endswith(".ome") else path.stem
+def is_table(source: Path | str) -> bool:
+    """Whether ``source`` names a manifest, not images."""
+    return split_choices(source)[0].suffix.lower() in TABLE_SUFFIXES
 
 
-def _item(paths: tuple[Path, ...]) -> CohortItem:
-    return CohortItem(Row({}, str(paths[0]), Path()), paths, _stem(paths[0]))
+def _singles(paths: Sequence[Path]) -> list[tuple[Path, ...]]:
+    """The files of one image; or of each, where a choice of ``each`` stands for several."""
+    each = [expand_each(path) for path in paths]
+    if len(set(map(len, each))) > 1:
+        raise InputError(f"{'|'.join(map(str, paths))}: each stands for different numbers of images in these files.")
+    return list(zip(*each, strict=True))
 
 
-def _from_manifest(path: Path, folder: Path | str | None, column: str) -> list[CohortItem]:
+def images_named(source: Path | str, skip: str = "") -> list[tuple[Path, ...]]:
+    """The files of each image that a path or a folder names. Choices after a folder apply to each of its images.
+
+    Args:
+        source: an image, channel files joined by ``|``, or a folder. Trust maps in a folder are passed over.
+        skip: so are files whose NAME ends so.
+    """
+    folder, choices = split_choices(source)
+    if not folder.is_dir() or is_zarr(folder):
+        return _singles([anchored(path) for path in paths_of(source)])
+    images, flat = images_in(folder), on_disk([anchored(source)])[1:]
+    others = sorted({*folder.iterdir()} - {*images})
+    if names := [f.name for f in others if f.name[0] != "." and f.suffix.lower() not in (*SUFFIXES, *TABLE_SUFFIXES)]:
+        logger.info("Passed over %d files or folders of other kinds: %s", len(names), ", ".join(names[:10]))
+    ends = (_TRUST_MAP, skip or _TRUST_MAP)
+    images = [file for file in images if not stem_of(file).endswith(ends) and Path(os.path.abspath(file)) not in flat]
+    if not images:
+        raise InputError(f"{folder}: holds no images; give a slide, a folder of slides or a manifest.")
+    return [single for file in images for single in _singles([anchored(with_choices(file, choices))])]
+
+
+def _from_manifest(path: Path | str, folder: Path | str | None, column: str) -> list[CohortItem]:
     rows = [row for row in read_manifest(path, (column,), folder) if row.get(column)]
-    items = [
-        CohortItem(row, paths, _stem(paths[0])) for row, paths in zip(rows, check_each(rows, _inputs), strict=True)
+    if not rows:
+        raise InputError(f"{path}: its {column} column is empty; write the path of an image in each row.")
+    found = check_each(rows, lambda row: _singles(row.paths(column)))
+    items = [CohortItem(row, paths, stem_of(paths[0])) for row, each in zip(rows, found, strict=True) for paths in each]
+    ids = [
+        row.get("id") and row.get("id") + f"_{number}" * (len(each) > 1)
+        for row, each in zip(rows, found, strict=True)
+        for number in range(len(each))
     ]
-    ids = [row.get("id") for row in rows]
     if _clashes(items) and all(text and text == Path(text).name and text[0] != "." for text in ids):
         return [item._replace(name=text) for item, text in zip(items, ids, strict=True)]
     return items
-
-
-def _inputs(row: Row) -> tuple[Path, ...]:
-    return row.paths(row.image_column)
 
 
 def _clashes(items: Sequence[CohortItem]) -> list[list[CohortItem]]:
@@ -66,19 +96,11 @@ def list_inputs(
         column: the manifest's column of images.
         skip: a folder's files whose NAME ends so are earlier results, and are passed over; empty for none.
     """
-    path = Path(source)
-    if path.is_dir():
-        files = (file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES and file.is_file())
-        items = [_item((file,)) for file in files if file.name[0] != "." and not (skip and _stem(file).endswith(skip))]
-        others = [file.name for file in sorted(path.iterdir()) if file.suffix.lower() not in (*SUFFIXES, *_TABLES)]
-        if others := [name for name in others if name[0] != "."]:
-            logger.info("Passed over %d files or folders of other kinds: %s", len(others), ", ".join(others[:10]))
-    elif path.suffix.lower() in _TABLES:
-        items = _from_manifest(path, dataset_dir, column)
+    if is_table(source):
+        items = _from_manifest(source, dataset_dir, column)
     else:
-        items = [_item(paths_of(source))]
-    if not items:
-        raise InputError(f"{path}: holds no images; give a slide, a folder of slides or a manifest.")
+        found = images_named(source, skip)
+        items = [CohortItem(Row({}, str(paths[0]), Path()), paths, stem_of(paths[0])) for paths in found]
     if clashes := _clashes(items):
         raise InputError(
             "\n".join(

@@ -1,35 +1,25 @@
-"""The manifest: a CSV with one row per image or slide."""
+"""The manifest: a table with one row per image or slide."""
 
 from __future__ import annotations
 
-import csv
-import io
 import math
-from collections import Counter
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from monai_vstain.data.folder_table import read_folders
+from monai_vstain.data.locating import locate
+from monai_vstain.data.tables import read_table
 from monai_vstain.utils import InputError, describe
+from monai_vstain.utils.choices import FLAT_FIELD, anchored, split_choices, with_choices
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-_OWN_COLUMNS = (
-    "input",
-    "target",
-    "id",
-    "group",
-    "patient",
-    "slide",
-    "split",
-    "fold",
-    "mpp",
-    "regions",
-    "note",
-    "label",
-    "kind",
-)
+_IMAGE_COLUMNS = ("input", "image", "target")
+_LENGTH = re.compile(r"(\d*[.,]?\d*(?:e[+-]?\d+)?)\s*(?:[µμu]m(?:/px)?)?", re.IGNORECASE)
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
@@ -42,12 +32,14 @@ class Row:
         where: the file and line, for messages.
         folder: what its paths are relative to.
         image_column: the column of its main image.
+        table: the file or folders that it comes from, for messages.
     """
 
     values: dict[str, str]
     where: str
     folder: Path
     image_column: str = "input"
+    table: str = ""
 
     def get(self, column: str) -> str:
         return self.values.get(column, "")
@@ -70,73 +62,76 @@ class Row:
 
     @property
     def mpp(self) -> float | None:
-        text = self.get("mpp")
-        try:
-            value = float(text.replace(",", ".")) if text else None
-        except ValueError:
-            value = math.nan
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"mpp is {text!r}; write the pixel size in µm as a positive number, or leave it empty.")
-        return value
+        return pixel_size("mpp", self.get("mpp"))
 
     def paths(self, column: str) -> tuple[Path, ...]:
-        """The files in a cell, which ``|`` separates."""
-        names = [name.strip().replace("\\", "/") for name in self.get(column).split("|")]
+        """The files in a cell, which ``|`` separates, each with the choices after it."""
+        names = [name.strip() for name in self.get(column).split("|")]
         if not all(names):
             raise InputError(f"{column} lacks a file name; fill it in, or delete the row.")
-        return tuple(self.folder / name for name in names)
+        return tuple(locate(name, self.folder) for name in names)
 
 
-def _column(name: str, required: Sequence[str]) -> str:
-    plain = name.casefold().replace(" ", "_")
-    return plain if plain in _OWN_COLUMNS or plain in required else name
-
-
-def _table(path: Path, required: Sequence[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, and the numbered lines below it, under whichever separator shows the required columns."""
+def pixel_size(column: str, text: str) -> float | None:
+    """The µm in a cell of ``column``, with a decimal point or comma; None if it is empty."""
+    number = _LENGTH.fullmatch(text)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file; check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8'.") from None
-    for separator in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}; check its quotation marks.") from None
-        for index, (_, cells) in enumerate(lines):
-            header = [_column(cell, required) for cell in cells]
-            if set(required) <= set(header):
-                return header, [line for line in lines[index + 1 :] if any(line[1])]
-    raise InputError(f"{path}: has no header with the columns {', '.join(required)}; add or rename them.")
+        value = float(number[1].replace(",", ".") if number else "nan") if text else None
+    except ValueError:
+        value = math.nan
+    if value is not None and not 0 < value < math.inf:
+        raise InputError(f"{column} is {text!r}; write the pixel size in µm as a positive number, or leave it empty.")
+    return value
 
 
-def read_manifest(path: Path | str, required: Sequence[str], folder: Path | str | None = None) -> list[Row]:
+def _with_choices(row: Row, shared: dict[str, str]) -> Row:
+    """Move the ``flat_field`` column and the whole manifest's choices into the image's cell, to travel with it."""
+    values = dict(row.values)
+    flats = [name.strip() for name in values.pop(FLAT_FIELD, "").split("|") if name.strip()]
+    scanned = next((column for column in _IMAGE_COLUMNS if column in values), "")
+    if flats and values.get(scanned):
+        names = values[scanned].split("|")
+        if len(flats) not in (1, len(names)):
+            raise InputError(f"has {len(flats)} flat fields for {len(names)} files; give one, or one for each file.")
+        each = zip(names, flats * len(names), strict=False)
+        values[scanned] = "|".join(str(with_choices(name.strip(), {FLAT_FIELD: flat})) for name, flat in each)
+    main = row.image_column if row.image_column in _IMAGE_COLUMNS else scanned
+    if shared and values.get(main):
+        values[main] = "|".join(str(with_choices(name.strip(), shared)) for name in values[main].split("|"))
+    return replace(row, values=values)
+
+
+def read_manifest(
+    path: Path | str, required: Sequence[str], folder: Path | str | None = None, matched: bool = True
+) -> list[Row]:
     """Read a manifest. Every cell stays text, so ids such as ``007`` and ``NA`` survive.
 
     Args:
-        path: a UTF-8 CSV, separated by commas, semicolons or tabs.
+        path: a UTF-8 CSV, an .xlsx workbook, or one folder of images per required column, joined by ``|``.
+            Choices after it, such as ``::z=max``, apply to each main image; ``::sheet=NAME`` picks a sheet.
         required: columns that it must have, the main image first, in lower case. The file may use
             capitals, and spaces for underscores.
         folder: what its paths are relative to; by default its own folder.
+        matched: folders hold pairs, of the same names; otherwise independent lists.
     """
-    path = Path(path)
-    header, lines = _table(path, required)
-    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"{path}: has the column {twice[0]!r} twice; delete or rename one.")
-    if not lines:
-        raise InputError(f"{path}: has no rows below its header; add one for each image.")
-
-    def parse(line: tuple[int, list[str]]) -> Row:
-        number, cells = line
-        if any(cells[len(header) :]):
-            raise InputError(f"{path}, line {number}: has more cells than the header; quote cells that hold commas.")
-        values = {name: cell for name, cell in zip(header, cells + [""] * len(header), strict=False) if name}
-        return Row(values, f"{path}, line {number}", Path(folder or path.parent), required[0])
-
-    return check_each(lines, parse)
+    path, shared = split_choices(anchored(path))
+    if path.is_dir() or ("|" in str(path) and not path.exists()):
+        lines = [(repr(cells["id"]), cells) for cells in read_folders(path, required, _SPLITS, matched)]
+        if not matched:
+            lines = [(f"{next(name for name in required if cells[name])} {place}", cells) for place, cells in lines]
+    else:
+        lines = [(f"line {number}", cells) for number, cells in read_table(path, required, shared.pop("sheet", None))]
+    rows = [
+        Row(
+            {name: unicodedata.normalize("NFC", text) for name, text in cells.items()},
+            f"{path}, {place}",
+            Path(folder or path.parent),
+            required[0],
+            str(path),
+        )
+        for place, cells in lines
+    ]
+    return check_each(rows, lambda row: _with_choices(row, shared))
 
 
 def notes_of(rows: Iterable[Row]) -> list[str]:

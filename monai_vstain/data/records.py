@@ -8,6 +8,7 @@ from typing import TypeVar
 from monai_vstain.data.manifest import Row, check_each
 from monai_vstain.data.splits import assign_splits, refuse_leaks
 from monai_vstain.utils import InputError, digest_files
+from monai_vstain.utils.choices import files_named, require_files, with_choices
 
 _T = TypeVar("_T")
 
@@ -15,9 +16,7 @@ _T = TypeVar("_T")
 def image_digest(row: Row) -> str:
     """Identifies a row's image and regions by content, so that a model knows its training data anywhere."""
     paths = [*row.paths(row.image_column), *(row.paths("regions") if row.get("regions") else ())]
-    if missing := [path for path in paths if not path.is_file()]:
-        raise InputError(f"{missing[0]}: no such file; check the path.")
-    return digest_files(paths)
+    return digest_files(require_files(paths))
 
 
 def checked_splits(
@@ -38,13 +37,18 @@ def checked_splits(
     return splits, results
 
 
+def _file_name(row: Row) -> str:
+    file, choices = files_named(row.paths(row.image_column)[0])[0]
+    return str(with_choices(file.name, choices))
+
+
 def record_of(rows: Sequence[Row], splits: Sequence[str]) -> list[dict[str, str]]:
     """The ``train`` and ``val`` rows as ``model.json`` stores them. A test row that copies a train row is refused."""
     digests = check_each(rows, image_digest)
     refuse_leaks(rows, splits, digests, "image")
     return [
         {
-            "id": row.get("id") or row.paths(row.image_column)[0].name,
+            "id": row.get("id") or _file_name(row),
             "group": row.group,
             "split": split,
             "digest": digest,

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from monai_vstain.data import Row, check_each, read_manifest
+from monai_vstain.data.tables import plain_column
 from monai_vstain.registration import LANDMARK_COLUMNS, fit_landmarks
-from monai_vstain.slides import Slide
+from monai_vstain.slides import Slide, stem_of
 from monai_vstain.utils import InputError, describe
+from monai_vstain.utils.choices import on_disk
 
 OVERWRITE = "pass --overwrite, or use another --output_dir."
 
@@ -20,10 +22,6 @@ OVERWRITE = "pass --overwrite, or use another --output_dir."
 def cell(row: Row, column: str) -> str:
     """An optional column's text, however its header is capitalised."""
     return next((text for name, text in row.values.items() if plain_column(name) == column), "")
-
-
-def plain_column(name: str) -> str:
-    return name.casefold().replace(" ", "_")
 
 
 def _safe(text: str) -> str:
@@ -34,11 +32,11 @@ def _safe(text: str) -> str:
 def name_rows(rows: Sequence[Row], column: str) -> list[str]:
     """A distinct name for each row: its id, else its file's name, with the folder's where those repeat."""
     paths = check_each(rows, lambda row: row.paths(column)[0])
-    stems = [re.sub(r"(?i)\.ome$", "", path.stem) for path in paths]
+    stems = [stem_of(path) for path in paths]
     repeats = Counter(stem.casefold() for stem in stems)
     names = [
         _safe(row.get("id") or (stem if repeats[stem.casefold()] == 1 else f"{path.parent.name}_{stem}"))
-        for row, path, stem in zip(rows, paths, stems, strict=True)
+        for row, path, stem in zip(rows, [on_disk([path])[0] for path in paths], stems, strict=True)
     ]
     first: dict[str, Row] = {}
     for row, name in zip(rows, names, strict=True):
@@ -52,7 +50,7 @@ def name_rows(rows: Sequence[Row], column: str) -> list[str]:
 
 def claim(outputs: Iterable[Path], inputs: Iterable[Path], overwrite: bool) -> None:
     """Refuse, before any work, to replace an input, or an earlier result without ``overwrite``."""
-    present = [path for path in inputs if path.exists()]
+    present = [path for path in on_disk(inputs) if path.exists()]
     existing = [path for path in outputs if path.exists()]
     for path in existing:
         if any(path.samefile(other) for other in present):
@@ -68,6 +66,6 @@ def failure_of(row: Row, error: Exception) -> str:
 
 
 def read_landmarks(path: Path, fixed: Slide, moving: Slide) -> np.ndarray:
-    """The affine from moving to fixed pixels through the landmarks in a CSV."""
+    """The affine from moving to fixed pixels through the landmarks in a table."""
     rows = read_manifest(path, LANDMARK_COLUMNS)
     return fit_landmarks([(row.where, row.values) for row in rows], str(path), fixed, moving)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,14 +29,17 @@ from monai_vstain.analysis import (
     tissue_pixels,
 )
 from monai_vstain.data import Row, check_each, read_manifest
+from monai_vstain.data.cohort import images_named, is_table
+from monai_vstain.data.manifest import pixel_size
+from monai_vstain.data.tables import MissingColumns
 from monai_vstain.pairing.files import cell, claim, failure_of, name_rows
 from monai_vstain.registration import Box
 from monai_vstain.reports import to_picture
 from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_qc_report
-from monai_vstain.slides import SUFFIXES, ArraySlide, open_slide, thumbnail
+from monai_vstain.slides import ArraySlide, open_slide, thumbnail
 from monai_vstain.transforms import check_stain_range, unit_range
 from monai_vstain.utils import InputError, all_or_nothing, progress_bar, write_csv, write_json
-from monai_vstain.utils.options import positive
+from monai_vstain.utils.choices import on_disk
 
 FORMAT_VERSION = 1
 _PAPER_FIELD_UM, _FIELD_PX = 1300, 2048
@@ -55,35 +60,24 @@ class _Measured:
 
 def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str]:
     """A row for each slide, and the column that names its file."""
-    if source.suffix.lower() in (".csv", ".tsv", ".txt"):
-        for column in ("target", "image", "input"):
-            try:
-                rows = read_manifest(source, (column,), dataset_dir)
-            except InputError as error:
-                if "has no header" not in str(error):
-                    raise
-            else:
-                return [row for row in rows if row.get(column)] or rows, column
-        raise InputError(f"{source}: has no header with a target or image column; add or rename one.")
-    files = [source]
-    if source.is_dir():
-        files = [
-            f for f in sorted(source.iterdir()) if f.suffix.lower() in SUFFIXES and f.is_file() and f.name[0] != "."
-        ]
-    if not files:
-        raise InputError(f"{source}: holds no images; give a slide, a folder of slides or a manifest.")
-    return [Row({"image": file.name}, str(file), file.parent) for file in files], "image"
+    if not is_table(source):
+        rows = []
+        for paths in images_named(source):
+            folder = on_disk(paths)[0].parent
+            rows.append(
+                Row({"image": "|".join(os.path.relpath(path, folder) for path in paths)}, str(paths[0]), folder)
+            )
+        return rows, "image"
+    for column in ("target", "image", "input"):
+        with suppress(MissingColumns):
+            rows = read_manifest(source, (column,), dataset_dir)
+            return [row for row in rows if row.get(column)] or rows, column
+    raise InputError(f"{source}: has no header with a target or image column; add or rename one.")
 
 
 def _pixel_size(row: Row, column: str) -> float | None:
     """In a manifest of pairs, ``mpp`` describes the label-free input."""
-    if column != "target":
-        return row.mpp
-    text = cell(row, "target_mpp")
-    try:
-        return positive(text.replace(",", ".")) if text else None
-    except ValueError as expected:
-        raise InputError(f"target_mpp is {text!r}; write {expected}, or leave it empty.") from None
+    return pixel_size("target_mpp", cell(row, "target_mpp")) if column == "target" else row.mpp
 
 
 def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: int | None) -> _Measured:
@@ -195,7 +189,7 @@ def grade_slides(
         source: a stained slide, a folder of them, or a manifest with a ``target`` or ``image`` column.
         output_dir: where results go.
         thresholds: of the H&E test; None for other stains, which are only mapped and compared in colour.
-        graded: a CSV with ``id`` and ``grade`` columns, to fit the thresholds to.
+        graded: a table with ``id`` and ``grade`` columns, to fit the thresholds to.
         field_size: pixels a side; by default the paper's 1.3 mm, or less on a small slide.
         mpp: the slides' pixel size in µm, in place of what their files say.
         dataset_dir: what a manifest's paths are relative to.

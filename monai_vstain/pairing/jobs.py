@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.data import Row, check_each
+from monai_vstain.data.locating import locate
+from monai_vstain.data.manifest import pixel_size
 from monai_vstain.data.splits import group_keys, refuse_leaks
 from monai_vstain.pairing.files import cell, name_rows
 from monai_vstain.utils import InputError, digest_files, digest_values
-from monai_vstain.utils.options import flag, positive
+from monai_vstain.utils.choices import require_files
+from monai_vstain.utils.options import flag
 
 OWN_COLUMNS = ("aligned", "landmarks", "transform", "target_mpp", "regions", "target_regions")
 """Columns that describe the raw slides, and so are not carried over to their fields."""
@@ -49,7 +52,7 @@ class PairJob:
     def file(self, column: str) -> Path | None:
         """The path in an optional column."""
         text = cell(self.row, column)
-        return self.row.folder / text.replace("\\", "/") if text else None
+        return locate(text, self.row.folder) if text else None
 
     @property
     def inputs(self) -> list[Path]:
@@ -58,19 +61,18 @@ class PairJob:
         return [*self.row.paths("input"), *self.row.paths("target"), *guides]
 
     def fingerprint(self) -> str:
-        if missing := [path for path in self.inputs if not path.is_file()]:
-            raise InputError(f"{missing[0]}: no such file; check the path.")
-        return digest_values(digest_files(self.inputs, strict=True), vars(self.options))
+        return digest_values(digest_files(require_files(self.inputs), strict=True), vars(self.options))
 
 
 def _options_of(row: Row, options: FieldOptions) -> FieldOptions:
     own: dict[str, Any] = {"mpp": row.mpp} if row.mpp else {}
-    for column, convert in (("aligned", flag), ("target_mpp", positive)):
-        if text := cell(row, column):
-            try:
-                own[column] = convert(text.replace(",", "."))
-            except ValueError as expected:
-                raise InputError(f"{column} is {text!r}; write {expected}, or leave it empty.") from None
+    if size := pixel_size("target_mpp", cell(row, "target_mpp")):
+        own["target_mpp"] = size
+    if text := cell(row, "aligned"):
+        try:
+            own["aligned"] = flag(text)
+        except ValueError as expected:
+            raise InputError(f"aligned is {text!r}; write {expected}, or leave it empty.") from None
     merged = replace(options, **own)
     if sum(map(bool, (merged.aligned, cell(row, "landmarks"), cell(row, "transform")))) > 1:
         raise InputError("has more than one of aligned, landmarks and transform; keep one.")

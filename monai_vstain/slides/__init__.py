@@ -4,8 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from monai_vstain.slides.base import ArraySlide, Slide
 from monai_vstain.slides.channels import match_channels
+from monai_vstain.slides.choosing import ChoiceNeeded
+from monai_vstain.slides.flat_field import FlatFieldSlide
+from monai_vstain.slides.folders import images_in, stem_of
 from monai_vstain.slides.glass import GlassPrior, find_glass
-from monai_vstain.slides.opening import SUFFIXES, Source, open_slide, paths_of
+from monai_vstain.slides.ome_zarr import is_zarr
+from monai_vstain.slides.opening import SUFFIXES, Source, expand_each, open_slide, paths_of
 from monai_vstain.slides.overview import Overview, summarise
 from monai_vstain.slides.picture import write_png
 from monai_vstain.slides.pyramid import TILE_PX, PyramidWriter, quadtree_order
@@ -21,6 +25,8 @@ __all__ = [
     "TILE_PX",
     "ArraySlide",
     "ChannelView",
+    "ChoiceNeeded",
+    "FlatFieldSlide",
     "GlassPrior",
     "Overview",
     "PyramidWriter",
@@ -31,12 +37,16 @@ __all__ = [
     "Source",
     "TissueMask",
     "at_pixel_size",
+    "expand_each",
     "find_glass",
     "find_tissue",
+    "images_in",
+    "is_zarr",
     "match_channels",
     "open_slide",
     "paths_of",
     "quadtree_order",
+    "stem_of",
     "summarise",
     "thumbnail",
     "write_png",

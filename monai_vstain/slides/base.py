@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import importlib
 import math
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, digest_files, digest_values
 
-MAX_CHANNELS = 64
+MAX_CHANNELS = 256
+MAX_PLANES = 1_000_000
 MAX_SIDE_PX = 1_000_000
 MAX_DECODED_BYTES = 1 << 30
 """The most that one strip, tile, PNG or JPEG may hold, since each is decoded whole."""
 
 _MAX_TAGGED_MPP = 20.0
+_MAX_ARRAY_CHANNELS = 64
 
 
 class Slide(ABC):
@@ -25,7 +30,8 @@ class Slide(ABC):
 
     Attributes:
         name: what messages call it.
-        files: every file that holds its pixels.
+        files: every file, or OME-Zarr folder, that holds its pixels.
+        choices: what was chosen within them, such as a scene, as text.
         format: the file format, in words.
         levels: (rows, columns) of each pyramid level, full size first.
         channel_names: one per channel; empty strings where the file has none.
@@ -37,6 +43,7 @@ class Slide(ABC):
 
     name: str
     files: tuple[Path, ...] = ()
+    choices: str = ""
     format: str
     levels: Sequence[tuple[int, int]]
     channel_names: tuple[str, ...]
@@ -58,6 +65,10 @@ class Slide(ABC):
     def fill(self) -> int:
         """The value of unscanned area: white in 8-bit colour, otherwise zero."""
         return 255 if self.rgb and self.dtype == np.uint8 else 0
+
+    def digest(self) -> str | None:
+        """Identifies the files and what was chosen within them; None for pixels that come from no file."""
+        return digest_values(digest_files(self.files, strict=True), self.choices) if self.files else None
 
     def downsample(self, level: int) -> float:
         """Full-size pixels per pixel of ``level``; a whole number where only the rounding of sizes says otherwise."""
@@ -82,15 +93,14 @@ class Slide(ABC):
         row, column = map(int, location)
         top, left, bottom, right = max(row, 0), max(column, 0), min(row + height, rows), min(column + width, columns)
         if (bottom - top, right - left) == (height, width) and height and width:
-            return self._read_finite(top, left, height, width, level)
+            return self._finite(self._read(top, left, height, width, level))
         region = np.full((self.channels, height, width), self.fill, self.dtype)
         if top < bottom and left < right:
-            inside = self._read_finite(top, left, bottom - top, right - left, level)
+            inside = self._finite(self._read(top, left, bottom - top, right - left, level))
             region[:, top - row : bottom - row, left - column : right - column] = inside
         return region
 
-    def _read_finite(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
-        region = self._read(top, left, height, width, level)
+    def _finite(self, region: np.ndarray) -> np.ndarray:
         if region.dtype.kind != "f" or np.isfinite(region).all():
             return region
         if np.isinf(region).any():
@@ -101,6 +111,10 @@ class Slide(ABC):
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         """Read a region that lies inside ``level``."""
 
+    def _read_channels(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        """These channels of a region as :meth:`_read` takes it. A format that stores them apart reads no others."""
+        return self._read(*region)[list(indices)]
+
     def close(self) -> None:  # noqa: B027
         """Let go of handles and decoded pixels. A later read takes them again."""
 
@@ -110,11 +124,13 @@ class Slide(ABC):
     def __exit__(self, *_: Any) -> None:
         self.close()
 
-    def check_limits(self) -> None:
-        if not 0 < self.channels <= MAX_CHANNELS or not 0 < min(self.shape) <= max(self.shape) <= MAX_SIDE_PX:
+    def check_limits(self, channels: int | None = None) -> None:
+        """Refuse an image past the limits. ``channels`` is their number, where they have no names yet."""
+        channels = self.channels if channels is None else channels
+        if not 0 < channels <= MAX_CHANNELS or not 0 < min(self.shape) <= max(self.shape) <= MAX_SIDE_PX:
             raise InputError(
-                f"{self.name}: has {self.channels} channels of {self.shape[1]} x {self.shape[0]} px; "
-                f"the limits are {MAX_CHANNELS} channels and {MAX_SIDE_PX:,} px a side."
+                f"{self.name}: has {channels} channels of {self.shape[1]} x {self.shape[0]} px; "
+                f"the limits are {MAX_CHANNELS} channels and {MAX_SIDE_PX:,} px a side, so export a part of it."
             )
         if self.dtype.kind not in "uif":
             raise InputError(f"{self.name}: holds {self.dtype} values; save it with integer or floating-point ones.")
@@ -126,7 +142,7 @@ class ArraySlide(Slide):
     format = "array"
 
     def __init__(self, array: np.ndarray, mpp: tuple[float, float] | None = None, name: str = "the array") -> None:
-        if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[0] > MAX_CHANNELS):
+        if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[0] > _MAX_ARRAY_CHANNELS):
             raise InputError(f"{name}: expected (channels, rows, columns), got shape {array.shape}.")
         self.array = array if array.ndim == 3 else array[None]
         self.name, self.mpp, self.dtype = name, mpp, array.dtype
@@ -160,3 +176,40 @@ def unreadable(path: Path | str, cause: object) -> InputError:
     """The error for a file that a decoder gave up on."""
     reason = " ".join(str(cause).split()).rstrip(".")
     return InputError(f"{path}: is truncated or damaged ({reason}); copy or export it again.")
+
+
+@contextmanager
+def decoding(path: Path | str, *errors: type[Exception]) -> Iterator[None]:
+    """Report what decoders raise on bad data, and these ``errors`` too, as damage to ``path``."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, LookupError, RuntimeError, EOFError, OSError, zlib.error, *errors) as error:
+        if isinstance(error, OSError) and error.errno:  # The system's own, such as a lack of permission.
+            raise
+        raise unreadable(path, error) from error
+
+
+def check_planes(path: Path | str, count: int) -> None:
+    """Refuse a stack of more planes, over all channels, depths, times and tiles, than the limit."""
+    if count > MAX_PLANES:
+        raise InputError(f"{path}: holds {count:,} planes, above the limit of {MAX_PLANES:,}; export a part of it.")
+
+
+def check_decoded(
+    path: Path | str, size: int, what: str, limit: int = MAX_DECODED_BYTES, way_out: str = "save it as a tiled TIFF"
+) -> None:
+    """Refuse ``what``, of ``size`` bytes once decoded, if that is above ``limit``."""
+    if size > limit:
+        raise InputError(f"{path}: {what} holds {size >> 20:,} MiB, above the limit of {limit >> 20:,}; {way_out}.")
+
+
+def import_extra(module: str, extra: str, path: Path, kind: str, way_out: str = "export it as OME-TIFF") -> Any:
+    """The library that reads ``path``, a file of that ``kind``, or one line on how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(
+            f"{path}: is {kind}, which needs an extra; run pip install 'monai-vstain[{extra}]', or {way_out}."
+        ) from None

@@ -8,20 +8,20 @@ from xml.etree import ElementTree
 
 PROVENANCE_KEY = "monai-vstain/provenance"
 MICRONS_PER_UNIT = {
-    **dict.fromkeys(["µm", "μm", "um", "micron", "microns", "\\u00B5m"], 1.0),
+    **dict.fromkeys(["µm", "μm", "um", "micron", "microns", "micrometer", "\\u00B5m"], 1.0),
     "pm": 1e-6,
     "Å": 1e-4,
-    "nm": 1e-3,
-    "mm": 1e3,
-    "cm": 1e4,
-    "m": 1e6,
+    **dict.fromkeys(["nm", "nanometer"], 1e-3),
+    **dict.fromkeys(["mm", "millimeter"], 1e3),
+    **dict.fromkeys(["cm", "centimeter"], 1e4),
+    **dict.fromkeys(["m", "meter"], 1e6),
 }
 _SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 
 
 @dataclass(frozen=True)
 class OmeFacts:
-    """Of the first image. ``values`` counts the samples at one position, over all channels, planes and times."""
+    """Of one image. ``values`` counts the samples at one position, over all channels, planes and times."""
 
     values: int
     channel_names: tuple[str, ...]
@@ -29,11 +29,32 @@ class OmeFacts:
     provenance: dict[str, str]
 
 
-def read_ome(xml: str, image_name: str = "") -> OmeFacts | None:
-    """Parse OME-XML for the image of that name, else the first; None where it describes no pixels."""
+def _planes(pixels: ElementTree.Element) -> int:
+    return int(pixels.get("SizeC", 1)) * int(pixels.get("SizeZ", 1)) * int(pixels.get("SizeT", 1))
+
+
+def count_planes(xml: str) -> int:
+    """The planes that OME-XML claims, over all of its images."""
+    return sum(map(_planes, ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")))
+
+
+def image_names(xml: bytes) -> list[str]:
+    """The name of each image, in order."""
+    return [image.get("Name", "") for image in ElementTree.fromstring(xml).findall("{*}Image")]
+
+
+def read_ome(xml: str, image_name: str = "", namesake: int = 0) -> OmeFacts | None:
+    """Parse OME-XML for an image; None where it describes no pixels.
+
+    Args:
+        xml: the text.
+        image_name: of the image.
+        namesake: which of the images of that name, from 0.
+    """
     root = ElementTree.fromstring(xml)
     images = root.findall("{*}Image")
-    image = next((image for image in images if image.get("Name") == image_name), images[0] if images else None)
+    images = [image for image in images if image.get("Name", "") == image_name] or images
+    image = images[namesake] if namesake < len(images) else None
     pixels = None if image is None else image.find("{*}Pixels")
     if pixels is None:
         return None
@@ -44,7 +65,7 @@ def read_ome(xml: str, image_name: str = "") -> OmeFacts | None:
     )
     ours = root.findall(f".//{{*}}MapAnnotation[@Namespace='{PROVENANCE_KEY}']//{{*}}M")
     return OmeFacts(
-        values=int(pixels.get("SizeC", 1)) * int(pixels.get("SizeZ", 1)) * int(pixels.get("SizeT", 1)),
+        values=_planes(pixels),
         channel_names=tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel")),
         mpp=(y, x) if y > 0 and x > 0 else None,
         provenance={item.get("K", ""): item.text or "" for item in ours},

@@ -6,12 +6,21 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from monai_vstain.slides.array_files import describe_matlab, describe_matlab_hdf5, describe_nifti, describe_npy
+from monai_vstain.slides.arrays import ArrayFileSlide
 from monai_vstain.slides.base import Slide, unreadable
+from monai_vstain.slides.choosing import ChoiceNeeded, Choices
+from monai_vstain.slides.czi import CziSlide
+from monai_vstain.slides.flat_field import FlatFieldSlide
+from monai_vstain.slides.lif import LifSlide
+from monai_vstain.slides.ome_zarr import ZarrSlide, is_zarr
 from monai_vstain.slides.picture import PictureSlide
-from monai_vstain.slides.tiff import TiffSlide, parse_tiff
-from monai_vstain.slides.vendor import VendorSlide
-from monai_vstain.slides.views import ChannelView, JoinedSlide, SlideView
+from monai_vstain.slides.tiff import TiffSlide
+from monai_vstain.slides.vendor import VendorSlide, is_vendor_tiff
+from monai_vstain.slides.views import ChannelView, JoinedSlide, RelabelledSlide
 from monai_vstain.utils import InputError
+from monai_vstain.utils.choices import FLAT_FIELD, split_choices, with_choices
+from monai_vstain.utils.options import flag
 
 Source = Slide | str | os.PathLike | Sequence[str | os.PathLike]
 """A slide, a path, or one path per channel, as a sequence or joined by ``|``."""
@@ -19,22 +28,14 @@ Source = Slide | str | os.PathLike | Sequence[str | os.PathLike]
 SUFFIXES = (
     *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".png", ".jpg", ".jpeg"),
     *(".svs", ".ndpi", ".scn", ".bif", ".mrxs", ".vms", ".vmu", ".svslide", ".dcm"),
+    *(".czi", ".lif", ".zarr", ".nii", ".nii.gz", ".npy", ".mat"),
 )
-_VENDOR_TIFFS = {"svs", "ndpi", "scn", "bif", "philips"}
 
 
-def _is_vendor_tiff(path: Path) -> bool:
-    with parse_tiff(path) as tiff:
-        first = tiff.pages.first
-        if not (_VENDOR_TIFFS & first.flags and first.samplesperpixel == 3 and first.is_tiled):
-            return False
-        for page in tiff.pages:  # OpenSlide would only notice at the first missing tile.
-            if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > tiff.filehandle.size:
-                raise unreadable(path, "it ends before its pixels do")
-        return True
-
-
-def _open_file(path: Path) -> Slide:
+def _open_file(choices: Choices) -> Slide:
+    path = choices.file
+    if path.is_dir() and is_zarr(path):
+        return ZarrSlide(choices)
     if not path.is_file():
         cause = "is a folder; give an image file, such as OME-TIFF" if path.is_dir() else "no such file; check the path"
         raise InputError(f"{path}: {cause}.")
@@ -44,34 +45,83 @@ def _open_file(path: Path) -> Slide:
         raise unreadable(path, f"it has {len(head)} bytes")
     if head.startswith((b"\x89PNG", b"\xff\xd8")):
         return PictureSlide(path)
-    is_tiff = head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") and head[128:] != b"DICM"
-    return TiffSlide(path) if is_tiff and not _is_vendor_tiff(path) else VendorSlide(path)
+    if head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") and head[128:] != b"DICM" and not is_vendor_tiff(path):
+        return TiffSlide(choices)
+    if head.startswith(b"ZISRAWFILE"):
+        return CziSlide(choices)
+    if head.startswith(b"p\0\0\0") and head[8:9] == b"*":
+        return LifSlide(choices)
+    if head.startswith(b"\x93NUMPY"):
+        return ArrayFileSlide(describe_npy, choices)
+    if head.startswith(b"MATLAB") or path.suffix.lower() == ".mat":  # Version 4 has no mark.
+        return ArrayFileSlide(describe_matlab_hdf5 if head.startswith(b"MATLAB 7.3") else describe_matlab, choices)
+    if path.name.lower().endswith((".nii", ".nii.gz")):
+        return ArrayFileSlide(describe_nifti, choices)
+    return VendorSlide(path)
+
+
+def _open_chosen(path: Path) -> Slide:
+    file, given = split_choices(path)
+    flat = given.pop(FLAT_FIELD, None)
+    choices = Choices(file, given)
+    slide = _open_file(choices)
+    choices.refuse_unused()
+    if given:
+        slide = RelabelledSlide(slide)
+        slide.name = str(with_choices(file, given))
+        slide.choices = slide.name.removeprefix(str(file))
+    if flat is None:
+        return slide
+    file, given = split_choices(flat)
+    try:
+        repeat = flag(given.pop("repeat", False))
+    except ValueError:
+        raise InputError(f"{flat}: repeat must be yes or no.") from None
+    return FlatFieldSlide(slide, _open_chosen(with_choices(file.expanduser(), given)), repeat)
 
 
 def paths_of(source: str | os.PathLike | Sequence[str | os.PathLike]) -> tuple[Path, ...]:
-    """The files that ``source`` names."""
+    """The files that ``source`` names, each with its choices."""
     if not isinstance(source, str | os.PathLike):
         return tuple(map(Path, source))
     text = os.fspath(source)
-    return (Path(text),) if os.path.exists(text) else tuple(Path(part.strip()) for part in text.split("|"))
+    return (Path(text),) if os.path.exists(text) else tuple(Path(part.strip()).expanduser() for part in text.split("|"))
+
+
+def expand_each(path: Path) -> list[Path]:
+    """One path for each scene, tile or plane that a choice of ``each`` stands for; without one, ``path`` alone."""
+    file, given = split_choices(path)
+    try:
+        if "each" in given.values():
+            _open_file(Choices(file, given)).close()
+    except ChoiceNeeded as open_:
+        if given.get(open_.key) == "each":
+            singles = (with_choices(file, given | {open_.key: str(number)}) for number in range(open_.count))
+            return [found for single in singles for found in expand_each(single)]
+    except (InputError, OSError):
+        pass  # One bad file must not stop a cohort. It fails again when its turn comes.
+    return [path]
 
 
 def open_slide(source: Source, mpp: float | None = None, channels: Sequence[int | str] | None = None) -> Slide:
-    """Open an image by its content, whatever its suffix.
+    """Open an image by its content; only NIfTI and MATLAB 4 files need their suffix.
 
     Args:
-        source: a path, or one path per channel.
+        source: a path, or one path per channel. Choices follow a path, as in ``scan.czi::scene=1::z=max``,
+            ``volume.mat::axes=yxz`` or ``field.tif::flat_field=flat.tif``.
         mpp: µm per pixel, in place of what the file says.
         channels: which to keep, by name or index from 0.
 
     Raises:
         InputError: the file is missing, damaged, past a limit, or not one 2D image.
     """
-    parts = [source] if isinstance(source, Slide) else [_open_file(path) for path in paths_of(source)]
+    parts = [source] if isinstance(source, Slide) else [_open_chosen(path) for path in paths_of(source)]
     slide = parts[0] if len(parts) == 1 else JoinedSlide(parts)
+    if len({isinstance(part, FlatFieldSlide) for part in parts}) > 1:
+        raise InputError(f"{slide.name}: only some of these files have a flat field; give each its own.")
     if mpp is not None:
         if not 0 < mpp < float("inf"):
             raise InputError(f"{slide.name}: mpp must be a positive number of µm per pixel, got {mpp}.")
-        slide = SlideView(slide)
+        slide = RelabelledSlide(slide)
         slide.mpp = (mpp, mpp)
     return ChannelView(slide, channels) if channels else slide

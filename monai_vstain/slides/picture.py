@@ -14,7 +14,7 @@ from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile, PngInfo
 
-from monai_vstain.slides.base import MAX_DECODED_BYTES, Slide, flatten_alpha, mpp_from_density, unreadable
+from monai_vstain.slides.base import Slide, check_decoded, flatten_alpha, mpp_from_density, unreadable
 from monai_vstain.slides.ome import PROVENANCE_KEY
 from monai_vstain.utils import InputError, write_atomically
 
@@ -34,6 +34,8 @@ class PictureSlide(Slide):
         with self._open() as image:
             self.levels = [(image.height, image.width)]
             png = self.format == "PNG"
+            if getattr(image, "n_frames", 1) > 1:
+                raise InputError(f"{path}: is an animation; export one frame, or save its frames as a TIFF.")
             self.rgb = bool(head[_PNG_COLOUR_TYPE] & 2) if png else image.mode != "L"
             self.dtype = np.dtype(np.uint16 if png and head[_PNG_DEPTH] == 16 else np.uint8)
             self.channel_names = ("",) * (3 if self.rgb else 1)
@@ -41,11 +43,7 @@ class PictureSlide(Slide):
             self.mpp = mpp_from_density(float(y), float(x), 25400.0)
             self.provenance = json.loads(image.info.get(PROVENANCE_KEY, "{}"))
         self.check_limits()
-        if self.shape[0] * self.shape[1] * self.channels * self.dtype.itemsize > MAX_DECODED_BYTES:
-            raise InputError(
-                f"{path}: holds more than {MAX_DECODED_BYTES >> 20:,} MiB of pixels, the limit for {self.format}; "
-                "save it as a tiled TIFF."
-            )
+        check_decoded(path, self.shape[0] * self.shape[1] * self.channels * self.dtype.itemsize, f"this {self.format}")
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return PictureSlide, (self.path,)

@@ -2,61 +2,39 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
-from monai_vstain.slides.base import MAX_CHANNELS, Slide, flatten_alpha, mpp_from_density, unreadable
+from monai_vstain.slides.base import flatten_alpha, mpp_from_density
+from monai_vstain.slides.choosing import CHANNEL, Choices
 from monai_vstain.slides.ome import MICRONS_PER_UNIT, OmeFacts, read_ome
+from monai_vstain.slides.stack import StackSlide
 from monai_vstain.slides.tiff_planes import Plane, planes_of, raw_planes
+from monai_vstain.slides.tiff_series import choose_series, parse_tiff
 from monai_vstain.utils import InputError
 
-_EXTRA_IMAGES = ("thumbnail", "label", "macro", "overview", "map")
-_AXIS_NAMES = {"Z": "z-planes", "T": "time points", "R": "regions", "M": "unstitched tiles"}
+_AXES = dict.fromkeys("CSE", CHANNEL) | dict.fromkeys("RM", "tile") | {"A": "rotation", "P": "phase", "H": "lifetime"}
+_MAX_UNLABELLED_CHANNELS = 16
+_SOURCE_LABEL = re.compile(r"^[czt]:\d+/\d+|\.(tiff?|png|jpe?g|czi|lif|nd2)\b", re.IGNORECASE)
+"""ImageJ labels planes by the file that they came from. That is no channel's name, and may be a patient's."""
 _RESOLUTION_UNITS = {RESUNIT.INCH: 25400.0, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1.0}
 
 
-@contextmanager
-def parse_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
-    """Open a TIFF's directories. tifffile only logs much of the damage that it meets; here it is an error."""
-    complaints: list[str] = []
-
-    def note(record: logging.LogRecord) -> bool:
-        if "invalid page offset" in record.getMessage() or "corrupted" in record.getMessage():
-            complaints.append("a directory lies beyond its end")
-        return False
-
-    tifffile.logger().addFilter(note)
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            if not tiff.series or complaints:
-                raise unreadable(path, complaints[0] if complaints else "it holds no image")
-            yield tiff
-    except InputError:
-        raise
-    except (ValueError, LookupError, RuntimeError, TypeError, struct.error, ElementTree.ParseError) as error:
-        raise unreadable(path, error) from error
-    finally:
-        tifffile.logger().removeFilter(note)
-
-
-def _main_series(path: Path, tiff: tifffile.TiffFile) -> Any:
-    largest = max(tiff.series, key=lambda series: series.keyframe.imagelength * series.keyframe.imagewidth)
-    for other in tiff.series:
-        # Outside OME files, a smaller image is a preview or a level that tifffile did not link.
-        rival = other.kind == "ome" or other.keyframe.shaped[2:4] == largest.keyframe.shaped[2:4]
-        if other is not largest and rival and not other.name.lower().startswith(_EXTRA_IMAGES):
-            raise InputError(f"{path}: holds several images or scenes; export the one to use as its own file.")
-    return largest
+def _stack_axes(series: Any, choices: Choices) -> list[tuple[str, int]]:
+    """The axes before the rows. Pages of no stated meaning are channels if they are few, unless ``z`` is chosen."""
+    leading = list(zip(series.axes.partition("Y")[0], series.shape, strict=False))
+    unlabelled = [index for index, (letter, _) in enumerate(leading) if letter in "IQ"]
+    axes = [(CHANNEL if letter in "IQ" else _AXES.get(letter, letter.lower()), size) for letter, size in leading]
+    pages = math.prod(leading[index][1] for index in unlabelled)
+    if unlabelled and "Z" not in series.axes and ("z" in choices.given or pages > _MAX_UNLABELLED_CHANNELS):
+        axes[unlabelled[0]] = "z", leading[unlabelled[0]][1]
+    return axes
 
 
 def _tagged_mpp(tiff: Any, key: Any) -> tuple[float, float] | None:
@@ -70,63 +48,73 @@ def _tagged_mpp(tiff: Any, key: Any) -> tuple[float, float] | None:
     return mpp_from_density(y, x, unit) if unit else None
 
 
-class TiffSlide(Slide):
-    """A TIFF file, or the several files of one OME-TIFF."""
+class TiffSlide(StackSlide):
+    """One scene of a TIFF file, or of the several files of one OME-TIFF."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
-        with parse_tiff(path) as tiff:
-            series = _main_series(path, tiff)
-            key = series.keyframe
-            ome = read_ome(tiff.ome_metadata, series.name) if tiff.ome_metadata else None
+    def __init__(self, choices: Choices) -> None:
+        self._choices, self.path, self.name = choices, choices.file, str(choices.file)
+        with parse_tiff(self.path) as tiff:
+            series = choose_series(tiff, choices)
+            key, namesakes = series.keyframe, [other for other in tiff.series if other.name == series.name]
+            number = [other is series for other in namesakes].index(True)
+            ome = read_ome(tiff.ome_metadata, series.name, number) if tiff.ome_metadata else None
             self.format = {"ome": "OME-TIFF", "imagej": "ImageJ TIFF", "qpi": "QPTIFF"}.get(series.kind, "TIFF")
-            self.dtype = np.dtype(np.uint8) if key.dtype == bool else key.dtype
             self.rgb = key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and key.samplesperpixel <= 4
-            stored = self._count_channels(series, ome)
-            # tifffile saves a (rows, columns, channels) array as one narrow page for each row.
-            self._by_rows = series.ndim == 3 and key.imagewidth <= 8 and stored > max(key.imagewidth, 8)
-            self.channel_names = ("",) * (key.imagewidth if self._by_rows else stored)
-            self.levels = [series.shape[:2]] if self._by_rows else [n.keyframe.shaped[2:4] for n in series.levels]
+            axes = self._lay_out(series, ome)
             self.check_limits()
 
-            self._planes = [self._planes_of(level) for level in series.levels]
-            self.files = tuple(dict.fromkeys([path, *(plane.path for plane in self._planes[0])]))
+            self._planes = [self._planes_of(level) for level in series.levels[: len(self.levels)]]
+            self.files = tuple(dict.fromkeys([self.path, *(plane.path for plane in self._planes[0].values())]))
             self.mpp = (ome.mpp if ome else None) or _tagged_mpp(tiff, key)
             self.provenance = ome.provenance if ome else {}
             self._interpret(key, values_are_intensities=tiff.is_imagej or ome is not None)
-            names = ome.channel_names if ome else _other_names(tiff, series)
-            if len(names) == self.channels:
+            names = ome.channel_names if ome else _page_names(tiff, series)
+            sizes = [size for _, size in axes]
+            if ome and "C" in series.axes[: len(axes)]:
+                self._name_channels(names, series.axes.index("C"), sizes)
+            elif math.prod(sizes) > 1 and not ome:
+                self._name_channels(names, 0, [math.prod(sizes)])
+            elif len(names) == self.channels:
                 self.channel_names = names
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return TiffSlide, (self.path,)
+    def __reduce__(self) -> tuple[type, tuple[Choices]]:
+        return TiffSlide, (self._choices,)
 
-    def _count_channels(self, series: Any, ome: OmeFacts | None) -> int:
-        for axis, size in zip(series.axes, series.shape, strict=True):
-            if axis not in "YXCSIQ" and size > 1:
-                raise InputError(
-                    f"{self.path}: holds {size} {_AXIS_NAMES.get(axis, f'planes along {axis}')}; "
-                    "export one plane or a projection, or save them as channels if that is what they are."
-                )
-        count = math.prod(size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YX")
-        if ome and (count < ome.values or any(page is None for page in series.pages)):
+    def _lay_out(self, series: Any, ome: OmeFacts | None) -> list[tuple[str, int]]:
+        """Settle the levels and channels, and give the axes of the stack of planes."""
+        key = series.keyframe
+        dtype, (depth, rows, columns, samples) = np.dtype(np.uint8) if key.dtype == bool else key.dtype, key.shaped[1:]
+        planes = series.size // max(rows * columns * samples, 1)
+        if ome and (planes * samples < ome.values or any(page is None for page in series.pages)):
             raise InputError(
                 f"{self.path}: some of its {ome.values} channels are missing; "
                 "put all files of this OME-TIFF in one folder under their first names, or copy it again."
             )
-        return count
+        # tifffile saves a (rows, columns, channels) array as one narrow page for each row.
+        self._by_rows = series.ndim == 3 and samples == 1 and columns <= 8 < planes
+        axes = [] if self._by_rows else _stack_axes(series, self._choices)
+        after = set(series.axes.partition("X")[2])
+        if depth > 1 or after - set("CSEIQ") or (math.prod(size for _, size in axes) != planes and not self._by_rows):
+            raise InputError(f"{self.path}: stores its axes ({series.axes}) in a way we do not read; save it as CZYX.")
+        self._choose(self._choices, axes, dtype, columns if self._by_rows else samples)
+        whole = [level for level in series.levels if level.shape[: len(axes)] == series.shape[: len(axes)]]
+        self.levels = [(planes, rows)] if self._by_rows else [level.keyframe.shaped[2:4] for level in whole]
+        return axes
 
-    def _planes_of(self, level: Any) -> list[Plane]:
-        key = level.keyframe
+    def _planes_of(self, level: Any) -> dict[int, Plane]:
+        """The planes in use, by number."""
+        key, wanted = level.keyframe, range(self.shape[0]) if self._by_rows else self._picks.ravel().tolist()
         if level.dataoffset is not None and not key.is_tiled:  # Large ImageJ files have one directory for all planes.
-            count = level.size // math.prod(key.shaped[2:])
-            planes = raw_planes(self._file_of(key), level.dataoffset, key, count)
+            planes = raw_planes(self._file_of(key), level.dataoffset, key, max(wanted) + 1)
+            found = {number: planes[number] for number in wanted}
         else:
-            fill = self.fill if key.samplesperpixel == 3 else 0
-            planes = [plane for page in level.pages for plane in planes_of(self._file_of(page), page, fill)]
-        for plane in planes:
+            fill, each = self.fill if key.samplesperpixel == 3 else 0, key.shaped[0]
+            pages = {index: level.pages[index] for index in {number // each for number in wanted}}
+            by_page = {index: planes_of(self._file_of(page), page, fill) for index, page in pages.items()}
+            found = {number: by_page[number // each][number % each] for number in wanted}
+        for plane in found.values():
             plane.check()
-        return planes
+        return found
 
     def _file_of(self, page: Any) -> Path:
         return Path(page.parent.filehandle.path)
@@ -153,34 +141,36 @@ class TiffSlide(Slide):
         tagged = key.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
         if not tagged or self.dtype != np.uint8 or self.channels != key.samplesperpixel:
             return False
-        last = self._planes[-1][-1]
+        last = self._planes[-1][int(self._picks[-1, 0])]
         rows, columns, _ = last.shape
         lines = np.unique(np.linspace(0, rows - 1, 16).astype(int))
         alpha = np.concatenate([last.read(int(row), 0, 1, columns)[..., -1] for row in lines])
         return bool((alpha == 255).any() and np.isin(alpha, (0, 255)).mean() > 0.9)
 
-    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+    def _plane(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         if self._by_rows:
-            rows = [plane.read(left, 0, width, self.channels) for plane in self._planes[0][top : top + height]]
+            rows = [self._planes[0][row].read(left, 0, width, self.channels) for row in range(top, top + height)]
             return np.stack(rows)[..., 0].transpose(2, 0, 1)
-        parts = [plane.read(top, left, height, width).transpose(2, 0, 1) for plane in self._planes[level]]
-        pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        pixels = self._planes[level][number].read(top, left, height, width).transpose(2, 0, 1)
         if self._palette is not None:
             return self._palette[:, pixels[0].astype(np.intp)]
-        pixels = pixels.astype(self.dtype, copy=False)
-        if self._white is not None:
-            pixels = self._white - pixels
+        pixels = pixels.astype(np.uint8) if pixels.dtype == bool else pixels
+        return pixels if self._white is None else self._white - pixels
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        pixels = super()._read(top, left, height, width, level)
         return pixels if self._alpha is None else flatten_alpha(pixels, self._alpha == EXTRASAMPLE.ASSOCALPHA)
 
     def close(self) -> None:
         for level in self._planes:
-            for plane in level:
+            for plane in level.values():
                 plane.close()
 
 
-def _other_names(tiff: Any, series: Any) -> tuple[str, ...]:
+def _page_names(tiff: Any, series: Any) -> tuple[str, ...]:
     if series.kind == "qpi":
-        descriptions = (page.aspage().description.partition("?>")[2] for page in series.pages[:MAX_CHANNELS])
+        descriptions = (page.aspage().description.partition("?>")[2] for page in series.pages)
         return tuple(ElementTree.fromstring(text).findtext("Name", "") if text else "" for text in descriptions)
     labels = (tiff.imagej_metadata or {}).get("Labels", ())
-    return tuple(label.partition("\n")[0] for label in labels) if isinstance(labels, list) else ()
+    names = [label.partition("\n")[0] for label in labels] if isinstance(labels, list) else []
+    return tuple("" if _SOURCE_LABEL.search(name) else name for name in names)

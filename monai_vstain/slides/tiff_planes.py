@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import shutil
 import tempfile
 import threading
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from monai_vstain.slides.base import MAX_DECODED_BYTES, unreadable
+from monai_vstain.slides.base import check_decoded, unreadable
 from monai_vstain.utils import InputError, blamed_on
 
 _MAX_DIRECT_STRIP_BYTES = 1 << 22
@@ -76,11 +77,7 @@ class SegmentedPlane(Plane):
         if not len(self.offsets) == len(self.lengths) == self.count:
             raise unreadable(self.path, "its table of tiles or strips is incomplete")
         self._check_end(int((self.offsets + self.lengths).max()))
-        if self.segment_bytes > MAX_DECODED_BYTES:
-            raise InputError(
-                f"{self.path}: one compressed piece holds {self.segment_bytes >> 20:,} MiB, above the limit of "
-                f"{MAX_DECODED_BYTES >> 20:,}; save it as a tiled TIFF."
-            )
+        check_decoded(self.path, self.segment_bytes, "one compressed piece")
 
     def read(self, top: int, left: int, height: int, width: int) -> np.ndarray:
         region = np.full((height, width, self.shape[2]), self.fill, self.dtype)
@@ -119,10 +116,16 @@ class SpooledPlane(SegmentedPlane):
 
     def _unpack(self) -> IO[bytes]:
         rows, columns, step = self.shape[0], self.shape[1], self.segment[0]
+        size, folder = math.prod(self.shape) * self.dtype.itemsize, tempfile.gettempdir()
+        if size > shutil.disk_usage(folder).free:
+            raise InputError(
+                f"{self.path}: its strips unpack to {size >> 20:,} MiB, more than {folder} has free; "
+                "save it as a tiled TIFF, or set TMPDIR to a larger disk."
+            )
         spool = tempfile.TemporaryFile()  # noqa: SIM115
         for top in range(0, rows, step):
             strip = super().read(top, 0, min(step, rows - top), columns)
-            with blamed_on(Path(tempfile.gettempdir())):
+            with blamed_on(Path(folder)):
                 spool.write(strip.data)
                 spool.flush()
         return spool

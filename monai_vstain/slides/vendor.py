@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from pathlib import Path
@@ -9,12 +10,40 @@ from typing import Any
 
 import numpy as np
 
-from monai_vstain.slides.base import Slide, flatten_alpha, unreadable
+from monai_vstain.slides.base import Slide, check_decoded, flatten_alpha, unreadable
+from monai_vstain.slides.tiff_series import parse_tiff
 from monai_vstain.utils import InputError
+
+_VENDOR_TIFFS = {"svs", "ndpi", "scn", "bif", "philips"}
+_DICOM_COUNTS = {"TotalPixelMatrixFocalPlanes": "z-planes", "NumberOfOpticalPaths": "channels"}
+_CONVERT = "export it as OME-TIFF, with the scanner's software or Bio-Formats' bfconvert"
+
+
+def _only_first(path: Path, count: int, what: str) -> InputError:
+    return InputError(f"{path}: holds {count} {what}, of which OpenSlide reads only one; {_CONVERT}.")
+
+
+def is_vendor_tiff(path: Path) -> bool:
+    """Whether this TIFF is one for OpenSlide. One that OpenSlide would read only in part is refused."""
+    with parse_tiff(path) as tiff:
+        first = tiff.pages.first
+        if not (_VENDOR_TIFFS & first.flags and first.samplesperpixel == 3 and first.is_tiled):
+            return False
+        for page in tiff.pages:  # OpenSlide would only notice at the first missing tile.
+            if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > tiff.filehandle.size:
+                raise unreadable(path, "it ends before its pixels do")
+        check_decoded(path, math.prod(first.chunks), "one tile")
+        if (depth := max(series.sizes.get("depth", 1) for series in tiff.series)) > 1:
+            raise _only_first(path, depth, "z-planes")
+        return True
 
 
 class VendorSlide(Slide):
-    """SVS, NDPI, SCN, BIF, MRXS, DICOM and the other formats of OpenSlide, as 8-bit RGB."""
+    """SVS, NDPI, SCN, BIF, MRXS, DICOM and the other formats of OpenSlide, as 8-bit RGB.
+
+    Attributes:
+        series: the id that the files of one DICOM slide share; empty for other formats.
+    """
 
     rgb = True
     channel_names = ("", "", "")
@@ -31,6 +60,10 @@ class VendorSlide(Slide):
         self.format = f"{handle.properties['openslide.vendor']} (OpenSlide)"
         y, x = (float(handle.properties.get(f"openslide.mpp-{axis}", 0)) for axis in "yx")
         self.mpp = (y, x) if y > 0 and x > 0 else None
+        self.series: str = handle.properties.get("dicom.SeriesInstanceUID", "")
+        for tag, what in _DICOM_COUNTS.items():
+            if (count := int(handle.properties.get(f"dicom.{tag}", 1))) > 1:
+                raise _only_first(path, count, what)
         self.check_limits()
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
@@ -44,14 +77,11 @@ class VendorSlide(Slide):
                 try:
                     self._handle, self._process = openslide.OpenSlide(self.path), os.getpid()
                 except openslide.OpenSlideUnsupportedFormatError:
-                    raise InputError(
-                        f"{self.path}: is not a TIFF, PNG or JPEG image, nor a slide that OpenSlide reads; "
-                        "export it as OME-TIFF."
-                    ) from None
+                    raise InputError(f"{self.path}: is not an image of a kind that we read; {_CONVERT}.") from None
                 except openslide.OpenSlideError as error:
+                    cause = str(error).removeprefix(f"Reading {self.path}: ")
                     raise InputError(
-                        f"{self.path}: is damaged, or of a kind that OpenSlide does not read ({error}); "
-                        "export it as OME-TIFF."
+                        f"{self.path}: is damaged, or of a kind that OpenSlide does not read ({cause}); {_CONVERT}."
                     ) from error
             return self._handle
 

@@ -21,7 +21,7 @@ class SlideView(Slide):
         self.source = source
         self.name, self.files, self.format, self.levels = source.name, source.files, source.format, source.levels
         self.channel_names, self.dtype, self.rgb = source.channel_names, source.dtype, source.rgb
-        self.mpp, self.provenance = source.mpp, source.provenance
+        self.mpp, self.provenance, self.choices = source.mpp, source.provenance, source.choices
 
     def downsample(self, level: int) -> float:
         return self.source.downsample(level)
@@ -31,6 +31,13 @@ class SlideView(Slide):
 
     def close(self) -> None:
         self.source.close()
+
+
+class RelabelledSlide(SlideView):
+    """The pixels of ``source``, for a name or pixel size of its own."""
+
+    def _read_channels(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        return self.source._read_channels(indices, *region)
 
 
 class JoinedSlide(SlideView):
@@ -47,6 +54,7 @@ class JoinedSlide(SlideView):
             raise InputError(f"{self.name}: joined files need one pixel size, but have {sizes} µm.")
         self.mpp, self.rgb = sizes[0] if sizes else None, False
         self.files = tuple(file for part in parts for file in part.files)
+        self.choices = "|".join(part.choices for part in parts)
         self.channel_names = tuple(name for part in parts for name in (("",) if part.rgb else part.channel_names))
         if any(part.levels != self.levels for part in parts):
             self.levels = [self.shape]
@@ -80,7 +88,7 @@ class ChannelView(SlideView):
         raise InputError(f"{self.name}: has no single channel {channel!r}; choose --channels from {known}.")
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
-        return super()._read(top, left, height, width, level)[self.indices]
+        return self.source._read_channels(self.indices, top, left, height, width, level)
 
 
 def _filter(start: int, count: int, step: float, length: int) -> tuple[sparse.csr_array, int]:

@@ -171,7 +171,7 @@ def test_stacks_and_scenes_are_not_reduced_to_their_first(tmp_path):
     with tifffile.TiffWriter(tmp_path / "scenes.ome.tif") as writer:
         writer.write(VALUES[0])
         writer.write(VALUES[1, :99])
-    for name, cause in (("z.ome.tif", "2 z-planes"), ("scenes.ome.tif", "several images")):
+    for name, cause in (("z.ome.tif", "2 z-planes"), ("scenes.ome.tif", "2 scenes")):
         with pytest.raises(InputError, match=cause):
             open_slide(tmp_path / name)
 

@@ -1,0 +1,130 @@
+"""Tables as spreadsheets save them: CSV with any usual separator, and .xlsx. Every cell stays text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from monai_vstain.data.workbook import sheets_of
+from monai_vstain.utils import InputError
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+_OWN_COLUMNS = (
+    *("input", "target", "image", "flat_field", "id", "group", "patient", "slide"),
+    *("split", "fold", "mpp", "regions", "note", "label", "kind"),
+)
+_END = "\x03"
+_PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
+_KEPT_AS_TEXT = re.compile(r"""="([^"]*)"|'(\s*[=+@-].*)""", re.DOTALL)
+_Lines = list[tuple[int, list[str]]]
+
+
+class MissingColumns(InputError):
+    """No line of the table is a header with the columns that were asked for."""
+
+
+class _Table(NamedTuple):
+    name: str
+    header: list[str]
+    lines: _Lines
+
+
+def plain_column(name: str) -> str:
+    """A column's name without the letter case and word breaks that people vary."""
+    return re.sub(r"[\s_-]+", "_", name.casefold())
+
+
+def _clean(cell: str) -> str:
+    """Without padding, and without the marks that keep a spreadsheet from converting text: ="007" and '-1."""
+    cell = _PADDING.sub("", cell)
+    return (marked[1] or marked[2] or "") if (marked := _KEPT_AS_TEXT.fullmatch(cell)) else cell
+
+
+def _readings(path: Path) -> Iterator[tuple[str, _Lines]]:
+    """The numbered lines of a text file under each separator."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx.")
+    for separator in ",;\t":
+        reader, lines, start = (
+            csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True),
+            [],
+            1,
+        )
+        try:
+            for cells in reader:
+                lines.append((start, cells))
+                start = reader.line_num + 1
+        except csv.Error:  # A cell of over 128 KiB, which is what an open quotation mark makes of a long file.
+            lines.append((start, ["", _END]))
+        yield separator, lines[:-1] if lines[-1][1] == [_END] else lines
+
+
+def _below_header(name: str, lines: _Lines, required: Sequence[str]) -> _Table | None:
+    """The first line with the required columns, and the lines below it that hold something else."""
+    lines = [(number, [_clean(cell) for cell in cells]) for number, cells in lines]
+    for index, (_, cells) in enumerate(lines):
+        if set(required) <= set(map(plain_column, cells)):
+            header = [plain if (plain := plain_column(cell)) in (*_OWN_COLUMNS, *required) else cell for cell in cells]
+            return _Table(name, header, [line for line in lines[index + 1 :] if any(line[1]) and line[1] != cells])
+    return None
+
+
+def _find(path: Path, required: Sequence[str], sheet: str | None) -> tuple[_Table, str]:
+    """The table, and its separator."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file; check the path.")
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise InputError(f"{path}: is a kind of workbook that we do not read; save it as .xlsx or 'CSV UTF-8'.")
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        tables = [found for name, lines in sheets_of(path, sheet) if (found := _below_header(name, lines, required))]
+        filled = [table for table in tables if table.lines] or tables[:1]
+        if len(filled) > 1:
+            names = " and ".join(repr(table.name) for table in filled)
+            raise InputError(f"{path}: has such a table on the sheets {names}; after its path add ::sheet=NAME.")
+        if filled:
+            return filled[0], ""
+    elif sheet:
+        raise InputError(f"{path}: has no sheets; remove ::sheet={sheet}.")
+    else:
+        for separator, lines in _readings(path):
+            if table := _below_header("", lines, required):
+                return table, separator
+    raise MissingColumns(f"{path}: has no header with the columns {', '.join(required)}; add or rename them.")
+
+
+def read_table(path: Path, required: Sequence[str], sheet: str | None = None) -> list[tuple[int, dict[str, str]]]:
+    """The number and the cells, by column, of each line. Titles above the header and empty lines are passed over.
+
+    Args:
+        path: a UTF-8 CSV, separated by commas, semicolons or tabs, or an .xlsx workbook.
+        required: columns that it must have, in lower case. The file may use capitals, and spaces for underscores.
+        sheet: of a workbook; by default the one visible sheet with those columns.
+    """
+    (_, header, lines), separator = _find(path, required, sheet)
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise InputError(f"{path}: has the column {twice[0]!r} twice; delete or rename one.")
+    if not lines:
+        raise InputError(f"{path}: has no rows below its header; add some.")
+    if lines[-1][1][-1].endswith(_END):
+        raise InputError(f"{path}, line {lines[-1][0]}: opens a quotation mark that never closes; remove or close it.")
+    named = max(index for index, name in enumerate(header) if name) + 1
+    # Under a header that ends in empty cells, a decimal comma would otherwise lose its digits unnoticed.
+    if spilled := [
+        f'{path}, line {number}: has more cells than the header; quote cells that hold a separator, such as "0,5".'
+        for number, cells in lines
+        if any(cells[len(header) :]) or (separator == "," and "".join(cells[named : named + 1]).isdecimal())
+    ]:
+        raise InputError("\n".join(spilled))
+    return [
+        (number, {name: cell for name, cell in zip(header, cells + [""] * len(header), strict=False) if name})
+        for number, cells in lines
+    ]
