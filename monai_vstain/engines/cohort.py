@@ -6,19 +6,29 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ignite.engine import Events
 from monai.engines import Evaluator
 
 from monai_vstain.data import CohortItem, scalings_by_slide
 from monai_vstain.inferers import nuclei_paths
+from monai_vstain.inferers.trust_files import TrustFiles
 from monai_vstain.models import NucleiModel, StainModel
 from monai_vstain.reports import write_morphometry_report
+from monai_vstain.slides import stem_of
 from monai_vstain.transforms import ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, describe
+from monai_vstain.utils import InputError, describe, stored_value
+from monai_vstain.utils.choices import on_disk
 
 logger = logging.getLogger(__name__)
+
+
+def refuse_inputs(dataset: Sequence[CohortItem], results: Sequence[Path]) -> None:
+    """Refuse results of which one would replace an input."""
+    inputs = {path.resolve() for item in dataset for path in on_disk(item.paths)}
+    if taken := [path for path in results if path.resolve() in inputs]:
+        raise InputError(f"{taken[0]}: is both an input and a result; use another --output_dir.")
 
 
 class CohortRunner(Evaluator):
@@ -45,9 +55,7 @@ class CohortRunner(Evaluator):
         super().__init__("cpu", list(range(len(dataset))), decollate=False)
         self.model, self.items, self.outputs = model, dataset, outputs
         self.mpp, self.channels, self.overwrite = mpp, channels, overwrite
-        inputs = {path.resolve() for item in dataset for path in item.paths}
-        if taken := [path for path in outputs if path.resolve() in inputs]:
-            raise InputError(f"{taken[0]}: is both an input and a result; use another --output_dir.")
+        refuse_inputs(dataset, outputs)
         self.failures: dict[int, str] = {}
 
     def options(self, item: CohortItem) -> dict[str, Any]:
@@ -77,7 +85,7 @@ class CohortRunner(Evaluator):
 
 
 class CohortStainer(CohortRunner):
-    """Writes ``NAME.stained.ome.tif`` for each input.
+    """Writes ``NAME.stained.ome.tif`` and its trust map for each input, and prints each verdict.
 
     Args:
         model: the stain.
@@ -85,7 +93,11 @@ class CohortStainer(CohortRunner):
         output_dir: where results go.
         output_ext: ``.ome.tif``, or ``.png`` for small images.
         compression: of a pyramid.
+        trust: write the trust map, if the model has a calibration.
         shared: ``mpp``, ``channels`` and ``overwrite``, as for :class:`CohortRunner`.
+
+    Attributes:
+        verdicts: after a run, ``ok`` or ``review`` by the NAME of each slide with a trust map.
     """
 
     def __init__(
@@ -95,11 +107,19 @@ class CohortStainer(CohortRunner):
         output_dir: Path | str,
         output_ext: str = ".ome.tif",
         compression: str = "jpeg",
+        trust: bool = True,
         **shared: Any,
     ) -> None:
         outputs = [Path(output_dir) / f"{item.name}.stained{output_ext}" for item in dataset]
         super().__init__(model, dataset, outputs, **shared)
-        self.compression = compression
+        self.compression, self.trust = compression, trust and model.calibration is not None
+        self.verdicts: dict[str, str] = {}
+        if self.trust:
+            refuse_inputs(dataset, [path for output in outputs for path in TrustFiles.beside(output)])
+            self.add_event_handler(Events.ITERATION_COMPLETED, self._tell_verdict)
+            self.add_event_handler(Events.COMPLETED, self._list_reviews)
+        elif trust:
+            logger.warning("This model has no trust calibration, so no trust map is written; a new training adds one.")
         self._scalings: dict[str, ScaleChannels] = {}
         if model.facts.scaling == "slide":
             self.add_event_handler(Events.STARTED, self._pool_scalings)
@@ -118,7 +138,23 @@ class CohortStainer(CohortRunner):
         self._scalings = {row.where: scale for row, scale in zip(rows, scalings_by_slide(rows, moments), strict=True)}
 
     def options(self, item: CohortItem) -> dict[str, Any]:
-        return {"compression": self.compression, "scale": self._scalings.get(item.row.where)}
+        return {"compression": self.compression, "scale": self._scalings.get(item.row.where), "trust": self.trust}
+
+    def _tell_verdict(self) -> None:
+        index = cast(int, self.state.batch)
+        if index not in self.failures:
+            name, files = self.items[index].name, TrustFiles.beside(self.outputs[index])
+            verdict = self.verdicts[name] = stored_value(files.summary, "verdict")
+            reason = stored_value(files.summary, "reason")
+            if verdict == "ok":
+                logger.info("Trust: ok. %s", reason)
+            else:
+                logger.warning("Trust: review. %s See %s", reason, files.picture)
+
+    def _list_reviews(self) -> None:
+        names = [name for name, verdict in self.verdicts.items() if verdict != "ok"]
+        if names and len(self.items) > 1:
+            logger.warning("To review, %d of %d slides: %s", len(names), len(self.verdicts), ", ".join(names))
 
 
 class CohortSegmenter(CohortRunner):
@@ -145,7 +181,8 @@ class CohortSegmenter(CohortRunner):
         super().__init__(
             model, dataset, [Path(output_dir) / f"{item.name}.nuclei.geojson" for item in dataset], **shared
         )
-        self.field_size, self.page = field_size, Path(output_dir) / f"{Path(source).resolve().stem}.morphometry.html"
+        self.field_size = field_size
+        self.page = Path(output_dir) / f"{stem_of(Path(source).resolve())}.morphometry.html"
         if len(dataset) > 1 or Path(source).is_dir() or dataset[0].row.values:
             self.add_event_handler(Events.COMPLETED, self._compare)
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from monai_vstain.data import Pair
+from monai_vstain.data import Pair, PairedTrainingSet
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
-from monai_vstain.models import StainModel
+from monai_vstain.models import StainFacts, StainModel
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, write_stain_report
 from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range
 from monai_vstain.utils import rank_and_world
@@ -67,6 +67,7 @@ class StainEvaluator(FieldEvaluator):
             ``description`` is named in the report.
         pictures: this many fields, those of lowest aligned SSIM, keep their pictures.
         val_handlers: MONAI handlers.
+        training_set: what :meth:`calibrate` fits the model's trust map to.
     """
 
     def __init__(
@@ -77,8 +78,9 @@ class StainEvaluator(FieldEvaluator):
         checks: Sequence[Callable[[StainedField], None]] = (),
         pictures: int = 12,
         val_handlers: Sequence[Any] | None = None,
+        training_set: PairedTrainingSet | None = None,
     ) -> None:
-        self.thorough, self.checks = thorough, checks
+        self.thorough, self.checks, self.training_set = thorough, checks, training_set
         super().__init__(fields, model, pictures, val_handlers)
 
     def _compare(self, virtual: np.ndarray, real: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
@@ -108,6 +110,15 @@ class StainEvaluator(FieldEvaluator):
         if position + 1 == len(self.fields) or self.fields[position + 1].pair is not pair or rank_and_world()[1] > 1:
             pair.close()
         return scored
+
+    def calibrate(self) -> StainFacts:
+        if (data := self.training_set) is None:
+            return self.model.facts
+        train, val = (
+            [(pair.input, pair.usable_tissue, scale) for pair, scale in zip(pairs, scalings, strict=True)]
+            for pairs, scalings in ((data.train, data.train_scalings), (data.val, data.val_scalings))
+        )
+        return self.model.calibrate(train, val)
 
     def summarise(self) -> dict[str, float]:
         means = mean_scores(self.scored)

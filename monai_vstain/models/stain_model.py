@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import nn
 
 from monai_vstain import __version__
+from monai_vstain.analysis.trust_calibration import TrustCalibration
+from monai_vstain.analysis.trust_causes import find_cause
+from monai_vstain.analysis.trust_map import TrustMap
+from monai_vstain.analysis.trust_signals import CellSignals
+from monai_vstain.inferers.trust_files import TrustFiles
 from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
-from monai_vstain.models.facts import StainFacts
+from monai_vstain.models.facts import FACTS_FILE, StainFacts
 from monai_vstain.models.stained import StainedSlide
+from monai_vstain.models.trust_pass import Checkpoint, map_trust, sample_cells
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import (
     GlassPrior,
@@ -26,9 +36,13 @@ from monai_vstain.slides import (
     open_slide,
 )
 from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, digest_files, digest_values
+from monai_vstain.utils import InputError, all_or_nothing, digest_values
 
 _MAX_PNG_PIXELS = 8192**2
+_CALIBRATION_MEGAPIXELS, _CALIBRATION_SLIDES = 16, 256
+
+Scan = tuple[Slide, TissueMask, ScaleChannels | None]
+"""The arguments of :meth:`StainModel.stain`."""
 
 
 class StainModel(TrainedModel, bundle="registain"):
@@ -80,6 +94,60 @@ class StainModel(TrainedModel, bundle="registain"):
         scale = scale or ScaleChannels(self.facts.mean, self.facts.std)
         return StainedSlide(on_grid, mask, scale, self._frozen, self.facts.background, self.inferer)
 
+    def calibrate(self, train: Sequence[Scan], val: Sequence[Scan] = ()) -> StainFacts:
+        """This model's facts with a trust calibration, which needs no real stain.
+
+        Args:
+            train: what the model learned from, which defines familiar tissue.
+            val: sound slides that it did not learn from, which set the limits; without any, ``train`` does.
+        """
+
+        def sample(scans: Sequence[Scan]) -> CellSignals | None:
+            chosen = scans[:: max(1, math.ceil(len(scans) / _CALIBRATION_SLIDES))]
+            return sample_cells((self.stain(*scan) for scan in chosen), _CALIBRATION_MEGAPIXELS / max(len(chosen), 1))
+
+        seen = sample(train)
+        return replace(self.facts, trust=seen and TrustCalibration.fit(seen, sample(val) or seen).as_data())
+
+    @cached_property
+    def calibration(self) -> TrustCalibration | None:
+        """What the trust map scores by; None for a model without one."""
+        if self.facts.trust is None:
+            return None
+        try:
+            return TrustCalibration.from_data(self.facts.trust, len(self.facts.channel_names))
+        except ValueError as error:
+            raise InputError(
+                f"the model's {FACTS_FILE}: its trust calibration cannot be used ({error}); "
+                "copy the run's folder again, upgrade monai-vstain, or pass --trust false."
+            ) from error
+
+    def assess(
+        self,
+        slide: Source | np.ndarray | torch.Tensor,
+        mpp: float | None = None,
+        channels: Channels = None,
+        scale: ScaleChannels | None = None,
+    ) -> TrustMap:
+        """The trust map of a slide or a (channels, rows, columns) array, without staining it."""
+        source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
+        with self.open(source, mpp, channels) as opened:
+            return self._map_trust(self.stain(*self.locate_tissue(opened), scale), opened.shape)
+
+    def _map_trust(
+        self, stained: StainedSlide, shape: Sequence[int], checkpoint: Checkpoint | None = None, progress: bool = False
+    ) -> TrustMap:
+        if self.calibration is None:
+            raise InputError(f"{stained.name}: the model has no trust calibration to judge it by; train it again.")
+        mask = stained.mask
+        if mask.background == "bright" and self.facts.input_background != "bright":
+            mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # Such glass may be burnt-out tissue.
+        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress)
+        if trust.verdict == "review":
+            own_scale = self.facts.scaling == "slide"
+            trust.cause = find_cause(stained.source, stained.mask, stained.scale, self.calibration, own_scale)
+        return trust
+
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
     ) -> np.ndarray:
@@ -125,8 +193,9 @@ class StainModel(TrainedModel, bundle="registain"):
         overwrite: bool = False,
         progress: bool = False,
         scale: ScaleChannels | None = None,
+        trust: bool = True,
     ) -> Path:
-        """Stain a whole slide into a file, and return its path.
+        """Stain a whole slide into a file, with its trust map beside it, and return the stain's path.
 
         An interrupted pyramid resumes, and a file made earlier from the same input, model and options is kept.
 
@@ -137,27 +206,51 @@ class StainModel(TrainedModel, bundle="registain"):
             overwrite: replace an earlier result.
             progress: show a bar.
             scale: the intensity scaling, in place of the model's or the slide's own.
+            trust: write ``NAME.trust.json``, ``.geojson`` and ``.png``, if the model has a calibration.
         """
         output = Path(output)
         if output.suffix.lower() not in (".tif", ".tiff", ".png"):
             raise InputError(f"{output}: must end in .ome.tif or .png.")
+        files, trust = TrustFiles.beside(output), trust and self.calibration is not None
         with self.open(slide, mpp, channels) as opened:
-            if output.exists() and any(output.samefile(path) for path in opened.files):
-                raise InputError(f"{output}: is the input; choose another output.")
+            for result in (output, *files):
+                if result.exists() and any(result.samefile(path) for path in opened.files):
+                    raise InputError(f"{result}: is the input; choose another output.")
             if (
                 output.suffix.lower() == ".png"
                 and math.prod(at_pixel_size(opened, self.facts.mpp).shape) > _MAX_PNG_PIXELS
             ):
                 raise InputError(f"{opened.name}: is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
-            provenance = self._provenance()
-            if opened.files:
-                options = opened.mpp, channels, compression, scale and [scale.mean.tolist(), scale.std.tolist()]
-                provenance["fingerprint"] = digest_values(digest_files(opened.files, strict=True), self.id, options)
-            if output.exists() and not overwrite:
+            job = self._job(opened, channels, scale)
+            provenance = self._provenance() | ({"fingerprint": digest_values(job, compression)} if job else {})
+            stain_kept, map_kept = output.exists() and not overwrite, files.made_by(job)
+            if stain_kept:
                 require_same(output, _fingerprint_of(output), provenance.get("fingerprint"))
+            if trust and not overwrite and (taken := [path for path in files if path.exists()]):
+                require_same(taken[-1], files.fingerprint, job)
+            if stain_kept and (map_kept or not trust):
                 return output
-            self.stain(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
+
+            stained = self.stain(*self.locate_tissue(opened), scale)
+            checkpoint = Checkpoint(files.unfinished, job) if job else None
+            with nullcontext() if stain_kept else stained.saving(output, compression, provenance, progress) as finish:
+                mapped = self._map_trust(stained, opened.shape, checkpoint, progress) if trust else None
+                with all_or_nothing():
+                    if mapped:
+                        files.write(mapped, self._provenance(), job)
+                    if finish:
+                        finish()
+        files.unfinished.unlink(missing_ok=True)
+        if not trust and not map_kept:
+            files.remove()  # An earlier stain's map must not vouch for this one.
         return output
+
+    def _job(self, opened: Slide, channels: Channels, scale: ScaleChannels | None) -> str | None:
+        """Identifies all that decides the pixels of a stain and its trust map; None for a slide without files."""
+        if not opened.files:
+            return None
+        options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
+        return digest_values(opened.digest(), self.id, options)
 
     def _provenance(self) -> dict[str, str]:
         model = f"{self.facts.bundle} {self.facts.preset} {self.id}"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,17 +59,28 @@ class StainedSlide(SlideView):
         self.inferer.stream(self.source, self.network, sink, self.scale, self.mask, sink.region)
         return sink.pixels.transpose(2, 0, 1)
 
-    def save(self, path: Path, compression: str, provenance: dict[str, str], progress: bool = False) -> None:
-        """Write a PNG, or stream a pyramid that resumes where ``provenance`` has the same ``fingerprint``."""
+    @contextmanager
+    def saving(
+        self, path: Path, compression: str, provenance: dict[str, str], progress: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        """Stain all of the slide, and give the call that makes it ``path``. Files that belong with it go between.
+
+        A PNG is made in memory. A pyramid streams, and resumes where ``provenance`` has the same ``fingerprint``.
+        """
         if path.suffix.lower() == ".png":
-            write_png(path, self.read().transpose(1, 2, 0), self.mpp, provenance)
+            yield partial(write_png, path, self.read().transpose(1, 2, 0), self.mpp, provenance)
             return
         background, job = self._finish.background, provenance.get("fingerprint")
         with PyramidWriter(path, self.shape, self.mpp, compression, background, provenance, job) as writer:
             sink = PyramidSink(writer, self._finish)
             try:
                 self.inferer.stream(self.source, self.network, sink, self.scale, self.mask, progress=progress)
+                yield writer.finish
             except KeyboardInterrupt:
                 writer.checkpoint()
                 raise
-            writer.finish()
+
+    def save(self, path: Path, compression: str, provenance: dict[str, str], progress: bool = False) -> None:
+        """Write the stain alone; see :meth:`saving`."""
+        with self.saving(path, compression, provenance, progress) as finish:
+            finish()

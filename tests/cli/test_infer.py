@@ -13,6 +13,10 @@ from monai_vstain.utils import InputError
 from tests.helpers import GLASS, disk_full_at, fails, save_scan, scan, vstain
 
 
+def results_of(name):
+    return [f"{name}.{ending}" for ending in ("stained.ome.tif", "trust.geojson", "trust.json", "trust.png")]
+
+
 @pytest.fixture
 def infer(run_folder, tmp_path):
     return lambda source, *more: ("infer", run_folder, "--input", source, "--output_dir", tmp_path / "out", *more)
@@ -86,7 +90,7 @@ def test_bad_slides_get_a_line_each_and_do_not_stop_the_others(infer, tmp_path):
     lines = fails(*infer(tmp_path / "in")).splitlines()
     causes = ["a_channels.tif: has 3 channels, but the model has 2", "b_cut.tif: is truncated", "--mpp", "coarse"]
     assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * 4
-    assert os.listdir(tmp_path / "out") == ["e_good.stained.ome.tif"]
+    assert sorted(os.listdir(tmp_path / "out")) == results_of("e_good")
 
 
 def test_finished_slides_are_skipped_only_if_nothing_changed(infer, tmp_path):
@@ -138,4 +142,4 @@ def test_a_full_disk_keeps_the_earlier_result(infer, tmp_path):
     with disk_full_at(200_000):
         message = fails(*infer(source, "--overwrite", "--compression", "deflate"))
     assert message == f"{result}: File too large; free some space and run the same command again."
-    assert (os.listdir(result.parent), result.read_bytes()) == ([result.name], earlier)
+    assert (sorted(os.listdir(result.parent)), result.read_bytes()) == (results_of("a"), earlier)

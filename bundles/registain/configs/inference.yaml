@@ -13,6 +13,7 @@ tile_size: 1024
 batch_size: 1
 compression: jpeg
 output_ext: .ome.tif
+trust: true
 device: $monai_vstain.models.select_device()
 overwrite: false
 
@@ -33,6 +34,7 @@ evaluator:
   output_dir: "@output_dir"
   output_ext: "@output_ext"
   compression: "@compression"
+  trust: "@trust"
   mpp: "@mpp"
   channels: "@channels"
   overwrite: "@overwrite"

@@ -244,7 +244,7 @@ training_run:
   trainer: "@train::trainer"
   checkpoints: "@train::handlers::1"
   best: "@train::handlers::0"
-  reporter: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset"}
+  reporter: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", training_set: "@data"}
   output_dir: "@output_dir"
   bundle_root: "@bundle_root"
   overwrite: "@overwrite"

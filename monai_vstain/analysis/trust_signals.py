@@ -1,0 +1,123 @@
+"""What the trust map measures of a network's input, and of the network on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+SPOT_PX, CELL_PX = 16, 64
+_SPOTS = CELL_PX // SPOT_PX
+_OCTAVES = 4
+_PROBE_PX, _PROBE_RIM_PX = 32, 4
+
+
+class CellSignals(NamedTuple):
+    """The measures of cells, each with the cells along its first axes.
+
+    Attributes:
+        appearance: (..., features): each channel's mean and its log contrast at 1, 2, 4 and 8 px, then the Fisher z
+            of its correlation with the next channel.
+        clipping: the share of pixels on a bright plateau, in the worst channel.
+        blur: the log ratio of contrast at 4 px to that at 1 px.
+        doubt: how much the stain changes when the input is flipped, as a share of white.
+    """
+
+    appearance: np.ndarray
+    clipping: np.ndarray
+    blur: np.ndarray
+    doubt: np.ndarray
+
+
+def feature_count(channels: int) -> int:
+    """The length of :attr:`CellSignals.appearance`."""
+    return (_OCTAVES + 2) * channels - 1
+
+
+def _extended(image: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    """(C, H, W), mirrored at its bottom and right up to at least that size."""
+    for axis, wanted in ((1, rows), (2, columns)):
+        if (length := image.shape[axis]) < wanted:
+            taken = np.pad(np.arange(length), (0, wanted - length), "symmetric")
+            image = image.index_select(axis, torch.from_numpy(taken).to(image.device))
+    return image
+
+
+def _measure_spots(image: torch.Tensor) -> torch.Tensor:
+    """(features + C, rows, columns): appearance, then clipping. A spot's values depend on its own pixels alone."""
+    spots = image.unfold(1, SPOT_PX, SPOT_PX).unfold(2, SPOT_PX, SPOT_PX).contiguous()
+    mean, peak = spots.mean(dim=(3, 4)), spots.amax(dim=(3, 4))
+    # A plateau shows clipping at any ceiling, such as 4095 in a 16-bit file. A dark one is only a hole.
+    clipping = (spots == peak[..., None, None]).sum(dim=(3, 4), dtype=torch.int16) * (peak > 0) / SPOT_PX**2
+    detail = spots - mean[..., None, None]
+    covariance = (detail[:-1] * detail[1:]).mean(dim=(3, 4))
+    variances = []
+    for _ in range(_OCTAVES):
+        variances.append(detail.square().mean(dim=(3, 4)))
+        detail = detail[..., ::2, :] + detail[..., 1::2, :]
+        detail = (detail[..., ::2] + detail[..., 1::2]) / 4
+    total = torch.cat(variances)
+    octaves = (total - F.pad(total[len(image) :], (0, 0, 0, 0, 0, len(image)))).clamp_min(0)
+    correlation = covariance / (variances[0][:-1] * variances[0][1:] + 1e-8).sqrt()
+    return torch.cat([mean, (octaves + 1e-4).log() / 2, (0.995 * correlation.clamp(-1, 1)).atanh(), clipping])
+
+
+def pool_spots(values: np.ndarray, step_px: int = CELL_PX) -> np.ndarray:
+    """The sum of (..., rows, columns) spots over a cell every ``step_px``. Spots beyond the array count as zero."""
+    padded = np.pad(values, [(0, 0)] * (values.ndim - 2) + [(0, -length % _SPOTS) for length in values.shape[-2:]])
+    cells = np.lib.stride_tricks.sliding_window_view(padded, (_SPOTS, _SPOTS), axis=(-2, -1))
+    return cells[..., :: step_px // SPOT_PX, :: step_px // SPOT_PX, :, :].sum(axis=(-2, -1))
+
+
+def measure_cells(
+    image: torch.Tensor, weights: np.ndarray, doubt: np.ndarray | float = 0.0, step_px: int = CELL_PX
+) -> CellSignals:
+    """The signals of each 64 px cell of a network's input.
+
+    Args:
+        image: (C, H, W), scaled so that training tissue has zero mean and unit spread.
+        weights: (H / 16, W / 16), rounded up: how much each 16 px spot counts in its cell.
+        doubt: of each spot, from :func:`flip_disagreement`.
+        step_px: between cells; a multiple of 16.
+    """
+    channels, features = len(image), feature_count(len(image))
+    spots = _measure_spots(_extended(image, *(SPOT_PX * length for length in weights.shape))).cpu().numpy()
+    spots = np.concatenate([spots, np.broadcast_to(doubt, weights.shape)[None]], dtype=np.float64)
+    cells = pool_spots(spots * weights, step_px) / np.maximum(pool_spots(weights, step_px), 1e-12)
+    contrast = cells[channels : (_OCTAVES + 1) * channels].reshape(_OCTAVES, channels, *cells.shape[1:]).mean(axis=1)
+    appearance = cells[:features].transpose(1, 2, 0)
+    return CellSignals(appearance, cells[features:-1].max(axis=0), contrast[2] - contrast[0], cells[-1])
+
+
+def probe_layout(stride: int) -> tuple[int, int]:
+    """The side of a probe and the distance between probes, in pixels. They cover at most a sixteenth of the area."""
+    side = math.ceil(_PROBE_PX / stride) * stride
+    return side, 2 ** math.ceil(math.log2(4 * side))
+
+
+@torch.inference_mode()
+def flip_disagreement(
+    image: torch.Tensor, network: Callable[[torch.Tensor], torch.Tensor], stride: int = 1
+) -> np.ndarray:
+    """How much a stain changes when its input is flipped both ways, for each 16 px spot of (C, H, W) ``image``.
+
+    Tissue has no upright, so any change is the network's guess. Staining everything twice would double the time;
+    one small probe in the middle of each square speaks for that square.
+    """
+    side, pitch = probe_layout(stride)
+    spots = [math.ceil(length / SPOT_PX) for length in image.shape[1:]]
+    image = _extended(image, side, side)
+    tops, lefts = (
+        [min(start + (pitch - side) // 2, length - side) for start in range(0, length, pitch)]
+        for length in image.shape[1:]
+    )
+    probes = torch.stack([image[:, top : top + side, left : left + side] for top in tops for left in lefts])
+    both = torch.cat([probes, probes.flip(2, 3)]).contiguous(memory_format=torch.channels_last)
+    upright, flipped = network(both).float().clamp(0, 1).chunk(2)
+    inner = slice(_PROBE_RIM_PX, -_PROBE_RIM_PX)
+    change = (upright - flipped.flip(2, 3))[..., inner, inner].abs().mean(dim=(1, 2, 3)).cpu().numpy()
+    return change.reshape(len(tops), len(lefts))[np.ix_(*(np.arange(count) * SPOT_PX // pitch for count in spots))]

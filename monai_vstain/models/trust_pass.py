@@ -1,0 +1,155 @@
+"""The trust map's own pass over a slide. Its blocks are fixed, so the map owes nothing to how the stain is tiled."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import math
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+
+from monai_vstain.analysis.trust_calibration import TrustCalibration
+from monai_vstain.analysis.trust_map import TrustMap
+from monai_vstain.analysis.trust_signals import (
+    CELL_PX,
+    SPOT_PX,
+    CellSignals,
+    flip_disagreement,
+    measure_cells,
+    pool_spots,
+)
+from monai_vstain.inferers import Window
+from monai_vstain.models.stained import StainedSlide
+from monai_vstain.slides import TissueMask
+from monai_vstain.utils import progress_bar, write_atomically
+
+_BLOCK_PX, _SAMPLE_PX = 1024, 256
+_LEAST_TISSUE_PX = CELL_PX**2 // 4
+_CHECKPOINT_S = 10.0
+_SAVED = ("score", "reason", "areas", "preview")
+
+
+class _Gauge:
+    """Measures the tissue of one slide, a window at a time. Windows start on multiples of 16 px."""
+
+    def __init__(self, stained: StainedSlide, mask: TissueMask) -> None:
+        self.stained, self.mask, self.device = stained, mask, next(stained.network.parameters()).device
+        # The rim of the tissue is part glass, so it is left out; a strand that is all rim has to do as it is.
+        deep = ndimage.minimum_filter(mask.cells, 3, mode="nearest")
+        judged = deep | (mask.cells & ~ndimage.maximum_filter(deep, 5, mode="nearest"))
+        self.spots = replace(mask, cells=judged).resized((SPOT_PX, SPOT_PX), (1, 1))
+
+    def windows(self, side: int) -> Iterator[Window]:
+        """Those that may hold tissue."""
+        return (w for w in Window(0, 0, *self.stained.shape).split(side) if self.mask.share(w.location, w.size))
+
+    def read(self, window: Window) -> torch.Tensor:
+        return self.stained.scale(self.stained.source.read(window.location, window.size)).to(self.device)
+
+    def measure(self, window: Window, image: torch.Tensor, step_px: int) -> tuple[CellSignals, np.ndarray]:
+        """The signals of each cell, and its area of tissue: zero where that is too little to judge."""
+        sides = [np.minimum(length - np.arange(0, length, SPOT_PX), SPOT_PX) for length in window.size]
+        spots = [start // SPOT_PX for start in window.location], [len(side) for side in sides]
+        area = np.outer(*sides) * self.spots.covers(*spots)
+        network = self.stained.network
+        doubt = flip_disagreement(image, network, getattr(network, "stride", 1))
+        tissue = pool_spots(area, step_px)
+        return measure_cells(image, area, doubt, step_px), np.where(tissue >= _LEAST_TISSUE_PX, tissue, 0)
+
+
+def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> CellSignals | None:
+    """A flat list of overlapping cells, spread evenly over each slide's tissue; None if there is none."""
+    parts = []
+    for stained in slides:
+        with stained:
+            gauge = _Gauge(stained, stained.mask)
+            windows = list(gauge.windows(_SAMPLE_PX))
+            count = min(len(windows), math.ceil(megapixels_each * 1e6 / _SAMPLE_PX**2))
+            for window in (windows[int((n + 0.5) * len(windows) / count)] for n in range(count)):
+                cells, tissue = gauge.measure(window, gauge.read(window), CELL_PX // 2)
+                usable = (tissue > 0) & np.isfinite(cells.doubt)
+                parts += [[signal[usable] for signal in cells]] if usable.any() else []
+    return CellSignals(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+
+
+class Checkpoint(NamedTuple):
+    """Where an unfinished map is kept, and the fingerprint of the job that may go on from it."""
+
+    path: Path
+    job: str
+
+    def save(self, trust: TrustMap, blocks: int) -> None:
+        state = io.BytesIO()
+        np.savez(state, job=self.job, blocks=blocks, **{name: getattr(trust, name) for name in _SAVED})
+        write_atomically(self.path, state.getbuffer())
+
+    def restore(self, trust: TrustMap) -> int:
+        """Fill ``trust`` and return its number of blocks; zero if the file is absent, damaged or another job's."""
+        with suppress(FileNotFoundError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+            with self.path.open("rb") as file:
+                state = dict(np.load(file))
+            if str(state["job"]) == self.job and all(state[n].shape == getattr(trust, n).shape for n in _SAVED):
+                blocks = int(state["blocks"])
+                vars(trust).update({name: state[name] for name in _SAVED})
+                return blocks
+        return 0
+
+
+def _read_ahead(gauge: _Gauge, blocks: Iterable[Window]) -> Iterator[tuple[Window, torch.Tensor]]:
+    with ThreadPoolExecutor(1) as reader:
+        loading = itertools.chain(((block, reader.submit(gauge.read, block)) for block in blocks), [None])
+        for current, _ in itertools.pairwise(loading):
+            if current:
+                yield current[0], current[1].result()
+
+
+def _reduced(image: torch.Tensor, factor: int) -> np.ndarray:
+    return F.avg_pool2d(image.mean(dim=0)[None], factor, ceil_mode=True)[0].nan_to_num().cpu().numpy()
+
+
+def map_trust(
+    stained: StainedSlide,
+    mask: TissueMask,
+    calibration: TrustCalibration,
+    input_shape: Sequence[int],
+    checkpoint: Checkpoint | None = None,
+    progress: bool = False,
+) -> TrustMap:
+    """Score all tissue of a slide, in bounded memory.
+
+    Args:
+        stained: the slide, with its scaling and network. Its stain is not made.
+        mask: what to judge.
+        calibration: the model's.
+        input_shape: (rows, columns) of the input file.
+        checkpoint: written every ten seconds, and gone on from. The caller removes it once the map is stored.
+        progress: show a bar.
+    """
+    gauge, trust = _Gauge(stained, mask), TrustMap(stained.shape, (input_shape[0], input_shape[1]))
+    if mask.glass is not None:
+        glass = stained.scale(mask.glass[:, None, None]).mean().item()
+        trust.paint((0, 0), np.full(trust.preview.shape, glass))
+    done = checkpoint.restore(trust) if checkpoint else 0
+    total, due = sum(1 for _ in gauge.windows(_BLOCK_PX)), time.monotonic() + _CHECKPOINT_S
+    with progress_bar(progress, total=total, initial=done, desc="trust map", unit="block", delay=1) as bar:
+        for block, image in _read_ahead(gauge, itertools.islice(gauge.windows(_BLOCK_PX), done, None)):
+            cells, tissue = gauge.measure(block, image, CELL_PX)
+            trust.add(block.location, calibration.scores(cells), tissue)
+            trust.paint(block.location, _reduced(image, trust.preview_px))
+            done += 1
+            bar.update()
+            if checkpoint and (time.monotonic() >= due or (done == total and checkpoint.path.exists())):
+                checkpoint.save(trust, done)
+                due = time.monotonic() + _CHECKPOINT_S
+    return trust
