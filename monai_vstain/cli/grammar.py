@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import math
+from collections.abc import Callable
 from typing import Any
 
 from monai_vstain.utils.options import OPTIONS, flag
+
+OwnOptions = dict[str, tuple[Callable[[Any], Any], str]]
+"""By name: what converts the typed word, raising ``ValueError`` with what it expects; and the help."""
 
 
 class Commands:
@@ -31,3 +36,33 @@ class Commands:
             bare: dict[str, Any] = {"nargs": "?", "const": "true"} if OPTIONS[option].convert is flag else {}
             parser.add_argument(f"--{option}", help=OPTIONS[option].help, **bare)
         return parser
+
+
+def between(least: float, most: float) -> Callable[[Any], float]:
+    def convert(value: Any) -> float:
+        try:
+            number = float(value)
+        except ValueError:
+            number = math.nan
+        if not least <= number <= most:
+            raise ValueError(f"a number from {least:g} to {most:g}")
+        return number
+
+    return convert
+
+
+def add_own(parser: argparse.ArgumentParser, options: OwnOptions) -> None:
+    """Declare options that no bundle shares."""
+
+    def checked(convert: Callable[[Any], Any]) -> Callable[[str], Any]:
+        def check(value: str) -> Any:
+            try:
+                return convert(value)
+            except ValueError as expected:
+                raise argparse.ArgumentTypeError(f"must be {expected}, not {value!r}") from None
+
+        return check
+
+    for name, (convert, about) in options.items():
+        bare: dict[str, Any] = {"nargs": "?", "const": True} if convert is flag else {}
+        parser.add_argument(f"--{name}", type=checked(convert), help=about, **bare)

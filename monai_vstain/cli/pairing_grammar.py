@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import math
 from collections.abc import Callable
-from typing import Any
 
+from monai_vstain.cli.grammar import OwnOptions, add_own, between
 from monai_vstain.utils.options import flag, one_of, path, positive, whole
 
-_Own = dict[str, tuple[Callable[[Any], Any], str]]
-
-
-def _between(least: float, most: float) -> Callable[[Any], float]:
-    def convert(value: Any) -> float:
-        try:
-            number = float(value)
-        except ValueError:
-            number = math.nan
-        if not least <= number <= most:
-            raise ValueError(f"a number from {least:g} to {most:g}")
-        return number
-
-    return convert
-
-
-_SHARE = _between(0, 1)
-_REGISTER: _Own = {
+_SHARE = between(0, 1)
+_REGISTER: OwnOptions = {
     "moving_mpp": (positive, "MOVING's pixel size in µm; --mpp and --channels apply to FIXED"),
     "landmarks": (path, "a CSV of three or more points: fixed_x, fixed_y, moving_x, moving_y"),
     "write_moved": (flag, "also write MOVING on FIXED's grid, as moved.ome.tif"),
 }
-_STAIN: _Own = {
+_STAIN: OwnOptions = {
     "stain": (one_of("he", "other"), "he (default), or other to turn the H&E-only checks off"),
     "min_nuclear_fraction": (_SHARE, "well-stained tissue has more nuclear area than this (default: 0.01)"),
-    "min_eosin": (_between(0, 3), "and a higher mean eosin density than this (default: 0.07)"),
+    "min_eosin": (between(0, 3), "and a higher mean eosin density than this (default: 0.07)"),
 }
-_PAIR: _Own = {
+_PAIR: OwnOptions = {
     "target_mpp": (positive, "the stained slides' pixel size in µm, in place of what their files say"),
     "aligned": (flag, "the pairs are aligned already; an 'aligned' column says so row by row"),
     "field_size": (whole(64), "pixels a side (default: 2048, less on small slides)"),
@@ -50,29 +33,14 @@ _PAIR: _Own = {
     "max_lost": (_SHARE, "drop fields that lost more than this share in staining (default: 0.05)"),
     **_STAIN,
     "model": (path, "a first model, by whose scores fields are screened again"),
-    "min_psnr": (_between(0, 60), "with --model, drop fields below this (default: 15)"),
-    "min_ssim": (_between(-1, 1), "with --model, drop fields below this (default: 0.6)"),
+    "min_psnr": (between(0, 60), "with --model, drop fields below this (default: 15)"),
+    "min_ssim": (between(-1, 1), "with --model, drop fields below this (default: 0.6)"),
 }
-_QC: _Own = {
+_QC: OwnOptions = {
     "field_size": (whole(64), "pixels a side (default: 1.3 mm, or 2048 px without a pixel size; less on small slides)"),
     **_STAIN,
     "graded": (path, "fit both thresholds to a copy of qc.csv whose grade column says well or poor"),
 }
-
-
-def _add_own(parser: argparse.ArgumentParser, options: _Own) -> None:
-    def checked(convert: Callable[[Any], Any]) -> Callable[[str], Any]:
-        def check(value: str) -> Any:
-            try:
-                return convert(value)
-            except ValueError as expected:
-                raise argparse.ArgumentTypeError(f"must be {expected}, not {value!r}") from None
-
-        return check
-
-    for name, (convert, about) in options.items():
-        bare: dict[str, Any] = {"nargs": "?", "const": True} if convert is flag else {}
-        parser.add_argument(f"--{name}", type=checked(convert), help=about, **bare)
 
 
 def add_pairing_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -81,12 +49,12 @@ def add_pairing_commands(command: Callable[..., argparse.ArgumentParser]) -> Non
     sub = command("register", "register:register", "align two slides", "mpp", "channels", "compression", *results)
     sub.add_argument("fixed", metavar="FIXED", help="the slide that stays, or its channel files joined by |")
     sub.add_argument("moving", metavar="MOVING", help="the slide that is laid onto it")
-    _add_own(sub, _REGISTER)
+    add_own(sub, _REGISTER)
 
     about = "align and screen slide pairs for training"
     sub = command("pair", "pair:pair", about, "manifest", "dataset_dir", "mpp", "channels", "device", *results)
-    _add_own(sub, _PAIR)
+    add_own(sub, _PAIR)
 
     sub = command("qc", "qc:qc", "grade the stain of slides, field by field", "dataset_dir", "mpp", *results)
     sub.add_argument("source", metavar="PATH", help="a stained slide, a folder of them or a manifest")
-    _add_own(sub, _QC)
+    add_own(sub, _QC)

@@ -1,0 +1,31 @@
+"""``vstain view``: slides in a browser."""
+
+from __future__ import annotations
+
+import importlib.util
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from monai_vstain.utils import InputError, reuse_freed_memory
+
+
+def require_viewer() -> None:
+    if not all(map(importlib.util.find_spec, ("flask", "waitress", "xstatic", "xstatic.pkg", "xstatic.pkg.leaflet"))):
+        raise InputError(
+            "The web server is not installed; run pip install '.[viewer]' in monai-vstain's source folder, "
+            "or pip install Flask waitress XStatic-Leaflet."
+        )
+
+
+def view(slides: Sequence[str], port: int = 0, host: str = "127.0.0.1", url: str | None = None, **given: Any) -> None:
+    require_viewer()
+    from monai_vstain.viewer.scene import open_scene
+    from monai_vstain.viewer.server import Server
+    from monai_vstain.viewer.slide_app import slide_app
+
+    reuse_freed_memory()
+    with Server(host, port, url) as server:
+        scene, token = open_scene(slides, **given), secrets.token_hex(16)
+        print(*scene.notes, f"Open {server.link(token)}", "Ctrl+C stops the viewer.", sep="\n", flush=True)
+        server.run(slide_app(scene, token))

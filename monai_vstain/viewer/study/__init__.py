@@ -1,0 +1,1 @@
+"""Blinded reader studies: forms, their creation, the readers' pages and the analysis."""
