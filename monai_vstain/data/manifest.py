@@ -19,7 +19,7 @@ from monai_vstain.utils.choices import FLAT_FIELD, anchored, split_choices, with
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _IMAGE_COLUMNS = ("input", "image", "target")
-_LENGTH = re.compile(r"(\d*[.,]?\d*(?:e[+-]?\d+)?)\s*(?:[µμu]m(?:/px)?)?", re.IGNORECASE)
+_LENGTH = re.compile(r"(\+?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?)\s*(?:[µμu]m(?:/px)?)?", re.IGNORECASE)
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
@@ -73,13 +73,12 @@ class Row:
 
 
 def pixel_size(column: str, text: str) -> float | None:
-    """The µm in a cell of ``column``, with a decimal point or comma; None if it is empty."""
+    """The µm in a cell of ``column``, with a decimal point or comma; None if it is empty, or marked as missing."""
+    if text.casefold() in ("", "na", "n/a", "nan"):
+        return None
     number = _LENGTH.fullmatch(text)
-    try:
-        value = float(number[1].replace(",", ".") if number else "nan") if text else None
-    except ValueError:
-        value = math.nan
-    if value is not None and not 0 < value < math.inf:
+    value = float(number[1].replace(",", ".")) if number else math.nan
+    if not 0 < value < math.inf:
         raise InputError(f"{column} is {text!r}; write the pixel size in µm as a positive number, or leave it empty.")
     return value
 

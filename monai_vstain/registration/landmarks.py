@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -14,27 +15,38 @@ from monai_vstain.utils import InputError
 LANDMARK_COLUMNS = ("fixed_x", "fixed_y", "moving_x", "moving_y")
 
 
-def _point_pair(where: str, cells: Mapping[str, str], fixed: Slide, moving: Slide) -> list[float]:
+def _readings(text: str, side: int) -> dict[str, float]:
+    """The position from 0 to ``side`` that ``text`` gives under each decimal mark; the other may group thousands."""
+    found = {}
+    for mark, other in (".,", ",."):
+        group = rf"[{other}'\s]"
+        if re.fullmatch(rf"\+?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?", text):
+            plain = re.sub(group, "", text)
+        else:
+            plain = "" if other in text else text
+        with suppress(ValueError):
+            if 0 <= (value := float(plain.replace(mark, "."))) <= side:
+                found[mark] = value
+    return found
+
+
+def _positions(lines: Sequence[tuple[str, Mapping[str, str]]], sides: Sequence[int]) -> np.ndarray:
+    """(landmarks, 4). A number such as 1.200 is read by the decimal mark that the table's other numbers show."""
+    cells = [
+        (f"{where}: {column} is {row[column]!r}", side, _readings(row[column], side))
+        for where, row in lines
+        for column, side in zip(LANDMARK_COLUMNS, sides, strict=True)
+    ]
+    shown = {mark for *_, readings in cells if len(readings) == 1 for mark in readings}
     values = []
-    for column, side in zip(LANDMARK_COLUMNS, (*fixed.shape[::-1], *moving.shape[::-1]), strict=True):
-        text = cells[column]
-        whole, comma, fraction = text.partition(",")
-        if (
-            comma
-            and len(fraction) == 3
-            and len(whole) <= 3
-            and (whole + fraction).isdecimal()
-            and int(whole + fraction) <= side
-        ):
-            raise InputError(f"{where}: {column} is {text!r}, which can be read in two ways; write it without a comma.")
-        try:
-            value = float(text.replace(",", "."))
-        except ValueError:
-            value = math.nan
-        if not 0 <= value <= side:
-            raise InputError(f"{where}: {column} is {text!r}; write a position in full-size pixels, from 0 to {side}.")
-        values.append(value)
-    return values
+    for what, side, readings in cells:
+        if not readings:
+            raise InputError(f"{what}; write a position in full-size pixels, from 0 to {side}.")
+        possible = {value for mark, value in readings.items() if not shown or mark in shown}
+        if len(possible) > 1:
+            raise InputError(f"{what}, which can be read in two ways; write one decimal, and no thousands separator.")
+        values.append(possible.pop())
+    return np.reshape(values, (-1, 4))
 
 
 def fit_landmarks(lines: Sequence[tuple[str, Mapping[str, str]]], name: str, fixed: Slide, moving: Slide) -> np.ndarray:
@@ -46,7 +58,7 @@ def fit_landmarks(lines: Sequence[tuple[str, Mapping[str, str]]], name: str, fix
         fixed: the slide that stays.
         moving: the other.
     """
-    table = np.array([_point_pair(where, cells, fixed, moving) for where, cells in lines])
+    table = _positions(lines, (*fixed.shape[::-1], *moving.shape[::-1]))
     if len(table) < 3:
         raise InputError(f"{name}: has {len(table)} landmarks; mark three or more, spread over the tissue.")
     here, there = table[:, :2], table[:, 2:]

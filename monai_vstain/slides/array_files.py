@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,9 @@ class StoredArray:
         format: in words.
         shape: as the program that wrote it shows it.
         dtype: of its values.
-        open: gives something to slice, and whether the first axis is the fastest in the file.
+        open: gives something to slice.
+        fortran: whether the first axis is the fastest in the file.
+        chunk: the shape of the pieces that are compressed apart, if any.
         plane: the order of rows (y) and columns (x) that is usual in this format.
         spacing_um: of each axis; 0 or empty where unknown.
     """
@@ -39,9 +43,21 @@ class StoredArray:
     format: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    open: Callable[[], AbstractContextManager[tuple[Any, bool]]]
+    open: Callable[[], AbstractContextManager[Any]]
+    fortran: bool = True
+    chunk: tuple[int, ...] = ()
     plane: str = "yx"
     spacing_um: tuple[float, ...] = ()
+
+
+class _Mapped:
+    """Maps the file anew for each piece, so that the pieces already read leave the process's memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __getitem__(self, region: tuple[slice, ...]) -> np.ndarray:
+        return np.load(self.path, mmap_mode="r")[region]
 
 
 def describe_npy(choices: Choices) -> StoredArray:
@@ -49,12 +65,12 @@ def describe_npy(choices: Choices) -> StoredArray:
     path = choices.file
     try:
         array = np.load(path, mmap_mode="r")
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, TokenError) as error:
         if "objects" in str(error):
             raise InputError(f"{path}: holds Python objects; save a plain array of numbers.") from None
         raise unreadable(path, error) from error
     fortran = np.isfortran(array)
-    return StoredArray("NumPy", array.shape, array.dtype, lambda: nullcontext((np.load(path, mmap_mode="r"), fortran)))
+    return StoredArray("NumPy", array.shape, array.dtype, lambda: nullcontext(_Mapped(path)), fortran)
 
 
 def describe_nifti(choices: Choices) -> StoredArray:
@@ -74,9 +90,9 @@ def describe_nifti(choices: Choices) -> StoredArray:
         "NIfTI",
         image.shape,
         stored.dtype if (stored.slope, stored.inter) == (1, 0) else np.result_type(stored.dtype, np.float32),
-        lambda: nullcontext((nibabel.load(path, keep_file_open=True).dataobj, True)),  # type: ignore[attr-defined]
-        "xy",
-        (*(size if 0 < size < math.inf else 0.0 for size in sizes), *[0.0] * (len(image.shape) - 3)),
+        lambda: nullcontext(nibabel.load(path, mmap=False, keep_file_open=True).dataobj),  # type: ignore[attr-defined]
+        plane="xy",
+        spacing_um=(*(size if 0 < size < math.inf else 0.0 for size in sizes), *[0.0] * (len(image.shape) - 3)),
     )
 
 
@@ -103,10 +119,10 @@ def describe_matlab(choices: Choices) -> StoredArray:
     check_decoded(path, math.prod(shape) * dtype.itemsize, name, MAX_MATLAB_BYTES, "save it with -v7.3")
 
     @contextmanager
-    def open_() -> Iterator[tuple[Any, bool]]:
+    def open_() -> Iterator[Any]:
         with decoding(path, io.matlab.MatReadError, TypeError):
             values = io.loadmat(path, variable_names=[name])[name]
-        yield values, True
+        yield values
 
     return StoredArray("MATLAB", shape, dtype, open_)
 
@@ -139,8 +155,8 @@ def describe_matlab_hdf5(choices: Choices) -> StoredArray:
     check_decoded(path, math.prod(chunk) * dtype.itemsize, "one compressed piece")
 
     @contextmanager
-    def open_() -> Iterator[tuple[Any, bool]]:
+    def open_() -> Iterator[Any]:
         with h5py.File(path, "r", locking=False) as file:
-            yield _Transposed(file[name]), True
+            yield _Transposed(file[name])
 
-    return StoredArray("MATLAB 7.3", shape, dtype, open_)
+    return StoredArray("MATLAB 7.3", shape, dtype, open_, chunk=chunk[::-1])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,18 @@ def _axes_of(stored: StoredArray, choices: Choices) -> str:
         f"{choices.file}: holds {shown} values, {cause}; after its path name each axis (y rows, x columns, z depth, "
         f"c channels, t time), as ::axes={plane}z{rest} or ::axes=z{plane}{rest}."
     )
+
+
+def _slabs(stored: StoredArray, spans: Sequence[range]) -> Iterator[tuple[slice, ...]]:
+    """Pieces of whole chunks that cover ``spans`` in the file's order, so that nothing is unpacked twice."""
+    slow_first = list(range(len(spans)))[:: -1 if stored.fortran else 1]
+    steps = [min(step, len(span)) for step, span in zip(stored.chunk or [1] * len(spans), spans, strict=True)]
+    for axis in reversed(slow_first):
+        room = max(1, _SLAB_BYTES // (math.prod(steps) * stored.dtype.itemsize))
+        steps[axis] = min(steps[axis] * room, len(spans[axis]))
+    for starts in product(*(spans[axis][:: steps[axis]] for axis in slow_first)):
+        corner = starts[:: -1 if stored.fortran else 1]
+        yield tuple(slice(at, min(at + step, span.stop)) for at, step, span in zip(corner, steps, spans, strict=True))
 
 
 class ArrayFileSlide(Slide):
@@ -90,19 +103,17 @@ class ArrayFileSlide(Slide):
         return 0 if axis == "-" else choices.along(axis, size)
 
     def _load(self) -> np.ndarray:
-        shape, actions = self._stored.shape, self._actions
-        region = [slice(act, act + 1) if isinstance(act, int) else slice(None) for act in actions]
+        stored, actions = self._stored, self._actions
         projected = tuple(axis for axis, action in enumerate(actions) if action == "max")
-        sizes = [1 if isinstance(action, int) else size for size, action in zip(shape, actions, strict=True)]
-        pixels = np.zeros([1 if axis in projected else size for axis, size in enumerate(sizes)], self.dtype)
-        with self._stored.open() as (values, fortran):
-            # Slabs along the slowest axis lie in one piece, so even a gzip file is read once from start to end.
-            slowest = [axis for axis, size in enumerate(sizes) if size > 1 or max(sizes) == 1][-1 if fortran else 0]
-            step = max(1, _SLAB_BYTES * sizes[slowest] // (math.prod(sizes) * self._stored.dtype.itemsize))
-            for start in range(0, sizes[slowest], step):
-                part = slice(start, start + step)
-                slab = np.asarray(values[(*region[:slowest], part, *region[slowest + 1 :])])
-                target = pixels if slowest in projected else pixels[(slice(None),) * slowest + (part,)]
+        spans = [
+            range(a, a + 1) if isinstance(a, int) else range(n) for n, a in zip(stored.shape, actions, strict=True)
+        ]
+        single = [axis in projected or len(span) == 1 for axis, span in enumerate(spans)]
+        pixels = np.zeros([1 if one else len(span) for one, span in zip(single, spans, strict=True)], self.dtype)
+        with stored.open() as values:
+            for region in _slabs(stored, spans):
+                slab = np.asarray(values[region])
+                target = pixels[tuple(slice(None) if one else part for one, part in zip(single, region, strict=True))]
                 if projected:
                     np.fmax(target, np.fmax.reduce(amplitude(slab), projected, keepdims=True), target, casting="unsafe")
                 elif slab.dtype.kind == "c":

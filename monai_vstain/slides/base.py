@@ -185,7 +185,7 @@ def decoding(path: Path | str, *errors: type[Exception]) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ValueError, LookupError, RuntimeError, EOFError, OSError, zlib.error, *errors) as error:
+    except (ValueError, LookupError, ArithmeticError, RuntimeError, EOFError, OSError, zlib.error, *errors) as error:
         if isinstance(error, OSError) and error.errno:  # The system's own, such as a lack of permission.
             raise
         raise unreadable(path, error) from error

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
+from functools import cache
 
 from monai_vstain.slides.base import Slide
 from monai_vstain.slides.views import ChannelView
 from monai_vstain.utils import InputError
+
+logger = logging.getLogger(__name__)
 
 
 def match_channels(slide: Slide, names: Sequence[str], expected_by: str) -> Slide:
@@ -26,7 +30,14 @@ def match_channels(slide: Slide, names: Sequence[str], expected_by: str) -> Slid
             f"{slide.name}: has {_listed(slide.channel_names)}, but {expected_by} has {_listed(names)}; "
             + ("pick and order them by --channels." if len(present) >= len(wanted) else "give a file with all of them.")
         )
+    if all(wanted) and all(present) and wanted != present:
+        _warn_once(f"Taking {_listed(slide.channel_names)} in their order for {_listed(names)} of {expected_by}.")
     return slide
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning("%s", message)
 
 
 def _listed(names: Sequence[str]) -> str:

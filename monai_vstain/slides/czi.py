@@ -119,10 +119,10 @@ class CziSlide(StackSlide):
     def _plane(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         indices, step = np.unravel_index(number, self._sizes), self._reductions[level]
         plane = {letter: places[index] for (letter, places), index in zip(self._places.items(), indices, strict=True)}
-        spare = 1 if step & (step - 1) else 0  # The library rounds the size down, and 1 / 3 is not exact.
-        area = self._origin[1] + left * step, self._origin[0] + top * step, width * step + spare, height * step + spare
+        area = self._origin[1] + left * step, self._origin[0] + top * step, width * step, height * step
+        zoom = math.ceil(2**24 / step) / 2**24  # Rounded up, since the library rounds the size that it gives down.
         with decoding(self.name):
-            pixels = self._open().read(area, plane, self._scene, 1 / step, self._pixel_type, (self.fill / 255,) * 3)
+            pixels = self._open().read(area, plane, self._scene, zoom, self._pixel_type, (self.fill / 255,) * 3)
         return pixels[:height, :width, ::-1].transpose(2, 0, 1).copy()
 
     def close(self) -> None:

@@ -40,7 +40,7 @@ class LifSlide(StackSlide):
     def __init__(self, choices: Choices) -> None:
         self.path, self.name, self.files = choices.file, str(choices.file), (choices.file,)
         liffile = import_extra("liffile", "lif", self.path, "a Leica LIF file")
-        with decoding(self.path, ElementTree.ParseError, struct.error), liffile.LifFile(self.path) as file:
+        with decoding(self.path, ElementTree.ParseError, struct.error, MemoryError), liffile.LifFile(self.path) as file:
             images = list(file.images)
             if not images:
                 raise unreadable(self.path, "it holds no image")

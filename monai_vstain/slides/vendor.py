@@ -15,7 +15,6 @@ from monai_vstain.slides.tiff_series import parse_tiff
 from monai_vstain.utils import InputError
 
 _VENDOR_TIFFS = {"svs", "ndpi", "scn", "bif", "philips"}
-_DICOM_COUNTS = {"TotalPixelMatrixFocalPlanes": "z-planes", "NumberOfOpticalPaths": "channels"}
 _CONVERT = "export it as OME-TIFF, with the scanner's software or Bio-Formats' bfconvert"
 
 
@@ -61,9 +60,8 @@ class VendorSlide(Slide):
         y, x = (float(handle.properties.get(f"openslide.mpp-{axis}", 0)) for axis in "yx")
         self.mpp = (y, x) if y > 0 and x > 0 else None
         self.series: str = handle.properties.get("dicom.SeriesInstanceUID", "")
-        for tag, what in _DICOM_COUNTS.items():
-            if (count := int(handle.properties.get(f"dicom.{tag}", 1))) > 1:
-                raise _only_first(path, count, what)
+        if (count := int(handle.properties.get("dicom.NumberOfOpticalPaths", 1))) > 1:
+            raise _only_first(path, count, "optical paths")
         self.check_limits()
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:

@@ -1,0 +1,59 @@
+"""Formats, choices and folders, through the commands."""
+
+import json
+
+import numpy as np
+import tifffile
+import zarr
+from scipy.io import savemat
+
+from monai_vstain.data import read_manifest
+from monai_vstain.slides import open_slide
+from tests.helpers import QUICK, fails, save_scan, save_stain, scan, stain, vstain
+
+SECRET = "Zebulon"
+PIXELS = scan((96, 128))
+SHADING = np.float32(np.linspace(0.7, 1.3, 128) * np.ones((96, 1)))
+
+
+def save_zarr(path, pixels):
+    pyramid = {"name": SECRET, "axes": list("cyx"), "datasets": [{"path": "0"}]}
+    zarr.open_group(path, attributes={"multiscales": [pyramid]}).create_array("0", data=pixels)
+
+
+def test_every_form_of_a_scan_gives_one_stain_and_nothing_private_reaches_it(run_folder, tmp_path):
+    save_scan(tmp_path / "plain.ome.tif", PIXELS)
+    with tifffile.TiffWriter(tmp_path / "scenes.ome.tif") as writer:
+        about = {"axes": "CYX", "Name": SECRET, "Description": SECRET}
+        for pixels, names in ((PIXELS, ["DAPI", "TRITC"]), (PIXELS[::-1], ["tritc", "dapi"])):
+            writer.write(pixels, photometric="minisblack", metadata=about | {"Channel": {"Name": names}})
+        writer.write(np.zeros((200, 200), np.uint8), metadata={"Name": "label image", "Description": SECRET})
+    save_zarr(tmp_path / "chunks.ome.zarr", PIXELS)
+    savemat(tmp_path / "volume.mat", {"signal": PIXELS[..., None] * np.float32([0.3, -1, 0.9, 0, 0])})
+    save_scan(tmp_path / "shaded.ome.tif", PIXELS * SHADING)
+    tifffile.imwrite(tmp_path / "flat.tif", SHADING)
+    cells = ["plain.ome.tif,", "scenes.ome.tif::scene=each,", "chunks.ome.zarr,", "shaded.ome.tif,flat.tif"]
+    (tmp_path / "m.csv").write_text("\n".join(["input,flat_field", *cells]))
+    command = "infer", run_folder, "--mpp", 0.5, "--compression", "deflate", "--output_dir", tmp_path / "out"
+    vstain(*command, "--input", f"{tmp_path}/volume.mat::axes=cyxz")
+    vstain(*command, "--input", tmp_path / "m.csv")
+    expected = open_slide(tmp_path / "out/plain.stained.ome.tif").read().astype(int)
+    for name in ("scenes_scene0", "scenes_scene1", "chunks", "volume", "shaded"):
+        assert np.abs(open_slide(tmp_path / f"out/{name}.stained.ome.tif").read() - expected).max() <= 1
+    assert not [path for path in (tmp_path / "out").iterdir() if SECRET.encode() in path.read_bytes()]
+    assert "--overwrite" in fails(*command, "--input", f"{tmp_path}/volume.mat::axes=cxyz")
+
+
+def test_two_folders_are_paired_and_trained_on(tmp_path):
+    for number, patient in enumerate(("P1", "P2")):
+        (tmp_path / "he" / patient).mkdir(parents=True)
+        save_stain(tmp_path / f"he/{patient}/a.png", stain((96, 128), number))
+        save_zarr(tmp_path / f"af/{patient}/a.zarr", scan((96, 128), number) * SHADING)
+    tifffile.imwrite(tmp_path / "flat.tif", SHADING)
+    folders = f"{tmp_path}/af|{tmp_path}/he::flat_field={tmp_path}/flat.tif"
+    vstain("pair", "--manifest", folders, "--aligned", "--stain", "other", "--output_dir", tmp_path / "paired")
+    field = read_manifest(tmp_path / "paired/manifest.csv", ["input"])[0]
+    np.testing.assert_allclose(open_slide(field.paths("input")).read(), PIXELS, rtol=1e-5)
+    vstain("train", "registain", "--manifest", folders, "--output_dir", tmp_path / "run", *QUICK, "--max_steps", 2)
+    record = json.loads((tmp_path / "run/configs/model.json").read_text())["trained_on"]
+    assert [(entry["id"], entry["group"]) for entry in record] == [("P1_a", "P1"), ("P2_a", "P2")]
