@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -47,3 +47,42 @@ def paired_test(first: ArrayLike, second: ArrayLike, groups: Sequence[str]) -> d
         "p": _p_value(differences.dropna().to_numpy()),
         "p_groups": _p_value(differences.groupby(list(groups)).mean().dropna().to_numpy()),
     }
+
+
+def group_resamples(score: Callable[[np.ndarray], ArrayLike], groups: ArrayLike, resamples: int = 1000) -> np.ndarray:
+    """``score`` in each bootstrap resample of whole groups, stacked. It is told how often each item was drawn.
+
+    The resamples depend on ``groups`` alone, so two scores' results pair up. With one group they are all NaN.
+    """
+    names, member = np.unique(np.asarray(groups), return_inverse=True)
+    if len(names) < 2:
+        return np.full((1, *np.shape(score(np.ones(len(member))))), math.nan)
+    random, chances = np.random.default_rng(0), np.full(len(names), 1 / len(names))
+    return np.array([score(random.multinomial(len(names), chances)[member]) for _ in range(resamples)])
+
+
+def percentile_interval(resampled: np.ndarray) -> tuple[float, float]:
+    """The middle 95% of the values that are not NaN."""
+    finite = resampled[np.isfinite(resampled)]
+    low, high = np.percentile(finite, [2.5, 97.5]) if len(finite) else (math.nan, math.nan)
+    return float(low), float(high)
+
+
+def cohen_kappa(first: ArrayLike, second: ArrayLike, groups: ArrayLike, resamples: int = 300) -> dict[str, float]:
+    """Two raters' ``kappa`` with its ``low`` and ``high`` by resampled groups, and their plain ``agreement``.
+
+    Kappa is NaN where both always give one and the same answer.
+    """
+    from sklearn.metrics import cohen_kappa_score  # Takes a second to import.
+
+    first, second = np.asarray(first), np.asarray(second)
+    if not len(first):
+        return {"pairs": 0} | dict.fromkeys(("agreement", "kappa", "low", "high"), math.nan)
+    codes = np.unique(np.r_[first, second], return_inverse=True)[1].reshape(2, -1)
+
+    def kappa(weights: np.ndarray) -> float:
+        return float(cohen_kappa_score(*codes, sample_weight=weights)) if np.ptp(codes[:, weights > 0]) else math.nan
+
+    low, high = percentile_interval(group_resamples(kappa, groups, resamples))
+    agreement, value = float(np.mean(first == second)), kappa(np.ones(len(first)))
+    return {"pairs": len(first), "agreement": agreement, "kappa": value, "low": low, "high": high}

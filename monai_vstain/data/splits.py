@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from monai_vstain.data.manifest import Row, check_each
 from monai_vstain.utils import InputError, digest_values
 
 _VAL_SHARE = 0.1
+_INNER_PARTS = 5
 
 
 def group_keys(rows: Sequence[Row], group_by: str | None) -> list[str]:
@@ -56,7 +59,7 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
     where the training rows are all of one group, a tenth of those rows do.
     """
     keys, given = group_keys(rows, group_by), any(row.get("split") for row in rows)
-    manifest = rows[0].where.rpartition(", line")[0]
+    manifest = rows[0].table
     if not given and not any(keys):
         raise InputError(
             f"{manifest}: has neither a group nor a split column; add the patient of each row as 'group', "
@@ -85,19 +88,88 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
     return splits
 
 
-def assign_folds(rows: Sequence[Row], folds: int, group_by: str | None = None, seed: int = 0) -> list[int]:
-    """A fold from 0 for each row: by the ``fold`` column where there is one, else by dealing out the groups."""
+def _deal(counts: Mapping[str, np.ndarray], parts: int, seed: int) -> dict[str, int]:
+    """A part for each key. The largest go first, each to the part that has least of its classes so far."""
+    total = np.maximum(np.sum(list(counts.values()), axis=0), 1)
+    held, members, part_of = np.zeros((parts, len(total))), [0] * parts, {}
+    for key in sorted(counts, key=lambda key: (-(counts[key] / total).sum(), digest_values(seed, key))):
+        crowding = held @ (counts[key] / total)
+        part = part_of[key] = min(zip(crowding, members, range(parts), strict=True))[2]
+        held[part] += counts[key] / total
+        members[part] += 1
+    return part_of
+
+
+def _by_key(keys: Sequence[str], counts: np.ndarray) -> dict[str, np.ndarray]:
+    sums: dict[str, np.ndarray] = {}
+    for key, count in zip(keys, counts, strict=True):
+        sums[key] = sums.get(key, 0) + count
+    return sums
+
+
+def _refuse_straddling(rows: Sequence[Row], keys: Sequence[str], folds: Sequence[int], what: str, mend: str) -> None:
+    first: dict[str, tuple[Row, int]] = {}
+    for row, key, fold in zip(rows, keys, folds, strict=True):
+        other, its_fold = first.setdefault(key, (row, fold))
+        if key and its_fold != fold:
+            raise InputError(f"{row.where}: its {what.format(row=row)} lies in two folds (see {other.where}); {mend}.")
+
+
+def assign_folds(
+    rows: Sequence[Row],
+    folds: int,
+    group_by: str | None = None,
+    seed: int = 0,
+    counts: np.ndarray | None = None,
+    digests: Sequence[str] | None = None,
+) -> list[int]:
+    """A fold from 0 for each row: by the ``fold`` column where there is one, else by dealing out the groups.
+
+    Args:
+        rows: of a manifest.
+        folds: how many.
+        group_by: the column that keeps rows together, or ``row``; by default ``group`` or ``patient``.
+        seed: of the deal.
+        counts: (rows, classes), each row's tiles of each class. The deal spreads every class evenly.
+        digests: of each row's image. One image in two folds is refused.
+    """
     given = [row.get("fold") for row in rows]
     keys = [key or row.id for row, key in zip(rows, group_keys(rows, group_by), strict=True)]
-    manifest = rows[0].where.rpartition(", line")[0]
+    manifest = rows[0].table
     if any(given):
-        if not all(given) or len(set(given)) != folds:
-            raise InputError(f"{manifest}: its fold column must give every row one of {folds} values; set --folds.")
-        if len(set(zip(keys, given, strict=True))) > len(set(keys)):
-            raise InputError(f"{manifest}: a group lies in two folds; keep each group in one.")
-        return [sorted(set(given)).index(fold) for fold in given]
-    distinct = sorted(set(keys), key=lambda key: digest_values(seed, key))
-    if len(distinct) < folds:
-        raise InputError(f"{manifest}: has {len(distinct)} groups for {folds} folds; add groups, or lower --folds.")
-    fold_of = {key: index % folds for index, key in enumerate(distinct)}
-    return [fold_of[key] for key in keys]
+        names = sorted(set(given), key=lambda name: (len(name), name))
+        if not all(given) or len(names) != folds:
+            mend = "set --folds" if all(given) else "fill it in"
+            raise InputError(f"{manifest}: its fold column must give every row one of {folds} values; {mend}.")
+        held, mend = [names.index(name) for name in given], "keep each group in one"
+    elif len(set(keys)) < folds:
+        raise InputError(f"{manifest}: has {len(set(keys))} groups for {folds} folds; add groups, or lower --folds.")
+    else:
+        sizes = {key: np.ones(1) for key in keys} if counts is None else _by_key(keys, counts)
+        fold_of = _deal(sizes, folds, seed)
+        held, mend = [fold_of[key] for key in keys], "leave --group_by out"
+    _refuse_straddling(rows, group_keys(rows, None), held, "group, {row.group!r},", mend)
+    _refuse_straddling(rows, keys, held, "group", mend)
+    _refuse_straddling(rows, digests or [""] * len(rows), held, "image", "list each image under one patient")
+    return held
+
+
+def inner_split(keys: Sequence[str], counts: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Which rows validate while the others train: whole groups, a fifth of them or enough to hold every class.
+
+    Every class stays in training. Where no groups can be spared on those terms, no row validates.
+
+    Args:
+        keys: each row's group.
+        counts: (rows, classes), each row's tiles of each class.
+        seed: of the deal.
+    """
+    by_key = _by_key(keys, counts)
+    chosen, most = np.zeros(len(keys), bool), 0
+    for parts in range(min(_INNER_PARTS, len(by_key)), 1, -1):
+        part_of = _deal(by_key, parts, seed)
+        options = [np.array([part_of[key] == part for key in keys]) for part in range(parts)]
+        for held in sorted(options, key=lambda held: counts[held].sum()):
+            if counts[~held].sum(axis=0).all() and (classes := np.count_nonzero(counts[held].sum(axis=0))) > most:
+                chosen, most = held, classes
+    return chosen

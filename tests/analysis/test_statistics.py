@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from monai_vstain.analysis import group_interval, paired_test
+from monai_vstain.analysis.statistics import cohen_kappa, group_resamples, percentile_interval
 
 RANDOM = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(20), 10).astype(str)
@@ -31,3 +32,16 @@ def test_too_little_data_gives_missing_values():
     result = paired_test([1, math.nan], [0, 0], ["a", "b"])
     assert (result["pairs"], result["difference"], math.isnan(result["p"])) == (1, 1, True)
     assert paired_test([1, 2], [1, 2], ["a", "b"])["p"] == 1
+
+
+def test_any_score_can_be_resampled_by_patient():
+    means = group_resamples(lambda weights: np.average(FIRST, weights=weights), GROUPS)
+    assert percentile_interval(means) == pytest.approx(group_interval(FIRST, GROUPS), abs=0.05)
+
+
+def test_kappa_by_hand():
+    first, second = list("y" * 25 + "n" * 25), list("y" * 20 + "n" * 5 + "y" * 10 + "n" * 15)
+    result = cohen_kappa(first, second, range(50), resamples=50)
+    assert (result["agreement"], result["kappa"]) == pytest.approx((0.7, 0.4))
+    assert 0 < result["low"] < 0.4 < result["high"] < 0.8
+    assert math.isnan(cohen_kappa([1, 1], [1, 1], ["a", "b"])["kappa"])

@@ -1,0 +1,212 @@
+# Trains a tissue classifier. Any key can be overridden, as in --loss::gamma 1.0.
+imports:
+- $import torch
+- $import monai_vstain
+
+# Options
+manifest: null
+output_dir: runs/stepff
+dataset_dir: null
+stainer: null
+counter: auto
+arms: null
+readers: null
+init: null
+preset: "$@initial.facts.preset if @initial else 'compact'"
+pretrained: "$@initial.network.arguments['imagenet'] if @initial else @weights_file is not None"
+weights_file: null
+max_steps: null
+max_minutes: null
+seed: 0
+folds: null
+group_by: null
+field_size: null
+mpp: null
+channels: null
+scaling: null
+nuclei: null
+nuclei_channel: null
+patch_size: $@recipe['patch_size']
+batch_size: $@recipe['batch_size']
+learning_rate: "$@recipe['pretrained_rate' if @pretrained else 'learning_rate'] * (0.2 if @initial else 1)"
+num_workers: "$0 if @chosen_device.type == 'cpu' else 8"
+device: $monai_vstain.models.select_device()
+overwrite: false
+license: null  # The terms that follow from the data, for the model's card.
+cache_dir: $str(@output_dir) + '/checkpoints/tiles'
+bundle_root: $monai_vstain.bundle.own_folder()
+
+recipe: $@presets[@preset]
+presets:
+  compact:
+    passes: 25  # Over the training tiles, but within these bounds on the steps.
+    steps: [300, 6000]
+    validations: 4
+    patience: 2
+    side: 192
+    patch_size: 80
+    batch_size: 16
+    encoder: texture
+    hidden: 32
+    optimizer: soap
+    learning_rate: 3.0e-3
+    pretrained_rate: 3.0e-4
+    rate_schedule: {warm_up: 0.05, decay_from: 0.3}
+    augment: true
+    balance: true
+    counter_flips: false
+  paper:
+    passes: 1000
+    steps: [1000, 100000000]
+    validations: 1000
+    patience: 30
+    side: null
+    patch_size: null
+    batch_size: 32
+    encoder: resnet18
+    hidden: 0
+    optimizer: adam
+    learning_rate: 1.0e-4
+    pretrained_rate: 1.0e-4
+    rate_schedule: {warm_up: 0.0, decay_from: 1.0}
+    augment: false
+    balance: false
+    counter_flips: true
+
+chosen_device: $monai_vstain.models.select_device(@device)
+initial: $monai_vstain.load_model(@init, 'cpu', bundle='stepff') if @init else None
+data:
+  _target_: monai_vstain.engines.class_set.ClassTrainingSet
+  manifest: "@manifest"
+  cache_dir: "@cache_dir"
+  dataset_dir: "@dataset_dir"
+  folds: "@folds"
+  group_by: "@group_by"
+  seed: "@seed"
+  arms: "@arms"
+  readers: "@readers"
+  mpp: "@mpp"
+  channels: "@channels"
+  stainer: "@stainer"
+  counter: "@counter"
+  counter_flips: $@recipe['counter_flips']
+  field_size: "@field_size"
+  side: $@recipe['side']
+  scaling: "@scaling"
+  nuclei: "@nuclei"
+  nuclei_channel: "@nuclei_channel"
+  device: "@chosen_device"
+steps: $min(max(@recipe['passes'] * sum(len(c.tiles) for c in @data.train[0]) // @batch_size, @recipe['steps'][0]), @recipe['steps'][1])
+
+network_def:
+  _target_: monai_vstain.networks.stepff.StepFFEnsemble
+  _requires_: $(@data, torch.manual_seed(@seed))
+  arms: $@data.arms
+  classes: $len(@data.classes)
+  folds: $@data.folds
+  helpers: {_target_: monai_vstain.bundle.new_classifier.carried_networks, data: "@data"}
+  encoder: "$'resnet18' if @pretrained else @recipe['encoder']"
+  hidden: $@recipe['hidden']
+  imagenet: "@pretrained"
+network:
+  _target_: monai_vstain.bundle.new_classifier.start_classifier
+  network: "@network_def"
+  data: "@data"
+  pretrained: "@pretrained"
+  weights_file: "@weights_file"
+  initial: "@initial"
+# Give it a weight for each class, in alphabetical order, as in --loss::weight "[1,3]".
+loss: {_target_: monai.losses.FocalLoss, gamma: 2.0, use_softmax: true, to_onehot_y: true, weight: null}
+# Each member of the ensemble gets an optimiser of its own.
+optimizers:
+  adam: {_target_: torch.optim.Adam, _mode_: callable, lr: "@learning_rate"}
+  soap: {_target_: monai_vstain.engines.soap.Soap, _mode_: callable, lr: "@learning_rate", weight_decay: 0.05, max_side: 300}
+jitter: {_target_: monai_vstain.transforms.RandStainJitter, strength: 1.0}
+
+validate:
+  dataset: $@data.val
+  evaluator:
+    _target_: monai_vstain.engines.class_evaluator.ClassValidator
+    folds: "@validate::dataset"
+    tiles: $@data.tiles
+    loss: "@loss"
+    balance: $@recipe['balance']
+
+# A run resumes only with the same pixels, labels, starting weights and settings, wherever those lie and run.
+settings:
+  _target_: monai_vstain.bundle.settings_digest
+  ignore: [manifest, output_dir, dataset_dir, cache_dir, init, stainer, counter, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
+checkpoint_seconds: 60
+
+train:
+  dataset:
+    _target_: monai_vstain.data.class_patches.ClassPatches
+    folds: $@data.train
+    stored: $@data.tiles
+    sources: $@data.chain.settings.sources
+    real_apart: $@data.real_apart
+    patch_size: "@patch_size"
+    turns: $@recipe['augment']
+    jitter: $@jitter if @recipe['augment'] else None
+    balance: $@recipe['balance']
+    seed: "@seed"
+  dataloader:
+    _target_: monai_vstain.data.StepLoader
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
+    num_workers: "@num_workers"
+  inferer: {_target_: monai.inferers.SimpleInferer}
+  handlers:
+  - _target_: monai_vstain.engines.KeepBest
+    validator: "@validate::evaluator"
+    patience: $@recipe['patience']
+    facts:
+      _target_: monai_vstain.bundle.new_classifier.stepff_facts
+      preset: "@preset"
+      network: "@network"
+      data: "@data"
+      initial: "@initial"
+      license: "@license"
+  - _target_: monai_vstain.handlers.Checkpointer
+    folder: $str(@output_dir) + '/checkpoints'
+    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+    parts: {best: "@train::handlers::0"}
+    every_seconds: "@checkpoint_seconds"
+  - {_target_: monai_vstain.handlers.TensorBoardLog, folder: $str(@output_dir) + '/report/tensorboard'}
+  - {_target_: monai_vstain.handlers.TrainingProgress, scores: [accuracy, auroc]}
+  trainer:
+    _target_: monai_vstain.engines.stepff.StepFFTrainer
+    device: "@chosen_device"
+    data_loader: "@train::dataloader"
+    inferer: "@train::inferer"
+    network: "@network"
+    data: "@data"
+    optimizer: $@optimizers[@recipe['optimizer']]
+    loss: "@loss"
+    lr_schedule:
+      _target_: monai_vstain.engines.LinearDecay
+      warm_up: $@recipe['rate_schedule']['warm_up']
+      decay_from: $@recipe['rate_schedule']['decay_from']
+    max_steps: $@max_steps if @max_steps or @max_minutes else @steps
+    max_minutes: "@max_minutes"
+    max_epochs: $@recipe['validations']
+    handlers: "@train::handlers"
+
+training_run:
+  _target_: monai_vstain.bundle.TrainingRun
+  trainer: "@train::trainer"
+  checkpoints: "@train::handlers::1"
+  best: "@train::handlers::0"
+  reporter:
+    _target_: monai_vstain.engines.class_evaluator.ClassEvaluator
+    cases: $@data.scored
+    tiles: $@data.tiles
+    readers: $@data.readers
+    validator: "@validate::evaluator"
+  output_dir: "@output_dir"
+  bundle_root: "@bundle_root"
+  overwrite: "@overwrite"
+  init: "@init"
+
+training: $monai_vstain.bundle.run_component('training_run')
+run: "%training"

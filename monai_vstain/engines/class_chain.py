@@ -1,0 +1,127 @@
+"""Settling how a new classifier reads its images."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from monai_vstain.data import Row, check_each
+from monai_vstain.models import NucleiModel, StainModel, load_model, read_facts
+from monai_vstain.models.base import Channels
+from monai_vstain.models.tile_chain import ChainSettings, TileChain
+from monai_vstain.slides import ArraySlide, ChannelView, Slide, at_pixel_size, open_slide
+from monai_vstain.utils import InputError, installed_bundles
+
+_FIELD_PX, _MIN_FIELD_PX, _MAX_FIELD_PX = 512, 32, 4096
+
+
+def _counter(choice: str, mpp: float | None, flips: bool, device: torch.device | str | None) -> NucleiModel | None:
+    if choice == "auto":
+        finest = read_facts(installed_bundles()["nuclei"]).mpp or 0
+        choice = "nuclei" if mpp and mpp <= 2 * finest else "classical"
+    if choice in ("classical", "none"):
+        return None
+    model = load_model(choice, device, bundle="nuclei")
+    at_pixel_size(
+        ArraySlide(np.zeros((1, 1)), (mpp, mpp) if mpp else None, f"--counter {choice}: the input"), model.facts.mpp
+    )
+    model.network.flips = model.network.arguments["flips"] = flips and model.network.flips
+    model.facts.network["arguments"]["flips"] = model.network.flips
+    return model
+
+
+def _stain_source(rows: Sequence[Row]) -> str:
+    """What the ``image`` column holds: ``virtual`` if its files say that they were generated."""
+
+    def generated(row: Row) -> bool:
+        with open_slide(row.paths("image")) as slide:
+            return bool(slide.provenance)
+
+    return "virtual" if all(check_each(rows, generated)) else "real"
+
+
+def _label_free_format(slides: Sequence[Slide], nuclei_channel: str | None) -> dict[str, Any]:
+    """The channels and type that most of the scans have."""
+    common = Counter((slide.channels, slide.dtype) for slide in slides).most_common(1)[0][0]
+    typical = next(slide for slide in slides if (slide.channels, slide.dtype) == common)
+    shown = None if typical.rgb else 0
+    try:
+        shown = shown if nuclei_channel is None else ChannelView(typical, [nuclei_channel]).indices[0]
+    except InputError as error:
+        raise InputError(str(error).replace("--channels", "--nuclei_channel")) from None
+    return {
+        "channel_names": list(typical.channel_names),
+        "chosen_channels": list(typical.indices) if isinstance(typical, ChannelView) else None,
+        "dtype": typical.dtype.name,
+        "nuclei_channel": shown,
+    }
+
+
+def new_chain(
+    rows: Sequence[Row],
+    stainer: Path | str | None = None,
+    counter: Path | str = "auto",
+    counter_flips: bool = True,
+    field_size: int | None = None,
+    side: int | None = None,
+    mpp: float | None = None,
+    channels: Channels = None,
+    scaling: str | None = None,
+    nuclei: str | None = None,
+    nuclei_channel: str | None = None,
+    device: torch.device | str | None = None,
+) -> TileChain:
+    """The chain for a model that learns from ``rows``. It works at its stainer's pixel size, else at their median.
+
+    Args:
+        rows: with ``input``, ``image`` or both.
+        stainer: a trained model that makes virtual H&E from ``input``.
+        counter: a nuclei model's folder or name; ``classical``; ``none`` for no features; or ``auto``, which takes the
+            shipped network where the pixel size is known and suits it, and otherwise the classical counter.
+        counter_flips: let a nuclei network average over flips, which takes four times as long.
+        field_size: a tile's side; by default 512 px, or the images' median shorter side if that is less.
+        side: tiles are reduced to this many pixels for the classifier.
+        mpp: the images' pixel size in µm, for rows without one in an ``mpp`` column.
+        channels: picks and orders the label-free channels.
+        scaling: ``fixed`` or ``slide``; by default as the stainer's.
+        nuclei: ``bright`` (the default) or ``dark``, as they look in the label-free image.
+        nuclei_channel: the channel that shows them; by default the first, or an RGB file's largest component.
+        device: where the two models run.
+    """
+    main, stain = rows[0].image_column, load_model(stainer, device) if stainer else None
+    if stainer and not isinstance(stain, StainModel):
+        raise InputError(f"--stainer {stainer}: does not stain; give a registain or ecut model.")
+    if stain and main != "input":
+        raise InputError(f"{rows[0].table}: has no label-free images to stain; add an input column, or drop --stainer.")
+
+    def header(row: Row) -> Slide:
+        with (stain.open if stain else open_slide)(row.paths(main), row.mpp or mpp, channels) as slide:
+            return slide
+
+    slides = check_each(rows, header)
+    sizes = [np.mean(slide.mpp) for slide in slides if slide.mpp]
+    model_mpp = (stain and stain.facts.mpp) or (float(np.median(sizes)) if sizes else None)
+    shorter = np.median(check_each(slides, lambda slide: min(at_pixel_size(slide, model_mpp).shape)))
+    field_size = field_size or max(min(_FIELD_PX, int(shorter)), _MIN_FIELD_PX)
+    if not _MIN_FIELD_PX <= field_size <= _MAX_FIELD_PX:
+        raise InputError(f"--field_size {field_size}: must be from {_MIN_FIELD_PX} to {_MAX_FIELD_PX}.")
+
+    sources = ["label_free"] * (main == "input")
+    if stain or any(row.get("image") for row in rows):
+        sources.append("virtual" if stain else _stain_source(rows))
+    finder = _counter(str(counter), model_mpp, counter_flips, device)
+    settings = ChainSettings(
+        sources=sources,
+        field_size=field_size,
+        side=min(side or field_size, field_size),
+        counter="network" if finder else "none" if str(counter) == "none" else "classical",
+        scaling=scaling or (stain.facts.scaling if stain else "fixed"),
+        nuclei=nuclei or "bright",
+        **(_label_free_format(slides, nuclei_channel) if main == "input" else {}),
+    )
+    return TileChain(settings, model_mpp, stain, finder)

@@ -1,0 +1,92 @@
+"""Classifying a list of slides."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Events
+
+from monai_vstain.data import CohortItem
+from monai_vstain.data.tables import read_table
+from monai_vstain.engines.cohort import CohortRunner, refuse_inputs
+from monai_vstain.inferers.class_files import ClassFiles
+from monai_vstain.models import StepffModel
+from monai_vstain.reports.class_scores import beside_manifest
+from monai_vstain.utils import InputError, write_csv
+
+logger = logging.getLogger(__name__)
+
+
+class CohortClassifier(CohortRunner):
+    """Writes ``NAME.classes.geojson`` with its table and map for each input, and a row in ``predictions.csv``.
+
+    Rows that the same model wrote there for other inputs stay.
+
+    Args:
+        model: the classifier.
+        dataset: from :func:`monai_vstain.data.list_inputs`.
+        output_dir: where results go.
+        source: the file, folder or manifest that ``dataset`` came from.
+        shared: ``mpp``, ``channels`` and ``overwrite``, as for :class:`CohortRunner`.
+    """
+
+    def __init__(
+        self,
+        model: StepffModel,
+        dataset: Sequence[CohortItem],
+        output_dir: Path | str,
+        source: Path | str = "",
+        **shared: Any,
+    ) -> None:
+        super().__init__(model, dataset, [Path(output_dir) / f"{i.name}.classes.geojson" for i in dataset], **shared)
+        self.table = Path(output_dir) / "predictions.csv"
+        refuse_inputs(dataset, [path for output in self.outputs for path in ClassFiles.beside(output)])
+        if Path(source).resolve() == self.table.resolve():
+            raise InputError(f"{source}: is both the manifest and a result; use another --output_dir.")
+        self._earlier = self._earlier_rows()
+        self.add_event_handler(Events.COMPLETED, self._tabulate)
+
+    def _earlier_rows(self) -> list[dict[str, str]]:
+        if not self.table.exists():
+            return []
+        try:
+            rows = [cells for _, cells in read_table(self.table, ("id", "name", "model"))]
+        except InputError:
+            rows = []
+        if rows and all(row["model"] == self.model.id for row in rows):
+            names = {item.name for item in self.items}
+            return [row for row in rows if row["name"] not in names]
+        if not self.overwrite:
+            raise InputError(
+                f"{self.table}: exists, and is not this model's; pass --overwrite, or use another --output_dir."
+            )
+        return []
+
+    def options(self, item: CohortItem) -> dict[str, Any]:
+        row, both = item.row, len(self.model.chain.columns) > 1
+        return {
+            "image": row.paths("image") if both and row.get("image") else None,
+            "regions": row.paths("regions")[0] if row.get("regions") else None,
+        }
+
+    def _line(self, item: CohortItem, output: Path) -> dict[str, Any]:
+        summary = json.loads(ClassFiles.beside(output).summary.read_bytes())
+        if not summary["tiles"]:
+            logger.warning("%s: has no tile with enough tissue, so it gets no label.", item.paths[0])
+        own = {"id": item.row.get("id") or item.name, "label": summary["label"]}
+        for name, chance in zip(summary["classes"], summary["probabilities"], strict=True):
+            own[f"p_{name}"] = chance
+        own |= {"tiles": summary["tiles"]} | {
+            f"tiles_{k}": n for k, n in zip(summary["classes"], summary["counts"], strict=True)
+        }
+        return beside_manifest(own | {"name": item.name, "model": summary["model"]}, item.row)
+
+    def _tabulate(self) -> None:
+        done = [n for n in range(len(self.items)) if n not in self.failures]
+        if done:
+            write_csv(self.table, [*self._earlier, *(self._line(self.items[n], self.outputs[n]) for n in done)])
+            logger.info("Wrote %s", self.table)

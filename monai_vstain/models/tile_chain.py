@@ -1,0 +1,228 @@
+"""From a slide to a classifier's inputs: stain, find nuclei, measure, reduce."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from monai_vstain.data.tiles import Tile
+from monai_vstain.inferers import SlideInferer, Window
+from monai_vstain.inferers.fields import stream_fields
+from monai_vstain.models.base import Channels
+from monai_vstain.models.nuclei_features import NUCLEI_FEATURES, NucleiFeatures
+from monai_vstain.models.nuclei_model import NucleiModel
+from monai_vstain.models.stain_model import StainModel
+from monai_vstain.slides import (
+    ChannelView,
+    ResampledSlide,
+    Slide,
+    Source,
+    TissueMask,
+    at_pixel_size,
+    find_tissue,
+    match_channels,
+    open_slide,
+)
+from monai_vstain.slides.views import JoinedSlide
+from monai_vstain.transforms import ScaleChannels, ToColourRange, tissue_moments, unit_range
+from monai_vstain.transforms.scaling import check_stain_range
+from monai_vstain.utils import InputError
+
+_AREA_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainSettings:
+    """How a model reads its tiles, as plain values. docs/stepff.md describes each."""
+
+    sources: Sequence[str]
+    field_size: int
+    side: int
+    counter: str
+    channel_names: Sequence[str] = ()
+    chosen_channels: Sequence[int] | None = None
+    dtype: str = ""
+    scaling: str = "fixed"
+    nuclei: str = "bright"
+    nuclei_channel: int | None = 0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.side <= self.field_size or not set() < set(self.sources) < {"label_free", "virtual", "real"}:
+            raise ValueError("its sources, field_size or side are not valid")
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the nuclei features, in order."""
+        return [f"{source}_{name}" for source in self.sources for name in NUCLEI_FEATURES if self.counter != "none"]
+
+
+class Specimen(NamedTuple):
+    """One input, opened: its main image as stored, and every source and the tissue on the model's grid."""
+
+    stored: Slide
+    views: dict[str, Slide]
+    mask: TissueMask
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return next(iter(self.views.values())).shape
+
+    @property
+    def step(self) -> tuple[float, float]:
+        """Pixels of the input file per pixel of the grid, along (rows, columns)."""
+        return self.stored.shape[0] / self.shape[0], self.stored.shape[1] / self.shape[1]
+
+
+class TileChain:
+    """Makes the same records from a slide in training, evaluation and inference.
+
+    A record is a NumPy structure with ``features``, and (C, side, side) pixels for each source.
+
+    Args:
+        settings: the model's.
+        mpp: its pixel size in µm; None to work in the input's pixels.
+        stainer: makes the ``virtual`` source; without one, the second image is given.
+        counter: finds nuclei where the settings ask for a ``network``.
+        inferer: the slide engine.
+    """
+
+    def __init__(
+        self,
+        settings: ChainSettings,
+        mpp: float | None = None,
+        stainer: StainModel | None = None,
+        counter: NucleiModel | None = None,
+        inferer: SlideInferer | None = None,
+    ) -> None:
+        self.settings, self.mpp, self.stainer, self.counter = settings, mpp, stainer, counter
+        self.inferer, self._measure = inferer or SlideInferer(batch_size=8), NucleiFeatures(counter, mpp)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The manifest columns of the images that it needs, the main one first."""
+        sources = ["label_free"] if self.stainer else self.settings.sources
+        return tuple("input" if source == "label_free" else "image" for source in sources)
+
+    @contextmanager
+    def open(
+        self, main: Source, image: Source | None = None, mpp: float | None = None, channels: Channels = None
+    ) -> Iterator[Specimen]:
+        """Open an input and mask its tissue.
+
+        Args:
+            main: the label-free image; the H&E for a model that takes nothing else.
+            image: the H&E of the same area. With a stainer it only serves the ``real`` arm.
+            mpp: the pixel size of ``main`` in µm, in place of its file's.
+            channels: picks and orders the label-free channels.
+        """
+        with ExitStack() as opened:
+            if self.columns[0] == "image":
+                stored = opened.enter_context(_open_stain(main, mpp, channels))
+                views = {self.settings.sources[0]: at_pixel_size(stored, self.mpp)}
+            else:
+                stored = opened.enter_context(self._open_label_free(main, mpp, channels))
+                views = {"label_free": at_pixel_size(stored, self.mpp)}
+            grid, telling = next(iter(views.values())), stored
+            if image is not None and self.columns[0] == "input":
+                stain = opened.enter_context(_open_stain(image))
+                own = "image" in self.columns
+                views[self.settings.sources[1] if own else "real"] = _over(stain, stored, grid.shape)
+                telling = stain if own else stored
+            elif len(self.columns) > 1:
+                raise InputError(
+                    f"{stored.name}: this model also needs its H&E; list both in a manifest, as input and image."
+                )
+            if self.stainer:
+                on_grid, mask = self.stainer.locate_tissue(stored if self.stainer.facts.mpp else grid)
+                views["virtual"] = self.stainer.stain(on_grid, mask)
+            else:
+                mask = find_tissue(telling).resized(telling.shape, grid.shape)
+            yield Specimen(stored, views, mask)
+
+    def _open_label_free(self, source: Source, mpp: float | None, channels: Channels) -> Slide:
+        settings = self.settings
+        if self.stainer:
+            slide = self.stainer.open(source, mpp, channels)
+        else:
+            slide, chosen = open_slide(source, mpp, channels), settings.chosen_channels
+            by_name = all(settings.channel_names) and all(slide.channel_names)
+            if chosen and not channels and not by_name and slide.channels > max(chosen):
+                slide = ChannelView(slide, chosen)
+            slide = match_channels(slide, settings.channel_names, "the model")
+        if settings.scaling == "fixed" and slide.dtype != settings.dtype:
+            raise InputError(
+                f"{slide.name}: holds {slide.dtype} values, but the model takes {settings.dtype}; "
+                "save all label-free images alike, or train with --scaling slide."
+            )
+        return slide
+
+    def records(self, specimen: Specimen, tiles: Sequence[Tile]) -> Iterator[np.ndarray]:
+        """The records of ``tiles``, in order, a batch at a time."""
+        views, settings = dict(specimen.views), self.settings
+        scale, stretch = None, None
+        if "label_free" in views and settings.scaling == "slide":
+            scale = tissue_moments(views["label_free"], specimen.mask).scaling()
+        if "label_free" in views and settings.features:
+            scan, channel = views["label_free"], settings.nuclei_channel
+            views["nuclei"] = JoinedSlide([scan]) if channel is None else ChannelView(scan, [channel])
+            stretch = ToColourRange(views["nuclei"], specimen.mask)
+        fields = [Window(*tile.seen) for tile in tiles]
+        return stream_fields(self.inferer, views, fields, partial(self._record, scale, stretch))
+
+    def _record(
+        self, scale: ScaleChannels | None, stretch: ToColourRange | None, pixels: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        settings, shown = self.settings, pixels.pop("nuclei", None)
+        values = {
+            name: part.astype(np.float32) if name == "label_free" else unit_range(part) for name, part in pixels.items()
+        }
+        features = []
+        for source in settings.sources if settings.features else ():
+            image = values[source]
+            if source == "label_free" and stretch and shown is not None:
+                image = stretch.unit(shown)[:1]
+                image = 1 - image if settings.nuclei == "bright" else image
+            count, *sizes = self._measure(image)
+            features += [count * settings.field_size**2 / image[0].size, *sizes]
+        if scale:
+            values["label_free"] = scale(values["label_free"]).numpy()
+        parts = {name: self._reduced(part, name) for name, part in values.items()} | {"features": np.float32(features)}
+        return np.array(tuple(parts.values()), [(name, part.dtype, part.shape) for name, part in parts.items()])
+
+    def _reduced(self, values: np.ndarray, source: str) -> np.ndarray:
+        """An image smaller than a field is mirrored out to one."""
+        missing = [(0, 0), *((0, self.settings.field_size - length) for length in values.shape[1:])]
+        whole = torch.from_numpy(np.pad(values, missing, "symmetric"))[None]
+        small = F.interpolate(whole, self.settings.side, mode="bilinear", antialias=True)[0].numpy()
+        return small if source == "label_free" else np.rint(small.clip(0, 1) * 255).astype(np.uint8)
+
+
+def as_batch(records: np.ndarray, device: torch.device) -> dict[str, torch.Tensor]:
+    """Records as a :class:`StepFF` takes them."""
+    return {name: torch.from_numpy(unit_range(records[name])).to(device) for name in records.dtype.names or ()}
+
+
+def _open_stain(source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
+    slide = open_slide(source, mpp, channels)
+    if slide.channels != 3:
+        raise InputError(f"{slide.name}: has {slide.channels} channels where an H&E is expected; give an RGB image.")
+    if slide.dtype != np.uint8:
+        middle = np.maximum(np.subtract(slide.shape, 256) // 2, 0).tolist()
+        check_stain_range(slide, float(unit_range(slide.read(middle, (256, 256))).max()))
+    return slide
+
+
+def _over(stain: Slide, scan: Slide, shape: tuple[int, int]) -> Slide:
+    """``stain`` on the grid of ``scan``, which it must cover: as much tissue, or without pixel sizes the same shape."""
+    ratio = np.divide(stain.shape, scan.shape)
+    ratio = ratio * np.divide(stain.mpp, scan.mpp) if stain.mpp and scan.mpp else ratio / ratio.mean()
+    if np.abs(ratio - 1).max() > _AREA_TOLERANCE:
+        raise InputError(f"{stain.name}: does not cover the same area as {scan.name}; align them with 'vstain pair'.")
+    return stain if stain.shape == shape else ResampledSlide(stain, shape)

@@ -1,0 +1,160 @@
+"""StepFF: a classifier that joins images and nuclei features step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+
+from monai_vstain.networks.pretrained import imagenet_scaled, resnet18_trunk
+from monai_vstain.networks.storable import STORABLE, storable
+
+_VECTOR = 16
+_MAX_DEVIATIONS = 5.0
+
+
+class TextureEncoder(nn.Module):
+    """A small network from (B, C, H, W) to (B, ``width``), which learns from a few patients in minutes.
+
+    Each image is standardised channel by channel, since stain and exposure differ more between patients than between
+    classes. The means and spreads that this removes are handed on beside the pooled features.
+
+    Args:
+        in_channels: C.
+        channels: the width of each convolution. One that is wider than the last halves the image.
+    """
+
+    def __init__(self, in_channels: int, channels: Sequence[int] = (16, 32, 32, 64, 64, 96)) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for index, (before, after) in enumerate(pairwise([in_channels, *channels])):
+            stride = 2 if index == 0 or after > before else 1
+            layers += [nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+        self.layers, self.width = nn.Sequential(*layers), channels[-1] + 2 * in_channels
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        planes = image.contiguous()  # Reductions over a few interleaved channels are slow.
+        mean = planes.mean(dim=(2, 3), keepdim=True)
+        std = ((planes - mean).square().mean(dim=(2, 3), keepdim=True) + 1e-3).sqrt()
+        standard = ((planes - mean) / std).contiguous(memory_format=torch.channels_last)
+        return torch.cat([self.layers(standard).mean(dim=(2, 3)), mean.flatten(1), std.flatten(1)], dim=1)
+
+
+class StepFF(nn.Module):
+    """One encoder for each image and a linear layer for the features each give 16 values, which are classified joined.
+
+    The statistics that scale its inputs, and its temperature, are buffers: they travel with the weights.
+
+    Args:
+        sources: the channels of each image, in order. ``label_free`` is in the scanner's units; any other is RGB in
+            [0, 1].
+        features: how many; NaN stands for a missing one.
+        classes: how many.
+        encoder: ``resnet18``, with one 512 to 16 layer for all images as published; or ``texture``.
+        hidden: the width of a hidden layer in the head; 0 for the published linear head.
+        imagenet: scale RGB as ImageNet weights expect, and not to [-1, 1].
+    """
+
+    image_mean: torch.Tensor
+    image_std: torch.Tensor
+    feature_mean: torch.Tensor
+    feature_std: torch.Tensor
+    temperature: torch.Tensor
+
+    def __init__(
+        self,
+        sources: Mapping[str, int],
+        features: int = 6,
+        classes: int = 2,
+        encoder: str = "resnet18",
+        hidden: int = 0,
+        imagenet: bool = False,
+    ) -> None:
+        super().__init__()
+        if encoder not in ("resnet18", "texture") or classes < 2 or not (sources or features):
+            raise ValueError(f"need resnet18 or texture, two classes and an input; got {encoder!r}, {classes}.")
+        self.sources, self.imagenet = dict(sources), imagenet
+        build: Any = resnet18_trunk if encoder == "resnet18" else TextureEncoder
+        encoders = {name: build(count) for name, count in sources.items()}
+        widths = [512][: len(sources)] if encoder == "resnet18" else [part.width for part in encoders.values()]
+        self.encoders = nn.ModuleDict(encoders)
+        self.reduce = nn.ModuleList(nn.Linear(width, _VECTOR) for width in widths)
+        self.expand = nn.Linear(features, _VECTOR) if features else None
+        joined = _VECTOR * (len(sources) + bool(features))
+        layers = [nn.GELU(), nn.Linear(joined, hidden), nn.GELU()] if hidden else []
+        self.head = nn.Sequential(*layers, nn.Linear(hidden or joined, classes))
+        for name, size in (("image", sources.get("label_free", 0)), ("feature", features)):
+            self.register_buffer(f"{name}_mean", torch.zeros(size))
+            self.register_buffer(f"{name}_std", torch.ones(size))
+        self.register_buffer("temperature", torch.ones(()))
+
+    def _scaled(self, name: str, image: torch.Tensor) -> torch.Tensor:
+        if name == "label_free":
+            return (image - self.image_mean[:, None, None]) / self.image_std[:, None, None]
+        return imagenet_scaled(image) if self.imagenet else image * 2 - 1
+
+    def forward(self, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """From (B, C, H, W) for each source and (B, F) ``features`` to (B, classes) logits."""
+        vectors = [
+            self.reduce[index % len(self.reduce)](encoder(self._scaled(name, batch[name])))
+            for index, (name, encoder) in enumerate(self.encoders.items())
+        ]
+        if self.expand is not None:  # A missing value becomes the training mean; the count tells that it was missing.
+            scores = ((batch["features"] - self.feature_mean) / self.feature_std).nan_to_num()
+            vectors.append(self.expand(scores.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)))
+        return self.head(torch.cat(vectors, dim=1)).float() / self.temperature
+
+
+@storable
+class StepFFEnsemble(nn.Module):
+    """One :class:`StepFF` per arm and fold, with the frozen networks that make their inputs.
+
+    Args:
+        arms: the ``sources`` and ``features`` of each. The first is the model; the others are its ablations.
+        classes: how many.
+        folds: networks per arm.
+        helpers: stored networks to carry along, such as ``stainer`` and ``counter``, as ``model.json`` describes them.
+        design: the other arguments of :class:`StepFF`.
+
+    Attributes:
+        members: arm by arm, and within an arm fold by fold.
+    """
+
+    def __init__(
+        self,
+        arms: Mapping[str, Mapping[str, Any]],
+        classes: int = 2,
+        folds: int = 5,
+        helpers: Mapping[str, Mapping[str, Any]] | None = None,
+        **design: Any,
+    ) -> None:
+        super().__init__()
+        self.arguments = {"arms": arms, "classes": classes, "folds": folds, "helpers": helpers or {}, **design}
+        self.arms, self.folds = list(arms), folds
+        members = [StepFF(**arm, classes=classes, **design) for arm in arms.values() for _ in range(folds)]
+        self.members = nn.ModuleList(members)
+        self.helpers = nn.ModuleDict(
+            {name: STORABLE[part["name"]](**part["arguments"]) for name, part in (helpers or {}).items()}
+        ).requires_grad_(False)
+
+    def member(self, arm: str, fold: int) -> Any:
+        return self.members[self.arms.index(arm) * self.folds + fold]
+
+    def probabilities(self, batch: Mapping[str, torch.Tensor], arm: str, fold: int | None = None) -> torch.Tensor:
+        """(B, classes) from one fold's network of that arm, or the mean of all."""
+        folds = range(self.folds) if fold is None else [fold]
+        return torch.stack([self.member(arm, k)(batch).softmax(dim=1) for k in folds]).mean(dim=0)
+
+    def forward(self, image: torch.Tensor, features: torch.Tensor | None = None) -> torch.Tensor:
+        """The model's (B, classes) probabilities, from its sources stacked as (B, C, H, W) and (B, F) features.
+
+        Without features, all count as missing.
+        """
+        first = self.member(self.arms[0], 0)
+        if features is None:
+            features = image.new_full((len(image), len(first.feature_mean)), torch.nan)
+        parts = dict(zip(first.sources, image.split(list(first.sources.values()), dim=1), strict=True))
+        return self.probabilities({**parts, "features": features}, self.arms[0])
