@@ -40,12 +40,12 @@ def _singles(paths: Sequence[Path]) -> list[tuple[Path, ...]]:
     return list(zip(*each, strict=True))
 
 
-def images_named(source: Path | str, skip: str = "") -> list[tuple[Path, ...]]:
+def images_named(source: Path | str, skip: str | Sequence[str] = "") -> list[tuple[Path, ...]]:
     """The files of each image that a path or a folder names. Choices after a folder apply to each of its images.
 
     Args:
         source: an image, channel files joined by ``|``, or a folder. Trust maps in a folder are passed over.
-        skip: so are files whose NAME ends so.
+        skip: so are files whose NAME ends so, or in one of these ways.
     """
     folder, choices = split_choices(source)
     if not folder.is_dir() or is_zarr(folder):
@@ -54,7 +54,7 @@ def images_named(source: Path | str, skip: str = "") -> list[tuple[Path, ...]]:
     others = sorted({*folder.iterdir()} - {*images})
     if names := [f.name for f in others if f.name[0] != "." and f.suffix.lower() not in (*SUFFIXES, *TABLE_SUFFIXES)]:
         logger.info("Passed over %d files or folders of other kinds: %s", len(names), ", ".join(names[:10]))
-    ends = (_TRUST_MAP, skip or _TRUST_MAP)
+    ends = (_TRUST_MAP, *filter(None, [skip] if isinstance(skip, str) else skip))
     images = [file for file in images if not stem_of(file).endswith(ends) and Path(os.path.abspath(file)) not in flat]
     if not images:
         raise InputError(f"{folder}: holds no images; give a slide, a folder of slides or a manifest.")
@@ -85,7 +85,10 @@ def _clashes(items: Sequence[CohortItem]) -> list[list[CohortItem]]:
 
 
 def list_inputs(
-    source: Path | str, dataset_dir: Path | str | None = None, column: str = "input", skip: str = ".stained"
+    source: Path | str,
+    dataset_dir: Path | str | None = None,
+    column: str = "input",
+    skip: str | Sequence[str] = ".stained",
 ) -> list[CohortItem]:
     """The inputs that ``source`` names. Inputs that would share a result's name are refused.
 

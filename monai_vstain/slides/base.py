@@ -181,11 +181,13 @@ def unreadable(path: Path | str, cause: object) -> InputError:
 @contextmanager
 def decoding(path: Path | str, *errors: type[Exception]) -> Iterator[None]:
     """Report what decoders raise on bad data, and these ``errors`` too, as damage to ``path``."""
+    usual = ValueError, LookupError, ArithmeticError, RuntimeError, EOFError, OSError, zlib.error
+    caught: tuple[type[Exception], ...] = (*usual, *errors)
     try:
         yield
     except InputError:
         raise
-    except (ValueError, LookupError, ArithmeticError, RuntimeError, EOFError, OSError, zlib.error, *errors) as error:
+    except caught as error:
         if isinstance(error, OSError) and error.errno:  # The system's own, such as a lack of permission.
             raise
         raise unreadable(path, error) from error

@@ -123,6 +123,8 @@ def test_folders_stand_in_for_a_manifest(tmp_path):
 def test_a_folder_lists_arrays_and_zarr_but_no_trust_maps(tmp_path):
     touch(tmp_path, "a.nii.gz", "b.ome.zarr/.zgroup", "c.trust.png", "d.mat", "e/f.tif")
     assert [item.name for item in list_inputs(tmp_path, skip="")] == ["a", "b", "d"]
+    touch(tmp_path, "a.x2.ome.tif", "a.x8.png")
+    assert [item.name for item in list_inputs(tmp_path, skip=[".x2", ".x8"])] == ["a", "b", "d"]
     assert [item.name for item in list_inputs(tmp_path / "b.ome.zarr")] == ["b"]
 
 

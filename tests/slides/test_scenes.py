@@ -163,6 +163,14 @@ def test_unstitched_tiles(tmp_path):
     np.testing.assert_array_equal(open_slide(f"{tmp_path}/a.lif::tile=2").read(), SCENES[0][0, 2])
 
 
+def test_the_fields_of_a_plate_are_scenes(tmp_path):
+    save_zarr(tmp_path / "plate.zarr/B/3", SCENES)
+    zarr.open_group(tmp_path / "plate.zarr/B/3").attrs["well"] = {"images": [{"path": "0"}, {"path": "1"}]}
+    zarr.open_group(tmp_path / "plate.zarr", zarr_format=2, attributes={"plate": {"wells": [{"path": "B/3"}]}})
+    field = open_slide(f"{tmp_path}/plate.zarr::scene=B-3-1::t=0::z=1")
+    np.testing.assert_array_equal(field.read(), SCENES[1][0, 1])
+
+
 def test_colour_czi_is_rgb_with_white_gaps(tmp_path):
     with czi.create_czi(str(tmp_path / "a.czi")) as writer:
         for left in (0, 20):
