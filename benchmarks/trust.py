@@ -60,6 +60,14 @@ def faults(pixels):
     }
 
 
+def recalibrated(model, train, val):
+    scans = (
+        [(*model.locate_tissue(model.open(source, model.facts.mpp)), None) for source in sources]
+        for sources in (train, val)
+    )
+    return make_model(model.calibrate(*scans), model.network)
+
+
 def by_cell(values, side=CELL_PX):
     return block_reduce(values, side, np.mean)
 
@@ -110,6 +118,16 @@ def print_correlation(model, inputs, stains):
     print(f"Clean, by `unsure` alone: {spearmanr(np.hstack(clean)[0], np.hstack(unsure)).statistic:.2f}.")
 
 
+def print_new_groups(model, rows):
+    """Clean tissue of a group that the calibration never saw, although the network did."""
+    groups = sorted({row.group for row in rows})
+    for group in groups if len(groups) > 1 else ():
+        others = [row.paths("input") for row in rows if row.group != group]
+        without = recalibrated(model, others[::2], others[1::2])
+        areas = sum(without.assess(row.paths("input"), model.facts.mpp).areas for row in rows if row.group == group)
+        print(f"Calibrated without {group}, {areas[:-1].sum() / areas.sum():.1%} of its clean tissue is flagged.")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
@@ -120,12 +138,8 @@ if __name__ == "__main__":
     model = load_model(given.model)
     channels, mpp = len(model.facts.channel_names), model.facts.mpp
     (upper, lower), stains = halves(given.manifest, "input", channels), halves(given.manifest, "target", 3)[1]
-    train = [row.paths("input") for row in read_manifest(given.manifest, ["input"]) if row.split == "train"]
-    scans = (
-        [(*model.locate_tissue(model.open(source, mpp)), None) for source in sources]
-        for sources in (train, map(ArraySlide, upper))
-    )
-    model = make_model(model.calibrate(*scans), model.network)
+    train = [row for row in read_manifest(given.manifest, ["input"]) if row.split == "train" and row.get("input")]
+    model = recalibrated(model, [row.paths("input") for row in train], map(ArraySlide, upper))
 
     results = {}
     for pixels in lower:
@@ -138,3 +152,4 @@ if __name__ == "__main__":
     print_separation(results)
     if not given.unpaired:
         print_correlation(model, lower, stains)
+    print_new_groups(model, train)

@@ -41,7 +41,8 @@ if __name__ == "__main__":
             model.assess(tiled_slide(path, fields, side, model.facts.mpp))
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
             rows.append([side, f"{peak:.0f}"])
-        table(["Slide side, px", "Peak memory of the map alone, with Python, MB"], rows)
+        if rows:
+            table(["Slide side, px", "Peak memory of the map alone, with Python, MB"], rows)
         if given.rounds:
             seconds(model, tiled_slide(path, fields, 1024, model.facts.mpp), True)
             tiled_slide(path, fields, given.side, model.facts.mpp)

@@ -94,7 +94,7 @@ def _polygons(cells: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> Iterator[lis
     x, y = (np.add.outer(edges, [-0.25, 0.25]).ravel() for edges in (xs, ys))
     inside = np.pad(cells.repeat(2, axis=0).repeat(2, axis=1), 1)
     patches = contour_generator(x, y, inside, fill_type="OuterOffset").filled(0.501, 2)
-    for points, offsets in zip(*patches, strict=True):  # type: ignore[misc]
+    for points, offsets in zip(*patches, strict=True):
         yield [_corners(ring.round(2) + 0.0) for ring in np.split(points, offsets[1:-1])]
 
 
@@ -106,10 +106,10 @@ def _corners(ring: np.ndarray) -> list[list[float]]:
 
 def _features(trust: TrustMap) -> Iterator[dict[str, Any]]:
     ys, xs = (
-        np.minimum(np.arange(count + 1) * trust.cell_px, side) * stored / side
-        for count, side, stored in zip(trust.reason.shape, trust.shape, trust.input_shape, strict=True)
+        np.append(np.arange(0, side, trust.cell_px), side) * stored / side
+        for side, stored in zip(trust.shape, trust.input_shape, strict=True)
     )
-    whole = Window(0, 0, *trust.reason.shape)
+    whole = Window(0, 0, len(ys) - 1, len(xs) - 1)
     for index, name in enumerate(REASONS):
         properties = {"objectType": "annotation", "classification": {"name": name, "color": _COLOURS[name]}}
         for part in whole.split(_CHUNK_CELLS):
