@@ -32,7 +32,7 @@ def _uniform_answers_allowed() -> Iterator[None]:
         yield
 
 
-def cohen_kappa(
+def kappa_on_scale(
     first: ArrayLike, second: ArrayLike, options: int, weights: Literal["linear", "quadratic"] | None = None
 ) -> float:
     """Agreement beyond chance of two series of answers, each from 0 to ``options - 1``.
@@ -108,7 +108,7 @@ def _against_reference(answers: pd.DataFrame, options: Sequence[str]) -> Entries
                 low, high = stats.binomtest(int(part.hit.sum()), len(part)).proportion_ci(method="wilson")
                 accuracy |= {"low": float(low), "high": float(high)}
             yield accuracy
-            yield entry | {"statistic": "reference_kappa", "value": cohen_kappa(part.code, part.truth, len(options))}
+            yield entry | {"statistic": "reference_kappa", "value": kappa_on_scale(part.code, part.truth, len(options))}
         if reader is not None and len(pairs := _pairs(given, "hit").astype(int)):
             gained, lost = int((pairs.generated > pairs.real).sum()), int((pairs.generated < pairs.real).sum())
             p = float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0
@@ -125,11 +125,11 @@ def _kappas(both: pd.DataFrame, options: int, ordered: bool, prefix: str, **entr
     first, second = both.to_numpy(int).T
     if len(both):
         entry["n"] = len(both)
-        yield entry | {"statistic": f"{prefix}_kappa", "value": cohen_kappa(first, second, options)}
+        yield entry | {"statistic": f"{prefix}_kappa", "value": kappa_on_scale(first, second, options)}
     if len(both) and ordered:
         yield entry | {
             "statistic": f"{prefix}_weighted_kappa",
-            "value": cohen_kappa(first, second, options, "quadratic"),
+            "value": kappa_on_scale(first, second, options, "quadratic"),
         }
 
 

@@ -6,71 +6,93 @@ import functools
 import math
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from monai_vstain.models import StainModel, TrainedModel, load_model
+from monai_vstain.models import MsrModel, StainModel, load_model
 from monai_vstain.registration.affine import scale_of, scaling
 from monai_vstain.slides import Slide, SlideView
 from monai_vstain.utils import InputError
 from monai_vstain.viewer.panes import Pane
 
-_BLOCK_PX, _KEPT_BLOCKS, _SMALL_PIXELS = 512, 256, 2048**2
+_KEPT_PIXELS, _SMALL_PIXELS = 8192**2, 2048**2
+_STAINED_BLOCK_PX, _ENLARGED_INPUT_PX = 512, 128
 _one_at_a_time = threading.Lock()
 
 
 class RememberedSlide(SlideView):
-    """A slide that is slow to read, read in blocks of 512 px, of which the last 256 stay in memory."""
+    """A slide that is slow to read, read in blocks of ``block_px``. The last 67 megapixels stay in memory."""
 
-    def __init__(self, source: Slide) -> None:
+    def __init__(self, source: Slide, block_px: int) -> None:
         super().__init__(source)
-        self._block = functools.lru_cache(_KEPT_BLOCKS)(self._make)
+        self._side, self._block = block_px, functools.lru_cache(_KEPT_PIXELS // block_px**2)(self._make)
 
-    def _make(self, top: int, left: int) -> np.ndarray:
-        return self.source.read(
-            (top, left), (min(_BLOCK_PX, self.shape[0] - top), min(_BLOCK_PX, self.shape[1] - left))
-        )
+    def _make(self, *corner: int) -> np.ndarray:
+        return self.source.read(corner, np.minimum(np.subtract(self.shape, corner), self._side).tolist())
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
-        tops, lefts = (
-            range(top - top % _BLOCK_PX, top + height, _BLOCK_PX),
-            range(left - left % _BLOCK_PX, left + width, _BLOCK_PX),
-        )
+        tops = range(top - top % self._side, top + height, self._side)
+        lefts = range(left - left % self._side, left + width, self._side)
         with _one_at_a_time:
             blocks = [[self._block(row, column) for column in lefts] for row in tops]
         return np.block(blocks)[:, top - tops[0] :, left - lefts[0] :][:, :height, :width]
 
 
-def _over(frame: Slide, made: Slide) -> np.ndarray:
-    return scaling(frame.shape[1] / made.shape[1], frame.shape[0] / made.shape[0])
+class _MadePane(Pane):
+    """``made``, a lazy slide that covers the area of ``frame``."""
+
+    on_demand = True
+
+    def __init__(self, model: StainModel | MsrModel, frame: Slide, made: Slide, block_px: int) -> None:
+        super().__init__(RememberedSlide(made, block_px), scaling(*np.divide(frame.shape, made.shape)[::-1]))
+        self.origin = f"{model.facts.bundle} {model.facts.preset} {model.id}"
 
 
-class StainedPane(Pane):
-    """The stain of ``slide``, the frame's.
+class StainedPane(_MadePane):
+    """The stain of ``slide``.
 
     A model must see full-size pixels, so a wide view would mean staining all of it. Large slides therefore have no
     tiles below about half size.
     """
 
-    on_demand = True
-
     def __init__(self, model: StainModel, slide: Slide, channels: Sequence[str] | None) -> None:
-        stained = RememberedSlide(model.stain(*model.locate_tissue(model.open(slide, channels=channels))))
-        super().__init__(stained, _over(slide, stained))
-        self.name, self.origin = "Stained on demand", _origin(model)
+        stained = model.stain(*model.locate_tissue(model.open(slide, channels=channels)))
+        super().__init__(model, slide, stained, _STAINED_BLOCK_PX)
+        self.name = "Stained on demand"
         if math.prod(stained.shape) > _SMALL_PIXELS:
             self.least_zoom, self.has_overview = round(-math.log2(scale_of(self.to_frame))) - 1, False
 
 
-def _origin(model: TrainedModel) -> str:
-    return f"{model.facts.bundle} {model.facts.preset} {model.id}"
+class EnlargedPane(_MadePane):
+    """The tiles of ``scan`` as far as they go, then the least enlargement of ``slide`` that is fine enough."""
+
+    def __init__(self, model: MsrModel, slide: Slide, channels: Sequence[str] | None, scan: Pane) -> None:
+        tissue = model.locate_tissue(model.open(slide, channels=channels))
+        *lower, last = [(model.enlarge(*tissue, n), n * _ENLARGED_INPUT_PX) for n in sorted(model.facts.scales)]
+        super().__init__(model, slide, *last)
+        self.name, self.scan_up_to = "Enlarged on demand", scan.native_zoom
+        self._coarser = [scan, *(_MadePane(model, slide, *made) for made in lower)]
+
+    def tile(self, zoom: int, x: int, y: int, channels: Sequence[int] | None = None) -> np.ndarray | None:
+        coarser = next((pane for pane in self._coarser if zoom <= pane.native_zoom), None)
+        return coarser.tile(zoom, x, y) if coarser else super().tile(zoom, x, y)
 
 
-def model_pane(name: str, slide: Slide, channels: Sequence[str] | None, device: str | None) -> Pane:
-    """What the model ``name`` makes of ``slide``, which is the frame's, with all its channels."""
+def load_generator(name: Path | str, device: str | None) -> StainModel | MsrModel:
+    """A model that makes images."""
     model = load_model(name, device)
-    if isinstance(model, StainModel):
-        return StainedPane(model, slide, channels)
-    raise InputError(
-        f"{name}: is a {model.facts.bundle} model, which makes no image; give what it inferred by --results."
+    if not isinstance(model, StainModel | MsrModel):
+        raise InputError(
+            f"{name}: is a {model.facts.bundle} model, which makes no image; give one that stains or enlarges."
+        )
+    return model
+
+
+def model_pane(model: StainModel | MsrModel, slide: Slide, channels: Sequence[str] | None, scan: Pane) -> Pane:
+    """What ``model`` makes of ``slide``, the frame's with all its channels, which ``scan`` shows."""
+    return (
+        StainedPane(model, slide, channels)
+        if isinstance(model, StainModel)
+        else EnlargedPane(model, slide, channels, scan)
     )

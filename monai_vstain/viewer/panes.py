@@ -51,9 +51,11 @@ class Pane:
         on_demand: whether its tiles are slow, since they are generated when asked for.
         least_zoom, native_zoom: it has tiles from the one to the other.
         has_overview: whether the tiles of ``least_zoom`` are few enough to show all of it.
+        scan_up_to: up to this zoom, a generated pane shows the scan itself.
     """
 
     on_demand, has_overview = False, True
+    scan_up_to: int | None = None
 
     def __init__(self, slide: Slide, to_frame: np.ndarray) -> None:
         self.slide, self.to_frame, self.display = slide, to_frame, Display(slide)
@@ -70,6 +72,7 @@ class Pane:
             "origin": self.origin,
             "onDemand": self.on_demand,
             "hasOverview": self.has_overview,
+            "scanUpTo": self.scan_up_to,
             "box": [float(value) for value in self.box],
             "leastZoom": self.least_zoom,
             "nativeZoom": self.native_zoom,

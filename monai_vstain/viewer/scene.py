@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from monai_vstain.registration import read_transform
 from monai_vstain.registration.affine import scaling
-from monai_vstain.slides import Slide, open_slide
+from monai_vstain.slides import Slide, open_slide, paths_of, stem_of
 from monai_vstain.utils import InputError, stored_value
 from monai_vstain.viewer.nuclei_overlay import NucleiOverlay, is_nuclei_file
 from monai_vstain.viewer.overlays import Overlay, RegionOverlay
@@ -33,7 +34,7 @@ class Scene:
 
 def _name(slide: Slide) -> str:
     """What the names of its results start with."""
-    return re.sub(r"(?i)\.ome$", "", slide.files[0].stem)
+    return stem_of(paths_of(slide.name)[0])
 
 
 def _results(folder: Path | None, slides: Sequence[Slide], ends: str) -> list[Path]:
@@ -57,6 +58,12 @@ def _overlay(path: Path, slides: Sequence[Slide], matrices: Sequence[np.ndarray]
     owners = [n for n, slide in enumerate(slides) if re.fullmatch(re.escape(_name(slide)) + r"(\.\w+){1,2}", path.name)]
     owner = max(owners, key=lambda n: len(_name(slides[n])), default=0)
     return (NucleiOverlay if is_nuclei_file(path) else RegionOverlay)(path, matrices[owner])
+
+
+def _maker(name: str, device: str | None) -> Callable[..., Pane]:
+    from monai_vstain.viewer.on_demand import load_generator, model_pane  # Only a model needs PyTorch.
+
+    return functools.partial(model_pane, load_generator(name, device))
 
 
 def open_scene(
@@ -109,10 +116,6 @@ def open_scene(
             notes.append(f"Review this stain: {stored_value(verdict, 'reason')}")
     paths = {path.resolve(): path for path in (*files, *(Path(name).expanduser() for name in overlays))}
     drawn = [_overlay(path, slides, matrices) for path in paths.values()]
-    made = []
-    for name in models:
-        from monai_vstain.viewer.on_demand import model_pane  # Only a model needs PyTorch.
-
-        made.append(model_pane(name, whole, channels, device))
+    makers = [_maker(name, device) for name in models]
     first, *others = (Pane(ReducedSlide(slide), matrix) for slide, matrix in zip(slides, matrices, strict=True))
-    return Scene([first, *made, *others], drawn, notes)
+    return Scene([first, *(make(whole, channels, first) for make in makers), *others], drawn, notes)

@@ -44,6 +44,10 @@ function addPane(about, index) {
   const badge = () => about.origin && make("span", { className: "badge", title: `By ${about.origin}` }, "Generated");
   const name = () => make("span", { className: "clip", title: about.name }, about.name);
   const caption = make("div", { className: "caption row" }, badge(), name());
+  if (about.scanUpTo !== null) {
+    const real = caption.appendChild(make("span", { className: "faint clip" }, "at this zoom, the scan itself"));
+    pane.map.on("zoomend", () => (real.hidden = Math.round(pane.map.getZoom()) > about.scanUpTo));
+  }
   pane.cursor = make("div", { className: "cursor", hidden: true });
   pane.element.append(caption, pane.cursor);
   pane.element.classList.toggle("generated", Boolean(about.origin));

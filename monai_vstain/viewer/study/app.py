@@ -57,7 +57,7 @@ def study_app(folder: Path, plan: Plan) -> Flask:
     @app.errorhandler(InputError)
     @app.errorhandler(OSError)
     def fail(error: Exception) -> Response:
-        print(error, flush=True)  # For the organiser alone: it names files.
+        app.logger.error("%s", error)  # For the organiser alone: it names files.
         return Response("The server cannot use its files; please tell the organiser.", 503, mimetype="text/plain")
 
     def open_trial(position: int) -> Trial:

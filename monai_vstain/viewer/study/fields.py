@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from PIL import Image
 
 from monai_vstain.data import Row
 from monai_vstain.slides import Slide, at_pixel_size, open_slide
+from monai_vstain.transforms.degradation import as_jpeg
 from monai_vstain.utils import InputError
 
 MAX_SIDE_PX = 4096
@@ -40,9 +40,7 @@ class Field(NamedTuple):
             pixels = self.slide.read(self.location.tolist(), self.size.tolist()).transpose(1, 2, 0)
         if jpeg_quality is None:
             return pixels
-        data = io.BytesIO()
-        Image.fromarray(pixels).save(data, "JPEG", quality=jpeg_quality)
-        return np.asarray(Image.open(data))
+        return np.asarray(Image.open(as_jpeg(pixels, jpeg_quality)))
 
 
 def cell(row: Row, column: str) -> str:

@@ -1,0 +1,211 @@
+import json
+import socket
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from skimage.measure import block_reduce
+
+from monai_vstain import load_model
+from monai_vstain.slides import ArraySlide, write_png
+from monai_vstain.viewer.panes import Pane
+from monai_vstain.viewer.reduced import ReducedSlide
+from monai_vstain.viewer.scene import open_scene
+from monai_vstain.viewer.server import Server
+from monai_vstain.viewer.slide_app import slide_app
+from tests.helpers import fails, save_scan, scan, stain
+from tests.viewer.tools import SYNTHETIC, decoded, square, write_enlarger, write_nuclei, write_regions
+
+HE = np.rint(stain((300, 520)).transpose(1, 2, 0) * 255).astype(np.uint8)
+
+
+def client_of(*slides, **options):
+    return slide_app(open_scene(slides, **options), "token").test_client()
+
+
+@pytest.fixture
+def he(tmp_path):
+    write_png(tmp_path / "he.png", HE, (0.5, 0.5))
+    return tmp_path / "he.png"
+
+
+def test_tiles_hold_the_slide_at_each_zoom_and_stop_at_its_edge(he):
+    pane, client = open_scene([he]).panes[0], client_of(he)
+    assert np.array_equal(pane.tile(0, 1, 0), HE[:256, 256:512])
+    assert np.array_equal(pane.tile(0, 2, 1), HE[256:, 512:])
+    assert np.abs(pane.tile(-2, 0, 0) - block_reduce(HE, (4, 4, 1), np.mean)).max() <= 0.5
+    assert np.abs(decoded(client.get("/token/pane/0/0/1/0")).astype(int) - HE[:256, 256:512]).mean() < 2
+    assert [client.get(f"/token/pane/0/{tile}").status_code for tile in ("0/3/0", "0/-1/0", "1/0/0")] == [204] * 3
+
+
+def test_a_slide_without_a_pyramid_gets_levels_and_is_not_read_again_for_them():
+    pixels = np.random.default_rng(0).integers(0, 60000, (2, 43, 9001), np.uint16)
+    source = ArraySlide(pixels)
+    slide = ReducedSlide(source)
+    assert slide.levels == [(43, 9001), (6, 1126), (1, 141)]
+    pane, source.array = Pane(slide, np.eye(3)), None
+    assert (
+        np.abs(slide.read(level=1)[:, :5, :-1] - block_reduce(pixels[:, :40, :9000], (1, 8, 8), np.mean)).max() <= 0.5
+    )
+    assert pane.tile(-4, 0, 0).shape == (3, 256, 3)
+
+
+def test_channels_are_stretched_once_for_the_slide_and_can_be_switched(tmp_path):
+    pixels = np.zeros((2, 256, 512), np.uint16)
+    pixels[0, :, 128:256], pixels[0, :, 256:], pixels[1, 128:] = 40000, 10000, 300
+    client = client_of(save_scan(tmp_path / "af.ome.tif", pixels))
+    assert [channel["name"] for channel in client.get("/token/scene").json["panes"][0]["channels"]] == ["DAPI", "TRITC"]
+    for address, colour in {
+        "1/0?channel=0": (0, 32, 64),
+        "0/0?channel=1": (255, 128, 0),
+        "0/0?some": (0, 0, 0),
+    }.items():
+        assert np.allclose(decoded(client.get(f"/token/pane/0/0/{address}"))[200, 200], colour, atol=2)
+
+
+def test_a_finer_generated_slide_covers_the_same_area_and_says_what_it_is(he, tmp_path):
+    (tmp_path / "out").mkdir()
+    write_png(tmp_path / "out/he.x2.png", HE.repeat(2, 0).repeat(2, 1), (0.25, 0.25), SYNTHETIC)
+    write_png(tmp_path / "out/he2.x2.png", HE)
+    (tmp_path / "out/he.trust.json").write_text('{"verdict": "review", "reason": "It is out of focus."}')
+    scene = open_scene([he], results=tmp_path / "out")
+    assert [(pane.origin, pane.native_zoom) for pane in scene.panes] == [(None, 0), (SYNTHETIC["model"], 1)]
+    assert np.array_equal(scene.panes[1].tile(0, 1, 0), scene.panes[0].tile(0, 1, 0))
+    assert scene.notes == ["Review this stain: It is out of focus."]
+    client = slide_app(scene, "token").test_client()
+    assert [b"Synthetic" in client.get(f"/token/pane/{n}/0/0/0").data for n in (0, 1)] == [False, True]
+
+
+def test_another_pixel_size_is_resampled_and_another_area_is_noted(he, tmp_path):
+    finer = np.asarray(Image.fromarray(HE).resize((780, 450), Image.Resampling.BICUBIC))
+    write_png(tmp_path / "finer.png", finer[:, :600], (1 / 3, 1 / 3))
+    scene = open_scene([he, tmp_path / "finer.png"])
+    assert np.abs(scene.panes[1].tile(0, 0, 0).astype(int) - HE[:256, :256]).mean() < 2
+    assert "finer.png covers another area" in scene.notes[0]
+
+
+def test_a_transform_lays_a_turned_slide_and_its_nuclei_onto_the_first(he, tmp_path):
+    write_png(tmp_path / "turned.png", np.rot90(HE))
+    (tmp_path / "transform.json").write_text(json.dumps({"moving_to_fixed": [[0, -1, 520], [1, 0, 0]]}))
+    nuclei = write_nuclei(tmp_path / "turned.nuclei.geojson", (520, 300), [(40, 100)])
+    scene = open_scene([he, tmp_path / "turned.png"], overlays=[nuclei], transform=tmp_path / "transform.json")
+    assert np.array_equal(scene.panes[1].tile(0, 1, 0), HE[:256, 256:512])
+    assert scene.overlays[0].at(np.array([520 - 106, 46])) == ["id 1, area_px2 144"]
+    assert not scene.notes
+
+
+def test_regions_keep_their_holes_and_probabilities_their_colours(he, tmp_path):
+    reason = {"classification": {"name": "unsure", "color": [255, 0, 0]}}
+    trust = write_regions(tmp_path / "he.trust.geojson", ([square(276, 20, 100), square(300, 40, 20)], reason))
+    tiles = [([square(x, 0, 100)], {"measurements": {"p_a": p, "p_b": 1 - p}}) for x, p in ((0, 1.0), (100, 0.0))]
+    client = client_of(he, overlays=[trust, write_regions(tmp_path / "he.classes.geojson", *tiles)])
+    flagged = decoded(client.get("/token/overlay/0/0/0/1/0"))
+    assert flagged[100, 100].tolist() == [255, 0, 0, 110]
+    assert flagged[50, 54, 3] == flagged[200, 200, 3] == 0
+    of_b = decoded(client.get("/token/overlay/1/2/-1/0/0"))
+    assert np.allclose(of_b[25, [25, 75], :3], [(68, 1, 84), (253, 231, 37)], atol=1)  # The ends of viridis.
+    assert client.get("/token/at?x=150&y=50").json == [[], ["b, p(a) 0.00, p(b) 1.00"]]
+    assert [client.get(f"/token/at?x={x}&y=50").json[0] for x in (290, 310)] == [["unsure"], []]
+
+
+def test_nuclei_are_outlines_from_near_and_a_density_from_afar(he, tmp_path):
+    corners = [(250, 100), *((x, y) for x in range(400, 500, 20) for y in range(0, 100, 20))]
+    client = client_of(he, overlays=[write_nuclei(tmp_path / "he.nuclei.geojson", (300, 520), corners)])
+    left, right = (decoded(client.get(f"/token/overlay/0/0/0/{x}/0"))[..., 3] for x in (0, 1))
+    assert left[106, 249:252].any()
+    assert right[106, 5:8].any()  # The same nucleus, across the tiles' border.
+    assert not left[106, 253:].any()
+    density = decoded(client.get("/token/overlay/0/0/-2/0/0"))[..., 3]
+    assert density[12, 110] > density[26, 64] > density[60, 10] == 0
+    assert client.get("/token/scene").json["overlays"][0]["summary"] == "26 nuclei."
+
+
+def test_empty_overlays_say_so(he, tmp_path):
+    files = write_regions(tmp_path / "he.trust.geojson"), write_nuclei(tmp_path / "he.nuclei.geojson", (300, 520), [])
+    client = client_of(he, overlays=files)
+    assert [about["summary"] for about in client.get("/token/scene").json["overlays"]] == [
+        "Nothing is flagged.",
+        "No polygons.",
+    ]
+    assert not decoded(client.get("/token/overlay/1/0/0/0/0")).any()
+
+
+def test_a_stain_on_demand_has_the_pixels_of_the_whole_and_leaves_no_file(run_folder, tmp_path):
+    slide = save_scan(tmp_path / "af.ome.tif", scan((140, 640), 7, 600))
+    pane = open_scene([slide], models=[run_folder], device="cpu").panes[1]
+    whole = load_model(run_folder, "cpu").predict_region(slide, (0, 0), (140, 640)).transpose(1, 2, 0)
+    assert np.abs(np.hstack([pane.tile(0, x, 0) for x in range(3)]).astype(int) - whole).max() <= 1
+    assert pane.origin.startswith("registain compact")
+    assert list(tmp_path.iterdir()) == [slide]
+
+
+def test_a_5x_scan_is_itself_from_afar_and_enlarged_from_near(tmp_path):
+    write_png(tmp_path / "low.png", HE, (2.0, 2.0))
+    model = write_enlarger(tmp_path / "model")
+    pane = open_scene([tmp_path / "low.png"], models=[model], device="cpu").panes[1]
+    assert (pane.native_zoom, pane.scan_up_to, pane.has_overview) == (3, 0, True)
+    assert np.array_equal(pane.tile(0, 1, 0), HE[:256, 256:512])
+    for zoom in (1, 2, 3):
+        side = 256 >> zoom
+        expected = load_model(model, "cpu").predict_region(
+            tmp_path / "low.png", (side, 3 * side), (side, side), scale=2**zoom
+        )
+        assert np.abs(pane.tile(zoom, 3, 1).astype(int) - expected.transpose(1, 2, 0)).max() <= 1
+
+
+def test_only_the_token_and_a_local_name_get_in_and_only_to_what_was_given(he):
+    client = client_of(he)
+    served = ["", "scene", "assets/view.js", "assets/leaflet.js", "pane/0/0/0/0", "at?x=1&y=1"]
+    assert {client.get(f"/token/{path}").status_code for path in served} == {200}
+    assert {client.get(f"/{token}/{path}").status_code for path in served for token in ("toke", "tokén")} == {403}
+    assert {client.get(f"/token/{path}", headers={"Host": "other.test"}).status_code for path in served} == {400}
+    absent = [
+        "he.png",
+        "assets/he.png",
+        "assets/../server.py",
+        "assets/..%2Fserver.py",
+        "pane/1/0/0/0",
+        "pane/0/999/0/0",
+    ]
+    assert {client.get(f"/token/{path}").status_code for path in (*absent, "overlay/0/0/0/0/0")} == {404}
+    assert client.get("/").status_code == 404
+    assert client.get("/token/at?x=nan&y=1").status_code == 400
+    assert str(he.parent) not in client.get("/token/scene").text
+    assert client.get("/token/").headers["Referrer-Policy"] == "no-referrer"
+
+
+def test_the_server_takes_loopback_and_a_proxy_changes_only_its_links():
+    with Server(url="https://study.test/lab") as server:
+        assert server._socket.getsockname()[0] == "127.0.0.1"
+        assert server.link("abc") == "https://study.test/lab/abc/"
+
+
+def test_a_damaged_tile_is_named_to_the_page(tmp_path):
+    path = tmp_path / "he.tif"
+    tifffile.imwrite(path, HE, tile=(256, 256), compression="zlib")
+    client = client_of(path)
+    path.write_bytes(path.read_bytes()[:1000])
+    response = client.get("/token/pane/0/0/1/1")
+    assert (response.status_code, "he.tif: is truncated" in response.text) == (422, True)
+
+
+def test_bad_input_is_refused_before_anything_is_served(he, tmp_path, monkeypatch):
+    cut = write_nuclei(tmp_path / "he.nuclei.geojson", (300, 520), [(0, 0), (20, 20)])
+    cut.write_bytes(cut.read_bytes()[:-40])
+    (tmp_path / "empty").mkdir()
+    assert "cut short" in fails("view", he, "--overlay", cut)
+    assert "is not GeoJSON" in fails("view", he, "--overlay", he)
+    assert "No such file" in fails("view", he, "--overlay", tmp_path / "absent.geojson")
+    assert "holds no result" in fails("view", he, "--results", tmp_path / "empty")
+    assert "needs two slides" in fails("view", he, "--transform", "transform.json")
+    assert "at most 9" in fails("view", *[he] * 10)
+    assert "makes no image" in fails("view", he, "--model", "nuclei")
+    assert "needs --url" in fails("view", he, "--host", "0.0.0.0")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "choose another --port" in fails("view", he, "--port", taken.getsockname()[1])
+    monkeypatch.setitem(sys.modules, "waitress", None)
+    for message in (fails("view", he), fails("study", "serve", tmp_path)):
+        assert "pip install '.[viewer]'" in message
+        assert "\n" not in message
