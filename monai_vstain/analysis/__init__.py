@@ -1,8 +1,10 @@
 """Measurements on stained images."""
 
 from monai_vstain.analysis.agreement import NucleiAgreement
+from monai_vstain.analysis.attribution import Attribution, integrated_gradients
 from monai_vstain.analysis.classical import ClassicalNuclei
 from monai_vstain.analysis.field_grid import fitting_field_size, lay_fields
+from monai_vstain.analysis.kept import inversion, score_kept, unpaired_merit
 from monai_vstain.analysis.morphometry import MeasureNuclei, Morphometry, Morphometryd
 from monai_vstain.analysis.stain_qc import (
     StainMeasures,
@@ -14,10 +16,21 @@ from monai_vstain.analysis.stain_qc import (
     odd_colours,
     tissue_colour,
 )
-from monai_vstain.analysis.statistics import group_interval, paired_test
+from monai_vstain.analysis.statistics import (
+    cohen_kappa,
+    group_interval,
+    group_resamples,
+    paired_test,
+    percentile_interval,
+)
+from monai_vstain.analysis.trust_calibration import REASONS, TrustCalibration
+from monai_vstain.analysis.trust_causes import find_cause
+from monai_vstain.analysis.trust_map import TrustMap
 from monai_vstain.analysis.unmixing import glass_colour, nuclear_mask, optical_density, tissue_pixels, unmix_he
 
 __all__ = [
+    "REASONS",
+    "Attribution",
     "ClassicalNuclei",
     "MeasureNuclei",
     "Morphometry",
@@ -25,19 +38,29 @@ __all__ = [
     "NucleiAgreement",
     "StainMeasures",
     "StainThresholds",
+    "TrustCalibration",
+    "TrustMap",
     "check_stain",
+    "cohen_kappa",
+    "find_cause",
     "fit_thresholds",
     "fitting_field_size",
     "glass_colour",
     "group_interval",
+    "group_resamples",
     "held_out_accuracy",
+    "integrated_gradients",
+    "inversion",
     "lay_fields",
     "measure_stain",
     "nuclear_mask",
     "odd_colours",
     "optical_density",
     "paired_test",
+    "percentile_interval",
+    "score_kept",
     "tissue_colour",
     "tissue_pixels",
     "unmix_he",
+    "unpaired_merit",
 ]

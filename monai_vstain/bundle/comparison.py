@@ -16,16 +16,24 @@ logger = logging.getLogger(__name__)
 
 
 def compare_models(models: Sequence[Path | str], output_dir: Path = Path("evaluation"), **options: Any) -> None:
-    """Evaluate each model into a folder of its own, then set each beside the first, with paired tests."""
+    """Evaluate each model into a folder of its own, then set each beside the first, with paired tests.
+
+    Beside a ``registain`` model, ``ecut`` models are scored on the pairs too.
+    """
     folders = [locate_model(model).resolve() for model in models]
-    if len({read_facts(folder).bundle for folder in folders}) > 1:
+    bundles = [read_facts(folder).bundle for folder in folders]
+    beside_pairs = set(bundles) == {"registain", "ecut"}
+    if len(set(bundles)) > 1 and not beside_pairs:
         raise InputError(f"{', '.join(map(str, models))}: are of different bundles; compare models that do one job.")
     names = [folder.name for folder in folders]
     if len({name.casefold() for name in names}) < len(names):
         names = [f"{number}_{folder.parent.name}_{folder.name}" for number, folder in enumerate(folders, 1)]
     if taken := [name for name, folder in zip(names, folders, strict=True) if (output_dir / name).resolve() == folder]:
         raise InputError(f"{output_dir / taken[0]}: is the model itself; use another --output_dir.")
-    for name, folder in zip(names, folders, strict=True):
+    for name, folder, bundle in zip(names, folders, bundles, strict=True):
+        if beside_pairs:
+            options = {key: value for key, value in options.items() if key != "paired"}
+            options |= {"paired": True} if bundle == "ecut" else {}
         run_model(folder, "evaluation", output_dir=output_dir / name, **options)
     for line in write_comparison(output_dir, names, options.get("overwrite", False)):
         logger.info("%s", line)

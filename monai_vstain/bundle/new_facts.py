@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from torch import nn
 
-from monai_vstain.data import NucleiTrainingSet, PairedTrainingSet
+from monai_vstain.data import LabelFreeSet, NucleiTrainingSet, UnpairedTrainingSet
 from monai_vstain.engines import TargetAlignment
-from monai_vstain.models import NucleiFacts, StainFacts, TrainedModel, describe_network
+from monai_vstain.models import EcutFacts, NucleiFacts, StainFacts, TrainedModel, describe_network
 from monai_vstain.utils import InputError
 
 _LICENSE = "The weights belong to whoever trained them, subject to the terms of the training data."
+
+
+class _TrainingSet(Protocol):
+    @property
+    def mpp(self) -> float | None: ...
+
+    record: list[dict[str, str]]
+    notes: list[str]
 
 
 def _common(
     bundle: str,
     preset: str,
     network: nn.Module,
-    data: PairedTrainingSet | NucleiTrainingSet,
+    data: _TrainingSet,
     initial: TrainedModel | None,
 ) -> dict[str, Any]:
     """A fine-tuned model keeps the licence of the one that it started from, and the record of its rows."""
@@ -37,30 +45,53 @@ def _common(
     }
 
 
+def _of_a_stain(data: LabelFreeSet) -> dict[str, Any]:
+    scale = data.moments.scaling()
+    return {
+        "channel_names": list(data.channel_names),
+        "dtype": data.dtype.name,
+        "scaling": data.scaling,
+        "mean": scale.mean.ravel().tolist(),
+        "std": scale.std.ravel().tolist(),
+        "background": data.background,
+        "colour_map": data.colour_map,
+        "chosen_channels": data.chosen_channels,
+        "input_background": data.glass.background,
+        "tissue_range": list(data.glass.tissue_range) if data.glass.tissue_range else None,
+    }
+
+
 def stain_facts(
     bundle: str,
     preset: str,
     network: nn.Module,
-    data: PairedTrainingSet,
+    data: LabelFreeSet,
     initial: TrainedModel | None = None,
     alignment: TargetAlignment | None = None,
 ) -> StainFacts:
-    """Of a stain that learns from ``data``, from scratch or from ``initial``."""
-    scale = data.moments.scaling()
+    """Of a stain that learns from the pairs of ``data``, from scratch or from ``initial``."""
     parts = {"network": alignment.network, "smooth": alignment.smooth} if alignment else {}
-    return StainFacts(
-        **_common(bundle, preset, network, data, initial),
-        channel_names=list(data.channel_names),
-        dtype=data.dtype.name,
-        scaling=data.scaling,
-        mean=scale.mean.ravel().tolist(),
-        std=scale.std.ravel().tolist(),
-        background=data.background,
-        colour_map=data.colour_map,
-        chosen_channels=data.chosen_channels,
-        input_background=data.glass.background,
-        tissue_range=list(data.glass.tissue_range) if data.glass.tissue_range else None,
-        registration={name: describe_network(part) for name, part in parts.items()} or None,
+    registration = {name: describe_network(part) for name, part in parts.items()} or None
+    return StainFacts(**_common(bundle, preset, network, data, initial), **_of_a_stain(data), registration=registration)
+
+
+def ecut_facts(
+    preset: str,
+    method: str,
+    network: nn.Module,
+    discriminator: nn.Module,
+    data: UnpairedTrainingSet,
+    initial: TrainedModel | None = None,
+) -> EcutFacts:
+    """Of a stain that learns from the two lists of ``data``."""
+    return EcutFacts(
+        **_common("ecut", preset, network, data, initial),
+        **_of_a_stain(data),
+        method=method,
+        preparation=data.prepare.arguments,
+        thresholds=data.thresholds,
+        tone_map=data.tone_map,
+        discriminator=describe_network(discriminator),
     )
 
 

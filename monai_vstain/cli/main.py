@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from monai_vstain import __version__
-from monai_vstain.cli.grammar import Commands
+from monai_vstain.cli.grammar import Commands, add_own
 from monai_vstain.cli.pairing_grammar import add_pairing_commands
 from monai_vstain.cli.viewer_grammar import add_viewer_commands
 from monai_vstain.utils import InputError, exit_on_failure
-from monai_vstain.utils.options import check_option
+from monai_vstain.utils.options import check_option, names, whole
 
 _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite")
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
@@ -30,8 +30,8 @@ _TRAINING = (
     "patch_size",
     "batch_size",
     "learning_rate",
-    *("nuclei", "method", "thresholds", "preprocess"),
-    *("stainer", "counter", "arms", "readers", "pretrained", "field_size"),
+    *("nuclei", "method", "thresholds", "preprocess", "target_mpp"),
+    *("stainer", "counter", "arms", "readers", "pretrained", "nuclei_channel", "cache_dir", "field_size"),
     *("degradation", "perceptual", "weights_file"),
 )
 _MODEL = "a training run's folder, or the name of a bundle that ships weights: nuclei or msr"
@@ -40,6 +40,13 @@ _MODEL = "a training run's folder, or the name of a bundle that ships weights: n
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{self.prog}: {message}; see '{self.prog} --help'.")
+
+
+def _point(value: str) -> tuple[int, ...]:
+    point = tuple(whole(0)(part) for part in names(value))
+    if len(point) != 2:
+        raise ValueError("X,Y")
+    return point
 
 
 def _parser() -> _Parser:
@@ -52,7 +59,8 @@ def _parser() -> _Parser:
     sub = command("train", "bundles:train", about, "manifest", *_BUDGET, *_TRAINING, "num_workers", *_READING)
     sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain, ecut, nuclei, stepff or msr")
 
-    scoring = ("manifest", "by", "stain", "counter", "save_flow", "readers", "features", "weights_file", "tile_size")
+    scoring: tuple[str, ...] = ("manifest", "by", "stain", "counter", "save_flow", "readers", "tile_size")
+    scoring += ("features", "weights_file", "paired", "target_mpp", "degradation")
     sub = command(
         "evaluate", "bundles:evaluate", "score a model on held-out rows, or compare several", *scoring, *_READING
     )
@@ -63,6 +71,12 @@ def _parser() -> _Parser:
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )
     sub.add_argument("model", metavar="MODEL", help=_MODEL)
+
+    about = "show the saliency masks and the discriminator's attribution for one tile"
+    sub = command("explain", "explain:explain", about, "input", "mpp", "channels", "device", "output_dir", "overwrite")
+    sub.add_argument("model", metavar="MODEL", help="an ecut run's folder")
+    place = (_point, "the tile's middle as X,Y in the input's pixels (default: the image's)")
+    add_own(sub, {"at": place, "size": (whole(32), "its side in the model's pixels (default: 256)")})
 
     add_pairing_commands(command)
     add_viewer_commands(commands)

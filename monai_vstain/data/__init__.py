@@ -1,34 +1,69 @@
 """Manifests, splits and training patches."""
 
+from monai_vstain.data.class_patches import ClassPatches
+from monai_vstain.data.class_rows import OutOfFoldRows
+from monai_vstain.data.classes import Classes
 from monai_vstain.data.cohort import CohortItem, list_inputs
 from monai_vstain.data.held_out import HeldOutRows
+from monai_vstain.data.label_free_set import LabelFreeSet, scalings_by_slide
 from monai_vstain.data.labelled import LabelledField, read_labelled
+from monai_vstain.data.levels import GLASS_GREY, smooth_grey, stain_glass_grey
 from monai_vstain.data.manifest import Row, check_each, read_manifest
 from monai_vstain.data.nuclei_patches import NucleiPatches
 from monai_vstain.data.nuclei_set import NucleiTrainingSet
-from monai_vstain.data.pairs import Pair, make_pair, open_target
-from monai_vstain.data.patches import PairedPatches, StepLoader
+from monai_vstain.data.pairs import Pair, check_stain, make_pair, open_target
+from monai_vstain.data.patches import PairedPatches, StepLoader, TissuePatches, UnpairedPatches
+from monai_vstain.data.scan_patches import FlatnessCurriculum, ScanPatches
+from monai_vstain.data.scan_set import ScanTrainingSet
+from monai_vstain.data.scans import ScanPair, open_scan_pair
+from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import assign_splits, find_column
-from monai_vstain.data.training_set import PairedTrainingSet, scalings_by_slide
+from monai_vstain.data.tiles import Case, Tile, lay_tiles
+from monai_vstain.data.training_set import PairedTrainingSet
+from monai_vstain.data.unpaired_lists import HeldOutLists, open_stain
+from monai_vstain.data.unpaired_set import UnpairedTrainingSet
 
 __all__ = [
+    "GLASS_GREY",
+    "Case",
+    "ClassPatches",
+    "Classes",
     "CohortItem",
+    "FlatnessCurriculum",
+    "HeldOutLists",
     "HeldOutRows",
+    "LabelFreeSet",
     "LabelledField",
     "NucleiPatches",
     "NucleiTrainingSet",
+    "OutOfFoldRows",
     "Pair",
     "PairedPatches",
     "PairedTrainingSet",
     "Row",
+    "ScanPair",
+    "ScanPatches",
+    "ScanTrainingSet",
+    "Section",
     "StepLoader",
+    "Tile",
+    "TissuePatches",
+    "UnpairedPatches",
+    "UnpairedTrainingSet",
     "assign_splits",
     "check_each",
+    "check_stain",
     "find_column",
+    "lay_tiles",
     "list_inputs",
     "make_pair",
+    "make_section",
+    "open_scan_pair",
+    "open_stain",
     "open_target",
     "read_labelled",
     "read_manifest",
     "scalings_by_slide",
+    "smooth_grey",
+    "stain_glass_grey",
 ]

@@ -7,6 +7,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +15,19 @@ from scipy import ndimage
 from torch.utils.data import DataLoader, Dataset
 
 from monai_vstain.data.pairs import Pair
+from monai_vstain.data.sections import Section
 from monai_vstain.transforms import ScaleChannels, unit_range
 from monai_vstain.utils import InputError, rank_and_world
 
 _OPEN_PAIRS = 8
 
 
-class PairedPatches(Dataset):
-    """An endless dataset of ``{"image": (C, P, P) scaled, "label": (3, P, P) in [0, 1]}``, flipped and turned.
+class TissuePatches(Dataset):
+    """An endless dataset of square patches, flipped and turned: an item holds each slide of a section, as stored.
 
     Args:
         pairs: where patches come from, each in proportion to its tissue.
-        scalings: of each pair's input.
-        patch_size: P, lowered to the median image's shorter side. Smaller images are mirrored out to it.
+        patch_size: lowered to the median image's shorter side. Smaller images are mirrored out to it.
         anywhere: the share of patches drawn without regard to tissue, so that the network learns glass too.
         seed: with the index, fixes a patch.
         cache_mb: small pairs stay decoded in memory up to this total.
@@ -34,14 +35,13 @@ class PairedPatches(Dataset):
 
     def __init__(
         self,
-        pairs: Sequence[Pair],
-        scalings: Sequence[ScaleChannels],
+        pairs: Sequence[Section],
         patch_size: int = 256,
         anywhere: float = 0.1,
         seed: int = 0,
         cache_mb: int = 2048,
     ) -> None:
-        self.pairs, self.scalings, self.anywhere, self.seed = pairs, scalings, anywhere, seed
+        self.pairs, self.anywhere, self.seed = pairs, anywhere, seed
         self.patch_size = min(patch_size, int(np.median([min(pair.input.shape) for pair in pairs])))
         usable = [self._usable(pair) for pair in pairs]
         self._cells = {
@@ -55,10 +55,10 @@ class PairedPatches(Dataset):
         if not self._area["tissue"][-1]:
             raise InputError(f"no {self.patch_size} px patch of tissue fits in the regions; lower --patch_size.")
         self._room = cache_mb << 20
-        self._cache: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._open: deque[Pair] = deque()
+        self._cache: dict[int, list[np.ndarray]] = {}
+        self._open: deque[Section] = deque()
 
-    def _usable(self, pair: Pair) -> np.ndarray:
+    def _usable(self, pair: Section) -> np.ndarray:
         """The cells that a patch may be centred in."""
         if pair.allowed is None:
             return np.ones_like(pair.mask.cells)
@@ -68,8 +68,11 @@ class PairedPatches(Dataset):
     def __len__(self) -> int:
         return sys.maxsize
 
-    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        random = np.random.default_rng([self.seed, index])
+    def __getitem__(self, index: int) -> Any:
+        return self._cut(np.random.default_rng([self.seed, index]))[1]
+
+    def _place(self, random: np.random.Generator) -> tuple[int, np.ndarray, np.ndarray]:
+        """The index of a section, and the corner and size of a patch in it."""
         kind = "anywhere" if random.random() < self.anywhere else "tissue"
         chosen = int(np.searchsorted(self._area[kind], random.random() * self._area[kind][-1], side="right"))
         pair, size = self.pairs[chosen], np.minimum(self.patch_size, self.pairs[chosen].input.shape)
@@ -79,30 +82,81 @@ class PairedPatches(Dataset):
             corner = np.clip(wanted, 0, pair.input.shape - size)
             if (corner == wanted).all():
                 break
-        image, label = self._read(chosen, corner, size)
+        return chosen, corner, size
+
+    def _cut(self, random: np.random.Generator) -> tuple[int, list[np.ndarray]]:
+        chosen, corner, size = self._place(random)
         turns, mirror = int(random.integers(4)), random.integers(2)
 
         def arrange(pixels: np.ndarray) -> np.ndarray:
             pixels = np.pad(pixels, [(0, 0), *((0, self.patch_size - side) for side in size)], "symmetric")
             return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns, axes=(1, 2)))
 
-        return {"image": self.scalings[chosen](arrange(image)), "label": torch.from_numpy(unit_range(arrange(label)))}
+        return chosen, [arrange(pixels) for pixels in self._read(chosen, corner, size)]
 
-    def _read(self, index: int, corner: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        pair = self.pairs[index]
-        needed = math.prod(pair.input.shape) * sum(s.channels * s.dtype.itemsize for s in (pair.input, pair.target))
-        if index not in self._cache and needed <= min(self._room, 256 << 20):
-            self._cache[index] = pair.input.read(), pair.target.read()
-            self._room -= needed
-            pair.close()
-        if index in self._cache:
-            window = np.s_[:, corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]]
-            return self._cache[index][0][window], self._cache[index][1][window]
+    def _hold(self, pair: Section) -> None:
+        """Note that a section is being read, and close the one that was opened longest ago."""
         if not any(pair is other for other in self._open):
             self._open.append(pair)
             if len(self._open) > _OPEN_PAIRS:
                 self._open.popleft().close()
-        return pair.input.read(corner.tolist(), size.tolist()), pair.target.read(corner.tolist(), size.tolist())
+
+    def _read(self, index: int, corner: np.ndarray, size: np.ndarray) -> list[np.ndarray]:
+        pair = self.pairs[index]
+        needed = math.prod(pair.input.shape) * sum(s.channels * s.dtype.itemsize for s in pair.slides)
+        if index not in self._cache and needed <= min(self._room, 256 << 20):
+            self._cache[index] = [slide.read() for slide in pair.slides]
+            self._room -= needed
+            pair.close()
+        if index in self._cache:
+            window = np.s_[:, corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]]
+            return [pixels[window] for pixels in self._cache[index]]
+        self._hold(pair)
+        return [slide.read(corner.tolist(), size.tolist()) for slide in pair.slides]
+
+
+class PairedPatches(TissuePatches):
+    """An endless dataset of ``{"image": (C, P, P) scaled, "label": (3, P, P) in [0, 1]}``.
+
+    Args:
+        pairs: where patches come from.
+        scalings: of each pair's input.
+        patch_size: P.
+        options: the other arguments of :class:`TissuePatches`.
+    """
+
+    def __init__(
+        self, pairs: Sequence[Pair], scalings: Sequence[ScaleChannels], patch_size: int = 256, **options: Any
+    ) -> None:
+        super().__init__(pairs, patch_size, **options)
+        self.scalings = scalings
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        chosen, (image, label) = self._cut(np.random.default_rng([self.seed, index]))
+        return {"image": self.scalings[chosen](image), "label": torch.from_numpy(unit_range(label))}
+
+
+class UnpairedPatches(TissuePatches):
+    """Like :class:`PairedPatches`, but each ``label`` comes from anywhere in ``stains``.
+
+    Args:
+        inputs: the label-free slides.
+        scalings: of each of those.
+        stains: the real stains, at the same pixel size.
+        options: the other arguments of :class:`TissuePatches`.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Section], scalings: Sequence[ScaleChannels], stains: Sequence[Section], **options: Any
+    ) -> None:
+        super().__init__(inputs, **options)
+        self.scalings, self.stains = scalings, TissuePatches(stains, **options)
+        self.patch_size = self.stains.patch_size = min(self.patch_size, self.stains.patch_size)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        random = np.random.default_rng([self.seed, index])
+        (chosen, (image,)), (_, (label,)) = self._cut(random), self.stains._cut(random)
+        return {"image": self.scalings[chosen](image), "label": torch.from_numpy(unit_range(label))}
 
 
 class StepLoader:

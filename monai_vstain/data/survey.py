@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_vstain.data.pairs import Pair
 from monai_vstain.slides import GlassPrior, Overview, find_glass, summarise
-from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range
+from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range, white_of
 from monai_vstain.utils import InputError
 
 _CELLS, _PIXELS = 2048, 4096
@@ -43,7 +43,7 @@ def _evenly(count: int, most: int) -> np.ndarray:
 def sample_pair(pair: Pair, seen: Overview) -> PairSample:
     """Sample a pair, given its input's overview. This reads the whole stain, so damage shows before training."""
     stain = summarise(pair.target)
-    white = 1 if pair.target.dtype.kind == "f" else np.iinfo(pair.target.dtype).max
+    white = white_of(pair.target.dtype)
     check_stain_range(pair.target, float(stain.high.max()) / white)
     colour_input = pair.input.rgb and pair.input.dtype == np.uint8
     if colour_input and np.median(stain.mean) < 0.35 * white and np.median(seen.mean) > 0.55 * 255:
@@ -98,8 +98,12 @@ def fit_glass_prior(samples: Sequence[PairSample], background: Sequence[int]) ->
 
 
 def fit_colour_map(samples: Sequence[PairSample], scalings: Sequence[ScaleChannels]) -> list[list[float]]:
-    """The least-squares map from one scaled input pixel to RGB: (3, channels + 1), the offset last."""
+    """:func:`least_squares_colours` of the samples' scaled tissue."""
     scaled = [scale(sample.inputs[..., None])[..., 0].numpy() for sample, scale in zip(samples, scalings, strict=True)]
-    inputs = np.concatenate(scaled, axis=1)
+    return least_squares_colours(np.concatenate(scaled, axis=1), _joined(samples, "targets"))
+
+
+def least_squares_colours(inputs: np.ndarray, colours: np.ndarray) -> list[list[float]]:
+    """The map from (channels, N) values to their (3, N) RGB: (3, channels + 1), the offset last."""
     design = np.vstack([inputs, np.ones(inputs.shape[1])]).T
-    return np.linalg.lstsq(design, _joined(samples, "targets").T, rcond=1e-5)[0].T.tolist()
+    return np.linalg.lstsq(design, colours.T, rcond=1e-5)[0].T.tolist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from monai_vstain.data import HeldOutRows, Pair, Row, check_each, make_pair, open_target, scalings_by_slide
+from monai_vstain.data import HeldOutRows, Pair, Row, Section, check_each, make_pair, open_target, scalings_by_slide
 from monai_vstain.engines.stain_evaluator import Field, list_fields
 from monai_vstain.models import StainModel
 from monai_vstain.transforms import ScaleChannels, tissue_moments
@@ -25,11 +25,15 @@ def held_out_fields(
             return make_pair(row, stored.shape, on_grid, target, mask)
 
     pairs = check_each(held_out.rows, open_pair)
-    scalings: Sequence[ScaleChannels | None] = [None] * len(pairs)
-    if model.facts.scaling == "slide":
-        moments = []
-        for pair in pairs:
-            with pair.input:
-                moments.append(tissue_moments(pair.input, pair.mask))
-        scalings = scalings_by_slide(held_out.rows, moments)
-    return list_fields(pairs, scalings, field_size)
+    return list_fields(pairs, held_out_scalings(pairs, model), field_size)
+
+
+def held_out_scalings(sections: Sequence[Section], model: StainModel) -> Sequence[ScaleChannels | None]:
+    """Each section's scaling, pooled by ``slide``, if the model scales by slide."""
+    if model.facts.scaling != "slide":
+        return [None] * len(sections)
+    moments = []
+    for section in sections:
+        with section.input:
+            moments.append(tissue_moments(section.input, section.mask))
+    return scalings_by_slide([section.row for section in sections], moments)

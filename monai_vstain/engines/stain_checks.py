@@ -56,12 +56,14 @@ class NucleiCheck:
         name = f"the nuclei network {self.model.id}" if self.model else "the classical counter (unmixing and Otsu)"
         self.description = f"Nuclei were found by {name}; their areas are in {'µm²' if self.in_um else 'px²'}."
 
+    def find(self, image: np.ndarray, mpp: float | None, white: Sequence[float]) -> np.ndarray:
+        """The (H, W) labels of a (3, H, W) stain in [0, 1], whose glass is ``white``."""
+        return self.model.predict(image, mpp) if self.model else ClassicalNuclei(mpp, white)(image)
+
     def compare(self, virtual: np.ndarray, real: np.ndarray, mpp: float | None) -> NucleiAgreement:
         """Of two aligned (3, H, W) stains in [0, 1]."""
-        if self.model:
-            return NucleiAgreement.of(self.model.predict(virtual, mpp), self.model.predict(real, mpp))
-        count = ClassicalNuclei(mpp, glass_colour(real[:, ::2, ::2]).tolist())
-        return NucleiAgreement.of(count(virtual), count(real))
+        white = glass_colour(real[:, ::2, ::2]).tolist()
+        return NucleiAgreement.of(self.find(virtual, mpp, white), self.find(real, mpp, white))
 
     def __call__(self, field: StainedField) -> None:
         agreement = self.compare(field.virtual, field.aligned, field.mpp)

@@ -91,17 +91,20 @@ class BudgetTrainer(Trainer):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.half)
 
-    def update(self, name: str, loss: torch.Tensor) -> None:
-        """One optimiser step on the network ``name``, unless a gradient is not finite."""
-        optimizer, parameters = self.optimizers[name], list(self.networks[name].parameters())
-        optimizer.zero_grad()
+    def update(self, names: str | Sequence[str], loss: torch.Tensor) -> None:
+        """One optimiser step on the network or networks of that name, unless a gradient is not finite."""
+        names = [names] if isinstance(names, str) else names
+        for name in names:
+            self.optimizers[name].zero_grad()
         loss.backward()
-        if nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None]).isfinite():
-            optimizer.step()
-            self._skipped[name] = 0
+        gradients = [p.grad for name in names for p in self.networks[name].parameters() if p.grad is not None]
+        if nn.utils.get_total_norm(gradients).isfinite():
+            for name in names:
+                self.optimizers[name].step()
+            self._skipped[names[0]] = 0
             return
-        self._skipped[name] += 1
-        if self._skipped[name] > _MAX_SKIPPED_IN_A_ROW:
+        self._skipped[names[0]] += 1
+        if self._skipped[names[0]] > _MAX_SKIPPED_IN_A_ROW:
             raise InputError(f"training diverged at step {self.state.step}; start again with a lower --learning_rate.")
 
     def run(self) -> None:  # type: ignore[override]

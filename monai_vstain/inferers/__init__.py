@@ -1,10 +1,12 @@
 """The slide engine and its sinks."""
 
+from monai_vstain.inferers.fields import stream_fields
 from monai_vstain.inferers.nuclei_files import NucleiWriter, nuclei_paths
 from monai_vstain.inferers.nuclei_sinks import MARGIN_PX, LabelFinder, LabelSink, NucleiSink
 from monai_vstain.inferers.sinks import ArraySink, PyramidSink, StainFinish
 from monai_vstain.inferers.slide_inferer import Sink, SlideInferer
 from monai_vstain.inferers.tiling import Window
+from monai_vstain.inferers.trust_files import TrustFiles
 
 __all__ = [
     "MARGIN_PX",
@@ -17,6 +19,8 @@ __all__ = [
     "Sink",
     "SlideInferer",
     "StainFinish",
+    "TrustFiles",
     "Window",
     "nuclei_paths",
+    "stream_fields",
 ]

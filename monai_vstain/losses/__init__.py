@@ -4,6 +4,10 @@ from monai_vstain.losses.berhu import BerHuLoss
 from monai_vstain.losses.feature_matching import FeatureMatchingLoss
 from monai_vstain.losses.ncc import LocalNCCLoss
 from monai_vstain.losses.nuclei import NucleiLoss
+from monai_vstain.losses.patch_nce import PatchNCELoss
+from monai_vstain.losses.perceptual import PerceptualFeatureLoss
+from monai_vstain.losses.rmse import RootMeanSquareLoss
+from monai_vstain.losses.saliency import SaliencyLoss, saliency_mask
 from monai_vstain.losses.structure import LocalStructureLoss
 from monai_vstain.losses.variation import FlowSmoothnessLoss, TotalVariationLoss
 
@@ -14,5 +18,10 @@ __all__ = [
     "LocalNCCLoss",
     "LocalStructureLoss",
     "NucleiLoss",
+    "PatchNCELoss",
+    "PerceptualFeatureLoss",
+    "RootMeanSquareLoss",
+    "SaliencyLoss",
     "TotalVariationLoss",
+    "saliency_mask",
 ]

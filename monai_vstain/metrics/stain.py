@@ -18,7 +18,8 @@ from monai_vstain.registration import apply_flow, estimate_flow
 _MAX_PSNR = 60.0
 
 
-def _compare(virtual: np.ndarray, real: np.ndarray) -> dict[str, float]:
+def pixel_scores(virtual: np.ndarray, real: np.ndarray) -> dict[str, float]:
+    """PSNR, SSIM and sharpness of two (3, H, W) float32 images in [0, 1], as they lie."""
     batch = torch.from_numpy(virtual)[None], torch.from_numpy(real)[None]
     # The same value as MONAI's SSIMMetric, whose window is not separable and takes several times as long on a CPU.
     ssim = structural_similarity(
@@ -41,7 +42,7 @@ def compare_stains(
     """:func:`score_stain`, and the real stain as aligned."""
     flow = estimate_flow(virtual, real)
     moved = apply_flow(real, flow).clip(0, 1)
-    before, after = _compare(virtual, real) | {"drift_px": _drift(flow)}, _compare(virtual, moved)
+    before, after = pixel_scores(virtual, real) | {"drift_px": _drift(flow)}, pixel_scores(virtual, moved)
     if residual_drift:
         after["drift_px"] = _drift(estimate_flow(virtual, moved))
     return before | {f"{name}_aligned": value for name, value in after.items()}, moved
@@ -99,3 +100,6 @@ def selection_score(scores: Mapping[str, float]) -> float:
     sharpness = scores["sharpness"] if math.isfinite(scores["sharpness"]) else 1.0
     excess = max(abs(math.log(max(sharpness, 1e-3))) - math.log(1.25), 0)
     return scores["psnr_aligned"] - 4 * excess - 0.2 * scores["drift_px"]
+
+
+_compare = pixel_scores

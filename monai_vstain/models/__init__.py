@@ -1,6 +1,8 @@
 """Trained models: their stored facts, loading and prediction."""
 
 from monai_vstain.models.base import TrainedModel
+from monai_vstain.models.ecut_model import EcutFacts, EcutModel
+from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import (
     FACTS_FILE,
     REGISTRATION_FILE,
@@ -15,6 +17,7 @@ from monai_vstain.models.facts import (
 from monai_vstain.models.loading import (
     build_network,
     describe_network,
+    load_discriminator,
     load_model,
     load_registration,
     load_tensors,
@@ -22,28 +25,38 @@ from monai_vstain.models.loading import (
     select_device,
 )
 from monai_vstain.models.msr_model import MsrFacts, MsrModel
+from monai_vstain.models.nuclei_features import NucleiFeatures
 from monai_vstain.models.nuclei_model import NucleiModel
-from monai_vstain.models.stain_model import StainModel
+from monai_vstain.models.stain_model import Scan, StainModel
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.stepff_model import StepffFacts, StepffModel
+from monai_vstain.models.tile_chain import ChainSettings, TileChain
 
 __all__ = [
     "FACTS_FILE",
     "REGISTRATION_FILE",
     "WEIGHTS_FILE",
+    "ChainSettings",
+    "EcutFacts",
+    "EcutModel",
+    "EnlargedSlide",
     "Facts",
     "MsrFacts",
     "MsrModel",
     "NucleiFacts",
+    "NucleiFeatures",
     "NucleiModel",
+    "Scan",
     "StainFacts",
     "StainModel",
     "StainedSlide",
     "StepffFacts",
     "StepffModel",
+    "TileChain",
     "TrainedModel",
     "build_network",
     "describe_network",
+    "load_discriminator",
     "load_model",
     "load_registration",
     "load_tensors",

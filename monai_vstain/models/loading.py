@@ -109,6 +109,15 @@ def load_model(
     return make_model(facts, network.to(select_device(device)), inferer)
 
 
+def load_discriminator(path: Path | str) -> nn.Module:
+    """An unpaired run's discriminator as training left it, on the CPU."""
+    folder = locate_model(path)
+    described = getattr(read_facts(folder), "discriminator", None)
+    if described is None:
+        raise InputError(f"{path}: stores no discriminator; give an ecut model.")
+    return _fill(_build(described, folder), folder / "models/discriminator.pt")
+
+
 def load_registration(path: Path | str) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
     """A run's trained R with its smoothing, from (real, virtual) to a flow, on the CPU; None if it trained without."""
     folder = locate_model(path)

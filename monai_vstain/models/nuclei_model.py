@@ -24,7 +24,7 @@ from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_s
 from monai_vstain.models.facts import NucleiFacts
 from monai_vstain.slides import Slide, Source, at_pixel_size, find_tissue, open_slide
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
-from monai_vstain.utils import InputError, digest_files, digest_values, stored_value
+from monai_vstain.utils import InputError, digest_values, stored_value
 
 
 class _Prepared(NamedTuple):
@@ -120,7 +120,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
             raise InputError(f"{output}: must end in .geojson.")
         with open_slide(slide, mpp, channels) as stored:
             options = self.id, stored.mpp, channels, field_size
-            fingerprint = digest_values(digest_files(stored.files, strict=True), options) if stored.files else None
+            fingerprint = digest_values(stored.digest(), options) if stored.files else None
             found = [path for path in paths.values() if path.exists()]
             if found and not overwrite:
                 require_same(found[0], stored_value(paths["summary"], "fingerprint"), fingerprint)

@@ -20,3 +20,18 @@ class ColourMap(nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return F.conv2d(image, self.matrix[:, :-1, None, None], self.matrix[:, -1].contiguous())
+
+
+class ToneMap(nn.Module):
+    """Each pixel's colour from its grey in [0, 1], by a (knots, 3) table over evenly spaced greys."""
+
+    reach, stride = 0, 1
+
+    def __init__(self, colours: Sequence[Sequence[float]]) -> None:
+        super().__init__()
+        self.colours = nn.Parameter(torch.tensor(colours), requires_grad=False)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        place = image.mean(dim=1).clamp(0, 1) * (len(self.colours) - 1)
+        below = place.long().clamp_max(len(self.colours) - 2)
+        return self.colours[below].lerp(self.colours[below + 1], (place - below)[..., None]).permute(0, 3, 1, 2)

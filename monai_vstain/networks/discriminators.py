@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import nn
 
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
 
 
 def _each_output(stages: nn.ModuleList, x: torch.Tensor) -> list[torch.Tensor]:
@@ -51,6 +53,7 @@ class GlobalDiscriminator(nn.Module):
         return _each_output(self.stages, pad_to_multiple(image, self.stride))
 
 
+@storable
 class PatchCritic(nn.Module):
     """A small critic of local texture: a map of unbounded scores for each image in [0, 1].
 
@@ -63,6 +66,7 @@ class PatchCritic(nn.Module):
 
     def __init__(self, in_channels: int = 3, channels: Sequence[int] = (24, 48, 64)) -> None:
         super().__init__()
+        self.arguments: dict[str, Any] = {"in_channels": in_channels, "channels": list(channels)}
         self.stride = 2 ** len(channels)
         self.stages = nn.ModuleList(
             nn.Sequential(nn.Conv2d(a, b, 4, stride=2, padding=1), nn.LeakyReLU(0.2))

@@ -54,10 +54,14 @@ class ScaleChannelsd(MapTransform):
         return d
 
 
+def white_of(dtype: np.dtype) -> int:
+    """The value of white in a stained image of that type."""
+    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
+
+
 def unit_range(pixels: np.ndarray) -> np.ndarray:
     """A stained image as float32 in [0, 1], by its bit depth alone. Floats are taken to be in that range."""
-    white = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
-    return np.divide(pixels, white, dtype=np.float32, order="C")
+    return np.divide(pixels, white_of(pixels.dtype), dtype=np.float32, order="C")
 
 
 def check_stain_range(target: Slide, brightest: float) -> None:

@@ -78,8 +78,20 @@ def names(value: Any) -> tuple[str, ...]:
     return parts
 
 
+def _steps(value: Any) -> tuple[str, ...]:
+    steps = tuple(one_of("contrast", "denoise", "background", "none")(name) for name in names(value))
+    return tuple(sorted(set(steps) - {"none"}))
+
+
+def _greys(value: Any) -> tuple[float, ...]:
+    greys = tuple(float(name) if name.replace(".", "", 1).isdecimal() else math.nan for name in names(value))
+    if len(greys) != 2 or not all(0 < grey < 250 for grey in greys):
+        raise ValueError("two grey levels between 0 and 250, as 90,170")
+    return greys
+
+
 OPTIONS = {
-    "manifest": Option(path, "a CSV with one row per image or slide"),
+    "manifest": Option(path, "a CSV or .xlsx with one row per image, or folders joined by |"),
     "input": Option(path, "an image, channel files joined by |, a folder or a manifest"),
     "output_dir": Option(folder, "where results go"),
     "dataset_dir": Option(path, "what the manifest's paths are relative to (default: its own folder)"),
@@ -100,16 +112,20 @@ OPTIONS = {
     "license": Option(text, "the terms that follow from the training data, for the model's card"),
     "folds": Option(whole(1), "nuclei, stepff: train this many networks on folds of the patients, and average them"),
     "stain": Option(one_of("he", "other"), "he (default), or other to turn off the checks that only fit H&E"),
-    "counter": Option(path, "what finds nuclei: auto (default), classical, nuclei, or a nuclei model's folder"),
+    "counter": Option(path, "what finds nuclei: auto (default), classical, a nuclei model, or for stepff none"),
     "save_flow": Option(flag, "save each field's displacement as NIfTI, with pictures"),
     "field_size": Option(whole(16), "the side of the tiles that are summarised or classified, in the model's pixels"),
     "nuclei": Option(one_of("bright", "dark"), "how nuclei look in the label-free images: bright or dark"),
     "method": Option(one_of("ecut", "cut", "ecyclegan", "cyclegan"), "ecut (default), cut, ecyclegan or cyclegan"),
-    "thresholds": Option(names, "ecut: the grey levels that part tissue from glass in input and stain, as 90,170"),
-    "preprocess": Option(names, "ecut: any of contrast, denoise and background, joined by commas"),
+    "thresholds": Option(_greys, "ecut: the grey levels below which input and stain show nuclei (default: fitted)"),
+    "preprocess": Option(_steps, "ecut: none, or any of contrast, denoise, background (default: contrast,background)"),
+    "target_mpp": Option(positive, "the real stains' pixel size in µm, in place of what their files say"),
+    "paired": Option(flag, "ecut: each row's target is the real stain of its input, so compare them pixel by pixel"),
     "features": Option(one_of("resnet18", "inception", "none"), "for FID and KID: resnet18 (default), inception, none"),
     "weights_file": Option(path, "ImageNet weights in a local file, in place of a download from the model hub"),
     "stainer": Option(path, "stepff: the model that makes virtual H&E from the label-free images"),
+    "nuclei_channel": Option(text, "stepff: the label-free channel that shows nuclei, by name or index from 0"),
+    "cache_dir": Option(folder, "stepff: where stained and measured tiles are kept; runs may share it"),
     "arms": Option(names, "stepff: the ablations to train beside the full model, joined by commas, or all"),
     "readers": Option(names, "stepff: the manifest's columns that hold readers' labels, joined by commas"),
     "pretrained": Option(flag, "stepff: start from ImageNet weights"),

@@ -1,0 +1,43 @@
+# Stains a slide, a folder or a manifest with the model in bundle_root.
+imports:
+- $import monai_vstain
+
+# Options
+bundle_root: $monai_vstain.bundle.own_folder()
+input: null
+output_dir: stained
+dataset_dir: null
+mpp: null
+channels: null
+tile_size: 1024
+batch_size: 1
+compression: jpeg
+output_ext: .ome.tif
+trust: true
+device: $monai_vstain.models.select_device()
+overwrite: false
+
+network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
+inferer: {_target_: monai_vstain.inferers.SlideInferer, tile_size: "@tile_size", batch_size: "@batch_size"}
+model:
+  _target_: monai_vstain.models.load_model
+  path: "@bundle_root"
+  network: "@network_def"
+  device: "@device"
+  inferer: "@inferer"
+  bundle: ecut
+dataset: {_target_: monai_vstain.data.list_inputs, source: "@input", dataset_dir: "@dataset_dir"}
+evaluator:
+  _target_: monai_vstain.engines.CohortStainer
+  model: "@model"
+  dataset: "@dataset"
+  output_dir: "@output_dir"
+  output_ext: "@output_ext"
+  compression: "@compression"
+  trust: "@trust"
+  mpp: "@mpp"
+  channels: "@channels"
+  overwrite: "@overwrite"
+
+inference: $monai_vstain.bundle.run_component('evaluator')
+run: "%inference"

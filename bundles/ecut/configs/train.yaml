@@ -1,0 +1,232 @@
+# Trains a virtual stain without pairs. Any key can be overridden, as in --weights::saliency 2.
+imports:
+- $import torch
+- $import monai_vstain
+
+# Options
+manifest: null
+nuclei: "$@initial and ('bright' if @initial.facts.preparation['invert'] else 'dark')"
+output_dir: runs/ecut
+dataset_dir: null
+init: null
+method: "$@initial.facts.method if @initial else 'ecut'"
+preset: "$@initial.facts.preset if @initial else 'compact'"
+max_steps: null
+max_minutes: null
+seed: 0
+preprocess: $@recipe['preprocess']
+thresholds: null
+scaling: "$@initial.facts.scaling if @initial else 'fixed'"
+group_by: null
+mpp: null
+target_mpp: null
+channels: null
+patch_size: $@recipe['patch_size']
+batch_size: $@recipe['batch_size']
+learning_rate: $@recipe['learning_rate']
+num_workers: "$0 if @chosen_device.type == 'cpu' else 4"
+device: $monai_vstain.models.select_device()
+overwrite: false
+bundle_root: $monai_vstain.bundle.own_folder()
+
+# Presets. `_mode_: callable` puts off building a network until its preset is chosen.
+recipe: $@presets[@preset]
+presets:
+  compact:
+    steps: 8000
+    validations: 10
+    patch_size: 96
+    batch_size: 2
+    preprocess: [contrast, background]
+    generator: {_target_: monai_vstain.networks.CompactGenerator, _mode_: callable}
+    discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable}
+    nce: {width: 64, places: 128}
+    saliency: {slope: 12.0, window: 5}
+    contrastive: {adversarial: 1.0, nce: 0.25, nce_identity: 0.25}
+    cyclic: {adversarial: 1.0, cycle: 5.0, identity: 0.0}
+    explainable: {saliency: 1.0, glass: 1.0}
+    learning_rate: 1.0e-3
+    discriminator_rate: 1.0e-3
+    betas: [0.5, 0.99]
+    rate_schedule: {warm_up: 0.01, decay_from: 0.5}
+    average: 0.99
+  paper:
+    steps: 400000
+    validations: 100
+    patch_size: 512
+    batch_size: 1
+    preprocess: [contrast, denoise, background]
+    generator: {_target_: monai_vstain.networks.ResNetGenerator, _mode_: callable, width: 64, blocks: 9}
+    discriminator: {_target_: monai_vstain.networks.BlurPatchGAN, _mode_: callable, channels: [64, 128, 256, 512]}
+    nce: {width: 256, places: 256}
+    saliency: {slope: 100.0, window: 1}
+    contrastive: {adversarial: 1.0, nce: 0.5, nce_identity: 0.5}
+    cyclic: {adversarial: 1.0, cycle: 10.0, identity: 5.0}
+    explainable: {saliency: 1.0}
+    learning_rate: 2.0e-4
+    discriminator_rate: 2.0e-4
+    betas: [0.5, 0.999]
+    rate_schedule: {warm_up: 0.0, decay_from: 0.5}
+    average: 0.0
+
+# Data
+chosen_device: $monai_vstain.models.select_device(@device)
+initial: $monai_vstain.load_model(@init, @chosen_device, bundle='ecut') if @init else None
+data:
+  _target_: monai_vstain.data.UnpairedTrainingSet
+  manifest: "@manifest"
+  nuclei: "@nuclei"
+  dataset_dir: "@dataset_dir"
+  preprocess: "@preprocess"
+  thresholds: "@thresholds"
+  channels: "@channels"
+  mpp: "@mpp"
+  target_mpp: "@target_mpp"
+  scaling: "@scaling"
+  group_by: "@group_by"
+  seed: "@seed"
+  model_channels: $@initial and @initial.facts.channel_names
+  model_mpp: $@initial and @initial.facts.mpp
+
+# Networks, each drawn from the seed, so that the four methods start alike
+cyclic: $@method.endswith('cyclegan')
+width: $max(3, len(@data.channel_names))
+network_def: $(@width, torch.manual_seed(@seed), @recipe['generator'](in_channels=@width))[-1]
+network: $(@initial.network if @initial else @network_def).to(@chosen_device)
+discriminator: $(@network, torch.manual_seed(@seed + 1), @recipe['discriminator']())[-1]
+heads:
+  _target_: monai_vstain.losses.PatchNCELoss
+  _mode_: callable
+  channels: $@network.tap_channels
+  width: $@recipe['nce']['width']
+  places: $@recipe['nce']['places']
+  temperature: 0.07
+  reduction: none
+partners: >-
+  $(@discriminator, torch.manual_seed(@seed + 2),
+    {'reverse': @recipe['generator'](out_channels=@width), 'reverse_discriminator': @recipe['discriminator'](in_channels=@width)}
+    if @cyclic else {'heads': @heads()})[-1]
+
+losses:
+  adversarial: {_target_: monai.losses.PatchAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
+  saliency:
+    _target_: monai_vstain.losses.SaliencyLoss
+    source_threshold: $@data.thresholds[0]
+    generated_threshold: $@data.thresholds[1]
+    slope: $@recipe['saliency']['slope']
+    window: $@recipe['saliency']['window']
+  # The same loss at the level where tissue ends.
+  glass:
+    _target_: monai_vstain.losses.SaliencyLoss
+    source_threshold: 230.0
+    generated_threshold: $monai_vstain.data.stain_glass_grey(@data.background)
+    slope: $@recipe['saliency']['slope']
+    window: $@recipe['saliency']['window']
+weights: {}  # Entries here replace the preset's.
+
+validate:
+  dataset:
+    _target_: monai_vstain.engines.list_fields
+    pairs: $@data.val
+    scalings: $@data.val_scalings
+    field_size: 1280
+    max_megapixels: "$2 if @chosen_device.type == 'cpu' else 8"
+  stains:
+    _target_: monai_vstain.engines.list_fields
+    pairs: $@data.val_stains
+    scalings: $[None] * len(@data.val_stains)
+    field_size: 1280
+    max_megapixels: 8
+  evaluator:
+    _target_: monai_vstain.engines.UnpairedEvaluator
+    fields: "@validate::dataset"
+    stains: "@validate::stains"
+    thorough: false
+    pictures: 4
+
+# A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
+settings:
+  _target_: monai_vstain.bundle.settings_digest
+  ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
+checkpoint_seconds: 30
+
+train:
+  dataset:
+    _target_: monai_vstain.data.UnpairedPatches
+    inputs: $@data.train
+    scalings: $@data.train_scalings
+    stains: $@data.train_stains
+    patch_size: "@patch_size"
+    anywhere: 0.1
+    seed: "@seed"
+  dataloader:
+    _target_: monai_vstain.data.StepLoader
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
+    num_workers: "@num_workers"
+  inferer: {_target_: monai.inferers.SimpleInferer}
+  handlers:
+  - {_target_: monai_vstain.engines.PoolNormStatistics, patches: "@train::dataset", prepare: $@data.prepare, count: 16}
+  - _target_: monai_vstain.engines.KeepBest
+    validator: "@validate::evaluator"
+    facts:
+      _target_: monai_vstain.bundle.ecut_facts
+      preset: "@preset"
+      method: "@method"
+      network: "@network"
+      discriminator: "@discriminator"
+      data: "@data"
+      initial: "@initial"
+  - {_target_: monai_vstain.engines.ExplainTraining, best: "@train::handlers::1"}
+  - _target_: monai_vstain.handlers.Checkpointer
+    folder: $str(@output_dir) + '/checkpoints'
+    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+    parts: {best: "@train::handlers::1", explanations: "@train::handlers::2"}
+    every_seconds: "@checkpoint_seconds"
+  - _target_: monai_vstain.handlers.TensorBoardLog
+    folder: $str(@output_dir) + '/report/tensorboard'
+    pictures: $@train::handlers::2.pictures
+  - _target_: monai_vstain.handlers.TrainingProgress
+  trainer:
+    _target_: monai_vstain.engines.unpaired_trainer
+    cyclic: "@cyclic"
+    device: "@chosen_device"
+    data_loader: "@train::dataloader"
+    inferer: "@train::inferer"
+    networks: "${'network': @network, 'discriminator': @discriminator} | @partners"
+    make_optimizer: {_target_: torch.optim.Adam, _mode_: callable, betas: "$@recipe['betas']", fused: true}
+    learning_rate: "@learning_rate"
+    discriminator_rate: $@recipe['discriminator_rate']
+    prepare: $@data.prepare
+    losses: "@losses"
+    weights: >-
+      $@recipe['cyclic' if @cyclic else 'contrastive'] | (@recipe['explainable'] if @method[0] == 'e' else {}) | @weights
+    lr_schedule:
+      _target_: monai_vstain.engines.LinearDecay
+      warm_up: $@recipe['rate_schedule']['warm_up']
+      decay_from: $@recipe['rate_schedule']['decay_from']
+    average: $@recipe['average']
+    max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
+    max_minutes: "@max_minutes"
+    max_epochs: $@recipe['validations']
+    handlers: "@train::handlers"
+
+training_run:
+  _target_: monai_vstain.bundle.TrainingRun
+  trainer: "@train::trainer"
+  checkpoints: "@train::handlers::3"
+  best: "@train::handlers::1"
+  reporter:
+    _target_: monai_vstain.engines.UnpairedEvaluator
+    fields: "@validate::dataset"
+    stains: "@validate::stains"
+    explanations: "@train::handlers::2"
+    trained_on: [$@data.train, $@data.train_scalings]
+  output_dir: "@output_dir"
+  bundle_root: "@bundle_root"
+  overwrite: "@overwrite"
+  init: "@init"
+  companions: {discriminator: "@discriminator"}
+
+training: $monai_vstain.bundle.run_component('training_run')
+run: "%training"

@@ -1,0 +1,37 @@
+"""What makes a discriminator take an image for real."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+
+class Attribution(NamedTuple):
+    """``values``, (H, W), share out ``difference``: the image's summed patch scores less those of mid-grey."""
+
+    values: np.ndarray
+    difference: float
+
+
+def integrated_gradients(discriminator: nn.Module, image: np.ndarray, steps: int = 50) -> Attribution:
+    """Of a (3, H, W) image in [0, 1], summed over channels. Positive pixels speak for a real stain.
+
+    Args:
+        discriminator: returns a list whose last item is its map of scores.
+        image: a stain, real or generated.
+        steps: of the Gauss-Legendre rule along the straight path from mid-grey.
+    """
+    from captum.attr import IntegratedGradients
+
+    def score(batch: torch.Tensor) -> torch.Tensor:
+        return discriminator(batch)[-1].flatten(1).sum(dim=1)
+
+    pixels = torch.tensor(image, device=next(discriminator.parameters()).device)[None]
+    with torch.enable_grad():
+        values = IntegratedGradients(score).attribute(pixels, 0.5, n_steps=steps, internal_batch_size=2)
+    with torch.no_grad():
+        difference = score(pixels) - score(torch.full_like(pixels, 0.5))
+    return Attribution(values[0].sum(dim=0).detach().float().cpu().numpy(), float(difference))

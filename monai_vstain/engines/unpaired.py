@@ -1,0 +1,160 @@
+"""The training steps of E-CUT, CUT, E-CycleGAN and CycleGAN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from ignite.engine import Events
+from monai.inferers import Inferer, SimpleInferer
+from torch import nn
+from torch.utils.data import Dataset, default_collate
+
+from monai_vstain.engines.trainer import BudgetTrainer
+from monai_vstain.networks import pooling_statistics
+from monai_vstain.transforms import with_channels
+from monai_vstain.utils import InputError
+
+_Terms = dict[str, torch.Tensor]
+
+
+class UnpairedTrainer(BudgetTrainer):
+    """What both families share: a step of the discriminators, then one of all other networks.
+
+    Args:
+        networks: ``network`` (the generator), ``discriminator``, and what the subclass names.
+        make_optimizer: from parameters and ``lr`` to an optimiser; each network gets its own.
+        learning_rate: of the generators and heads.
+        discriminator_rate: of the discriminators.
+        prepare: from a batch of scaled inputs to the generator's, in [0, 1].
+        losses: ``adversarial`` (MONAI's ``PatchAdversarialLoss``), and ``saliency`` and ``glass``, which take the
+            stain and then the label-free image.
+        weights: by term; a term that is absent or zero is not computed.
+        inferer: calls the generator.
+        shared: the other arguments of :class:`BudgetTrainer`.
+    """
+
+    terms: tuple[str, ...] = ("adversarial", "saliency", "glass")
+
+    def __init__(
+        self,
+        networks: Mapping[str, nn.Module],
+        make_optimizer: Callable[..., torch.optim.Optimizer],
+        learning_rate: float,
+        discriminator_rate: float,
+        prepare: Callable[[torch.Tensor], torch.Tensor],
+        losses: Mapping[str, Callable[..., torch.Tensor]],
+        weights: Mapping[str, float],
+        inferer: Inferer | None = None,
+        **shared: Any,
+    ) -> None:
+        if unknown := [name for name in weights if name not in self.terms]:
+            raise InputError(f"weights: this method has no loss {unknown[0]!r}; choose from {', '.join(self.terms)}.")
+        self.prepare, self.losses, self.inferer = prepare, losses, inferer or SimpleInferer()
+        self.weights = {name: weight for name, weight in weights.items() if weight}
+        self._critics = [name for name in networks if name.endswith("discriminator")]
+        optimizers = {
+            name: make_optimizer(
+                network.to(shared["device"]).parameters(),
+                lr=discriminator_rate if name in self._critics else learning_rate,
+            )
+            for name, network in networks.items()
+        }
+        super().__init__(networks=networks, optimizers=optimizers, **shared)
+
+    def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
+        """This method's own terms, and for each discriminator its generated and real images."""
+        raise NotImplementedError
+
+    def _kept(self, stain: torch.Tensor, source: torch.Tensor) -> _Terms:
+        return {name: self.losses[name](stain, source) for name in ("saliency", "glass") if name in self.weights}
+
+    def step(self, batch: dict[str, torch.Tensor]) -> _Terms:
+        adversarial = self.losses["adversarial"]
+        source = self.prepare(batch["image"]).contiguous(memory_format=torch.channels_last)
+        with self.autocast():
+            terms, judged = self.translate(source, batch["label"])
+            scores = [
+                self.learners[name](torch.cat([made.detach(), real]))[-1].float().chunk(2)
+                for name, (made, real) in judged.items()
+            ]
+        critique = torch.stack([adversarial(a, False, True) + adversarial(b, True, True) for a, b in scores]).sum() / 2
+        self.update(self._critics, critique)
+
+        with self.autocast():
+            verdicts = [self.networks[name].requires_grad_(False)(made)[-1] for name, (made, _) in judged.items()]
+        terms["adversarial"] = torch.stack([adversarial(score.float(), True, False) for score in verdicts]).sum()
+        total = torch.stack([weight * terms[name] for name, weight in self.weights.items() if name in terms]).sum()
+        self.update([name for name in self.networks if name not in self._critics], total)
+        for name in self._critics:
+            self.networks[name].requires_grad_(True)
+        return terms | {"generator": total, "discriminator": critique}
+
+
+class CutTrainer(UnpairedTrainer):
+    """CUT, or E-CUT with ``saliency``. ``networks["heads"]`` is a ``PatchNCELoss`` over the generator's taps.
+
+    ``nce`` compares the input with its stain, and ``nce_identity`` a real stain with what the generator makes of it.
+    """
+
+    terms = (*UnpairedTrainer.terms, "nce", "nce_identity")
+
+    def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
+        width, count = source.shape[1], len(source)
+        images = torch.cat([source, with_channels(stain, width)]) if "nce_identity" in self.weights else source
+        made, taps = self.inferer(images, self.learners["network"], with_taps=True)
+        generator: Any = self.networks["network"]
+        contrast = self.learners["heads"](generator.encode(with_channels(made, width)), taps)
+        terms = {name: part.mean() for name, part in zip(("nce", "nce_identity"), contrast.split(count), strict=False)}
+        return terms | self._kept(made[:count], source), {"discriminator": (made[:count], stain)}
+
+
+class CycleTrainer(UnpairedTrainer):
+    """CycleGAN, or E-CycleGAN with ``saliency``. It also takes the networks ``reverse`` and ``reverse_discriminator``.
+
+    Each term is the sum over both directions.
+    """
+
+    terms = (*UnpairedTrainer.terms, "cycle", "identity")
+
+    def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
+        width, forth, back = source.shape[1], self.networks["network"], self.networks["reverse"]
+        stained, unstained = self.inferer(source, self.learners["network"]), self.learners["reverse"](stain)
+        terms = {"cycle": F.l1_loss(back(stained), source) + F.l1_loss(forth(unstained), stain)}
+        if "identity" in self.weights:
+            terms["identity"] = F.l1_loss(forth(with_channels(stain, width)), stain)
+            if width == 3:
+                terms["identity"] = terms["identity"] + F.l1_loss(back(source), source)
+        terms = {name: 2 * loss for name, loss in terms.items()}  # The published weights are for images in [-1, 1].
+        ours, theirs = self._kept(stained, source), self._kept(stain, unstained)
+        judged = {"discriminator": (stained, stain), "reverse_discriminator": (unstained, source)}
+        return terms | {name: ours[name] + theirs[name] for name in ours}, judged
+
+
+def unpaired_trainer(cyclic: bool, **arguments: Any) -> UnpairedTrainer:
+    """A :class:`CycleTrainer` or a :class:`CutTrainer`, for a config in which an option chooses."""
+    return (CycleTrainer if cyclic else CutTrainer)(**arguments)
+
+
+class PoolNormStatistics:
+    """A handler that measures the instance norms of the trainer's result on training tissue. Put it before validation.
+
+    Args:
+        patches: training patches; the first ``count`` are pooled, the same on every rank.
+        prepare: as the trainer's.
+        count: of patches.
+    """
+
+    def __init__(self, patches: Dataset, prepare: Callable[[torch.Tensor], torch.Tensor], count: int = 32) -> None:
+        self.patches, self.prepare, self.count = patches, prepare, count
+
+    def attach(self, engine: BudgetTrainer) -> None:
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._pool)
+
+    def _pool(self, engine: BudgetTrainer) -> None:
+        with pooling_statistics(engine.result) as needed:
+            if needed:
+                batch = default_collate([self.patches[index]["image"] for index in range(self.count)])
+                engine.result(self.prepare(batch.to(engine.device)))

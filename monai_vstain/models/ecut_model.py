@@ -1,0 +1,66 @@
+"""A staining model that learned without pairs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from monai_vstain.models.facts import StainFacts
+from monai_vstain.models.stain_model import StainModel
+from monai_vstain.networks import ToneMap, fold_norms
+from monai_vstain.transforms import PrepareLabelFree
+
+
+@dataclass(kw_only=True)
+class EcutFacts(StainFacts, bundle="ecut"):
+    """Of a model that stains, and learned from two independent lists."""
+
+    method: str
+    preparation: dict[str, Any]
+    thresholds: list[float]
+    tone_map: list[list[float]]
+    discriminator: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(PrepareLabelFree(**self.preparation).low) != len(self.channel_names) or len(self.thresholds) != 2:
+            raise ValueError("its preparation or thresholds have the wrong size")
+
+    def channel_definitions(self) -> dict[str, list[str]]:
+        return {"image": [f"prepared channel {n}" for n in range(self.network["arguments"]["in_channels"])]}
+
+
+class Prepared(nn.Module):
+    """``network`` behind the preparation of its input, so that the slide engine gives both their halo."""
+
+    def __init__(self, prepare: PrepareLabelFree, network: Any) -> None:
+        super().__init__()
+        self.prepare, self.network = prepare, network
+        self.reach, self.stride = prepare.reach + network.reach, network.stride
+
+    def forward(self, scaled: torch.Tensor) -> torch.Tensor:
+        return self.network(self.prepare(scaled).contiguous(memory_format=torch.channels_last))
+
+
+class EcutModel(StainModel, bundle="ecut"):
+    """A :class:`StainModel` that prepares its input as in training: dark nuclei on white glass."""
+
+    facts: EcutFacts
+
+    @cached_property
+    def prepare(self) -> PrepareLabelFree:
+        """From a scaled input to what ``network`` takes."""
+        return PrepareLabelFree(**self.facts.preparation)
+
+    @cached_property
+    def _frozen(self) -> nn.Module:
+        frozen = Prepared(self.prepare, fold_norms(self.network))
+        return frozen.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def tone_map(self) -> nn.Module:
+        """The trivial baseline: the input's grey, matched to the real stains' histogram."""
+        return Prepared(self.prepare, ToneMap(self.facts.tone_map))

@@ -1,0 +1,185 @@
+"""E-CUT's generator and discriminator, which resample through a blur so that they do not alias."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from monai_vstain.networks.init import initialise
+from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
+
+_XAVIER = partial(nn.init.xavier_normal_, gain=0.02)
+
+
+class BlurDown(nn.Module):
+    """Halves (B, C, H, W) through a [1, 2, 1] filter."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        taps = x.new_tensor([0.25, 0.5, 0.25])
+        kernel = torch.outer(taps, taps).expand(x.shape[1], 1, 3, 3)
+        return F.conv2d(F.pad(x, (1, 1, 1, 1), mode="reflect"), kernel, stride=2, groups=x.shape[1])
+
+
+class PooledInstanceNorm(nn.Module):
+    """Instance norm without weights in training. In evaluation it uses stored statistics, so tiles agree."""
+
+    mean: torch.Tensor
+    variance: torch.Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.pooling = False
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("variance", torch.ones(channels))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.pooling:
+            self.variance, self.mean = torch.var_mean(x.float(), dim=(0, 2, 3), correction=0)
+        elif self.training:
+            return F.instance_norm(x)
+        return F.batch_norm(x, self.mean, self.variance)
+
+
+@contextmanager
+def pooling_statistics(network: nn.Module) -> Iterator[bool]:
+    """Within this, a batch sets the statistics of every :class:`PooledInstanceNorm`. Gives whether there are any.
+
+    Each layer is measured behind the frozen ones before it, as it will run afterwards.
+    """
+    norms = [module for module in network.modules() if isinstance(module, PooledInstanceNorm)]
+    for norm in norms:
+        norm.pooling = True
+    try:
+        with torch.no_grad():
+            yield bool(norms)
+    finally:
+        for norm in norms:
+            norm.pooling = False
+
+
+def _normalised(channels: int, *after: nn.Module) -> nn.Sequential:
+    return nn.Sequential(PooledInstanceNorm(channels), nn.ReLU(), *after)
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        first, second = (nn.Conv2d(width, width, 3, padding=1, padding_mode="reflect") for _ in range(2))
+        self.body = nn.Sequential(first, _normalised(width), second, PooledInstanceNorm(width))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.body(x)
+
+
+class TappedGenerator(nn.Module):
+    """A generator from (B, in_channels, H, W) to (B, out_channels, H, W), both in [0, 1], that shows its encoder.
+
+    Attributes:
+        tap_channels: the widths of the maps that :meth:`encode` gives.
+        stride: shifting the input by a multiple of this shifts the output alike.
+        reach: no output pixel depends on input further away than this, in pixels.
+        arguments: what rebuilds this network.
+    """
+
+    tap_channels: list[int]
+    stride: int
+    reach: int
+    arguments: dict[str, Any]
+
+    def _encode(self, x: torch.Tensor) -> list[torch.Tensor]:
+        raise NotImplementedError
+
+    def _decode(self, taps: list[torch.Tensor]) -> torch.Tensor:
+        raise NotImplementedError
+
+    def encode(self, image: torch.Tensor) -> list[torch.Tensor]:
+        """The maps that PatchNCE compares, finest first."""
+        if image.ndim != 4 or image.shape[1] != self.tap_channels[0]:
+            raise ValueError(f"image must be (B, {self.tap_channels[0]}, H, W), got {tuple(image.shape)}.")
+        return self._encode(pad_to_multiple(image * 2 - 1, self.stride))
+
+    def forward(self, image: torch.Tensor, with_taps: bool = False) -> Any:
+        """The stain; ``with_taps``, a pair of it and what :meth:`encode` gives."""
+        taps = self.encode(image)
+        output = self._decode(taps)[..., : image.shape[-2], : image.shape[-1]]
+        return (output, taps) if with_taps else output
+
+
+@storable
+class ResNetGenerator(TappedGenerator):
+    """The published generator. Its taps are the input, both halving convolutions, and two residual blocks.
+
+    Args:
+        in_channels: of the prepared label-free image.
+        out_channels: of the stain.
+        width: of the first layer; the residual blocks have four times as many.
+        blocks: residual blocks, at least 2. The first and the middle one are tapped.
+    """
+
+    def __init__(self, in_channels: int = 3, out_channels: int = 3, width: int = 64, blocks: int = 9) -> None:
+        super().__init__()
+        if blocks < 2 or min(in_channels, out_channels, width) < 1:
+            raise ValueError(f"need positive widths and two or more blocks, got width={width}, blocks={blocks}.")
+        self.arguments = {"in_channels": in_channels, "out_channels": out_channels, "width": width, "blocks": blocks}
+        self.tap_channels = [in_channels, 2 * width, *[4 * width] * 3]
+        self.stride, self.reach = 4, 8 * blocks + 24
+        deep, middle = 4 * width, blocks // 2 + 1
+        self.stages = nn.ModuleList(
+            [
+                nn.Sequential(
+                    nn.Conv2d(in_channels, width, 7, padding=3, padding_mode="reflect"),
+                    _normalised(width, nn.Conv2d(width, 2 * width, 3, padding=1)),
+                ),
+                _normalised(2 * width, BlurDown(), nn.Conv2d(2 * width, deep, 3, padding=1)),
+                _normalised(deep, BlurDown(), _Residual(deep)),
+                nn.Sequential(*(_Residual(deep) for _ in range(middle - 1))),
+            ]
+        )
+        self.decoder = nn.Sequential(*(_Residual(deep) for _ in range(blocks - middle)))
+        for wide in (deep, 2 * width):
+            # Doubling bilinearly is the published [1, 3, 3, 1] filter, with the edge repeated.
+            double = nn.Upsample(scale_factor=2, mode="bilinear")
+            self.decoder.extend([double, nn.Conv2d(wide, wide // 2, 3, padding=1), _normalised(wide // 2)])
+        self.decoder.append(nn.Conv2d(width, out_channels, 7, padding=3, padding_mode="reflect"))
+        initialise(self, _XAVIER)
+
+    def _encode(self, x: torch.Tensor) -> list[torch.Tensor]:
+        taps = [x]
+        for stage in self.stages:
+            taps.append(stage(taps[-1]))
+        return taps
+
+    def _decode(self, taps: list[torch.Tensor]) -> torch.Tensor:
+        return (self.decoder(taps[-1]).tanh() + 1) / 2
+
+
+@storable
+class BlurPatchGAN(nn.Module):
+    """The published discriminator: a list whose one item is a map of unbounded scores, for images in [0, 1].
+
+    Args:
+        in_channels: of the image.
+        channels: the width of each convolution but the last. All but the last of them halve the size.
+    """
+
+    def __init__(self, in_channels: int = 3, channels: Sequence[int] = (64, 128, 256, 512)) -> None:
+        super().__init__()
+        self.arguments: dict[str, Any] = {"in_channels": in_channels, "channels": list(channels)}
+        self.layers = nn.Sequential()
+        for index, (narrow, wide) in enumerate(pairwise([in_channels, *channels])):
+            norm = nn.InstanceNorm2d(wide) if index else nn.Identity()
+            halve = BlurDown() if index + 1 < len(channels) else nn.Identity()
+            self.layers.extend([nn.Conv2d(narrow, wide, 4, padding=1), norm, nn.LeakyReLU(0.2), halve])
+        self.layers.append(nn.Conv2d(channels[-1], 1, 4, padding=1))
+        initialise(self, _XAVIER)
+
+    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+        return [self.layers(image * 2 - 1)]

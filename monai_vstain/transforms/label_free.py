@@ -1,0 +1,73 @@
+"""Making a label-free image look like a grey stain: dark nuclei on white glass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from monai.transforms import Transform
+
+_LEAST_GLASS_PX = 9
+
+
+def with_channels(image: torch.Tensor, count: int) -> torch.Tensor:
+    """(..., C, H, W) with its grey appended until it has ``count`` channels; one channel is thus repeated."""
+    missing = count - image.shape[-3]
+    return torch.cat([image, *[image.mean(dim=-3, keepdim=True)] * missing], dim=-3) if missing > 0 else image
+
+
+def _median_of_nine(x: torch.Tensor) -> torch.Tensor:
+    padded, (rows, columns) = F.pad(x, (1, 1, 1, 1), mode="replicate"), x.shape[-2:]
+    shifted = [padded[..., i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
+    return torch.stack(shifted, dim=-1).median(dim=-1).values
+
+
+def _dilated(x: torch.Tensor) -> torch.Tensor:
+    side, half = _LEAST_GLASS_PX, _LEAST_GLASS_PX // 2
+    return F.max_pool2d(F.max_pool2d(x, (side, 1), 1, (half, 0)), (1, side), 1, (0, half))
+
+
+class PrepareLabelFree(Transform):
+    """Contrast, inversion, denoising and background removal. (C, H, W) or a batch gives 3 or more channels, 0 to 1.
+
+    Args:
+        low: for each channel, the value that becomes 0; less is clipped.
+        high: the value that becomes 1.
+        invert: for bright nuclei.
+        denoise: take the median of 3 x 3 px.
+        glass: two greys after the steps above. Areas of 9 px or more fade to white from the first to the second.
+
+    Attributes:
+        reach: no pixel depends on others further away than this.
+        arguments: what rebuilds this transform.
+    """
+
+    def __init__(
+        self,
+        low: Sequence[float],
+        high: Sequence[float],
+        invert: bool = False,
+        denoise: bool = False,
+        glass: Sequence[float] | None = None,
+    ) -> None:
+        if not all(a < b for a, b in zip(low, high, strict=True)) or (glass and glass[0] == glass[1]):
+            raise ValueError(f"need low < high in each channel, and two different greys; got {low}, {high}, {glass}.")
+        self.low, self.high, self.invert, self.denoise, self.glass = list(low), list(high), invert, denoise, glass
+        self.arguments: dict[str, Any] = dict(vars(self))
+        self.reach = denoise + (_LEAST_GLASS_PX if glass else 0)
+
+    def __call__(self, image: Any) -> torch.Tensor:
+        x = torch.as_tensor(image).float()
+        if x.ndim not in (3, 4) or x.shape[-3] != len(self.low):
+            raise ValueError(f"image must be ({len(self.low)}, H, W) or a batch of such, got {tuple(x.shape)}.")
+        low, high = x.new_tensor([self.low, self.high])[..., None, None]
+        x = ((high - x if self.invert else x - low) / (high - low)).clamp(0, 1)
+        if self.denoise:
+            x = _median_of_nine(x)
+        if self.glass:
+            grey = F.avg_pool2d(x.mean(dim=-3, keepdim=True), 3, 1, 1, count_include_pad=False)
+            likeness = ((grey - self.glass[0]) / (self.glass[1] - self.glass[0])).clamp(0, 1)
+            x = x + (1 - x) * _dilated(-_dilated(-likeness))
+        return with_channels(x, 3)
