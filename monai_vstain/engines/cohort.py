@@ -12,8 +12,7 @@ from ignite.engine import Events
 from monai.engines import Evaluator
 
 from monai_vstain.data import CohortItem, scalings_by_slide
-from monai_vstain.inferers import nuclei_paths
-from monai_vstain.inferers.trust_files import TrustFiles
+from monai_vstain.inferers import TrustFiles, nuclei_paths
 from monai_vstain.models import NucleiModel, StainModel
 from monai_vstain.reports import write_morphometry_report
 from monai_vstain.slides import stem_of

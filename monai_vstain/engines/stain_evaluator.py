@@ -2,47 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from monai_vstain.data import Pair, PairedTrainingSet
 from monai_vstain.engines.field_evaluator import FieldEvaluator
+from monai_vstain.engines.fields import Field
+from monai_vstain.engines.fields import list_fields as list_fields
 from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
 from monai_vstain.models import StainFacts, StainModel
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, write_stain_report
-from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range
+from monai_vstain.transforms import check_stain_range, unit_range
 from monai_vstain.utils import rank_and_world
-
-
-class Field(NamedTuple):
-    """A part of a pair to score, with the scaling of its input."""
-
-    pair: Pair
-    scale: ScaleChannels | None
-    location: tuple[int, int]
-    size: tuple[int, int]
-
-
-def list_fields(
-    pairs: Sequence[Pair],
-    scalings: Sequence[ScaleChannels | None],
-    field_size: int = 2048,
-    max_megapixels: float | None = None,
-) -> list[Field]:
-    """Fields of at most ``field_size`` px a side over the pairs' tissue; an even subset above ``max_megapixels``."""
-    fields = [
-        Field(pair, scale, *w) for pair, scale in zip(pairs, scalings, strict=True) for w in pair.fields(field_size)
-    ]
-    megapixels = sum(math.prod(field.size) for field in fields) / 1e6
-    if max_megapixels is None or megapixels <= max_megapixels:
-        return fields
-    count = max(1, int(len(fields) * max_megapixels / megapixels))
-    return [fields[int((index + 0.5) * len(fields) / count)] for index in range(count)]
 
 
 @dataclass
@@ -72,7 +47,7 @@ class StainEvaluator(FieldEvaluator):
 
     def __init__(
         self,
-        fields: Sequence[Field],
+        fields: Sequence[Field[Pair]],
         model: StainModel | None = None,
         thorough: bool = True,
         checks: Sequence[Callable[[StainedField], None]] = (),

@@ -14,8 +14,8 @@ import numpy as np
 from contourpy import contour_generator
 from PIL import Image, ImageDraw, ImageFont
 
-from monai_vstain.analysis.trust_calibration import REASONS
-from monai_vstain.analysis.trust_map import REVIEW_ABOVE, TrustMap
+from monai_vstain.analysis import REASONS, TrustMap
+from monai_vstain.analysis.trust_map import REVIEW_ABOVE
 from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import write_png
 from monai_vstain.utils import all_or_nothing, staged_file, stored_value, write_json

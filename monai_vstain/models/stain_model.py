@@ -15,11 +15,9 @@ from scipy import ndimage
 from torch import nn
 
 from monai_vstain import __version__
-from monai_vstain.analysis.trust_calibration import TrustCalibration
-from monai_vstain.analysis.trust_causes import find_cause
-from monai_vstain.analysis.trust_map import TrustMap
+from monai_vstain.analysis import TrustCalibration, TrustMap, find_cause
 from monai_vstain.analysis.trust_signals import CellSignals
-from monai_vstain.inferers.trust_files import TrustFiles
+from monai_vstain.inferers import TrustFiles
 from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
 from monai_vstain.models.stained import StainedSlide

@@ -19,8 +19,7 @@ import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
-from monai_vstain.analysis.trust_calibration import TrustCalibration
-from monai_vstain.analysis.trust_map import TrustMap
+from monai_vstain.analysis import TrustCalibration, TrustMap
 from monai_vstain.analysis.trust_signals import (
     CELL_PX,
     SPOT_PX,

@@ -5,11 +5,10 @@ import pytest
 import torch
 from scipy.spatial.distance import mahalanobis
 
-from monai_vstain.analysis.trust_calibration import REASONS, TrustCalibration
-from monai_vstain.analysis.trust_map import TrustMap
+from monai_vstain.analysis import REASONS, TrustCalibration, TrustMap
 from monai_vstain.analysis.trust_signals import CellSignals, flip_disagreement, measure_cells, probe_layout
 from monai_vstain.data.geojson import read_shapes
-from monai_vstain.inferers.trust_files import TrustFiles
+from monai_vstain.inferers import TrustFiles
 from monai_vstain.slides import open_slide
 
 ABOUT = {"model": "m", "software": "s", "synthetic": "true"}
