@@ -22,4 +22,5 @@ def pair(manifest: Path | None = None, output_dir: Path = Path("paired"), **give
         {f.name: given.pop(f.name) for f in fields(kind) if f.name in given} for kind in (FieldOptions, Limits)
     )
     written = PairingRun(manifest, output_dir, FieldOptions(**options), Limits(**limits), **given).run()
-    print(f"Next: vstain train registain --manifest {shlex.quote(str(written))}")
+    bundle = "msr" if "scale" in options else "registain"
+    print(f"Next: vstain train {bundle} --manifest {shlex.quote(str(written))}")

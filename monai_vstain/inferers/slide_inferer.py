@@ -35,7 +35,7 @@ class _Tile(NamedTuple):
     block: Window
     wide: Window  # With its margin.
     core: Window | None  # None stands for a block that is all glass.
-    seen: Window
+    seen: Window  # What the network's output covers. Like the others, it is in output pixels.
     last: bool
 
 
@@ -49,10 +49,15 @@ def _ahead(futures: Iterable[_T], count: int) -> Iterator[_T]:
     yield from queue
 
 
+def _enlargement(network: Any) -> int:
+    return getattr(network, "enlargement", 1)
+
+
 class SlideInferer(Inferer):
     """Runs a fully convolutional network over an image of any size, with the result of running it on the whole.
 
-    The network's output must have its input's height and width, and its norms must be frozen.
+    The network's norms must be frozen. Its output must have its input's height and width, times its ``enlargement``
+    attribute if it has one. The halo and the stride count input pixels; tiles, regions and masks count output pixels.
 
     Args:
         tile_size: the most pixels a side that one tile contributes; above 512 it is lowered to 1024, 2048, ...
@@ -82,16 +87,18 @@ class SlideInferer(Inferer):
         halo = reach if self.halo_px is None else self.halo_px
         if halo is None:
             raise ValueError(f"{type(network).__name__} has no 'reach' attribute; give halo_px and stride_px.")
-        return core.with_halo(halo, self.stride_px or stride, shape)
+        scale = _enlargement(network)
+        return core.reduced(scale).with_halo(halo, self.stride_px or stride, shape).enlarged(scale)
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         """MONAI's form: from (B, C, H, W) in memory to the network's output for it."""
         shape = inputs.shape[2], inputs.shape[3]
-        whole, output = Window(0, 0, *shape), None
+        scale = _enlargement(network)
+        whole, output = Window(0, 0, *shape).enlarged(scale), None
         for core in whole.split(self.tile_size):
             seen = self._seen(core, network, shape)
-            result = network(inputs[..., *seen.within(whole)], *args, **kwargs)
-            output = result.new_empty((*result.shape[:2], *shape)) if output is None else output
+            result = network(inputs[..., *seen.reduced(scale).within(whole)], *args, **kwargs)
+            output = result.new_empty((*result.shape[:2], *whole.size)) if output is None else output
             output[..., *core.within(whole)] = result[..., *core.within(seen)]
         if output is None:
             raise ValueError(f"inputs must hold pixels, got {tuple(inputs.shape)}.")
@@ -111,7 +118,7 @@ class SlideInferer(Inferer):
         """Run ``network`` over a slide in bounded memory. Reading, the network and the sink overlap in threads.
 
         Args:
-            slide: on the network's pixel grid.
+            slide: on the pixel grid of the network's input.
             network: in evaluation mode, on its device.
             sink: takes the output.
             prepare: from pixels as read to the network's (C, H, W) input.
@@ -120,13 +127,15 @@ class SlideInferer(Inferer):
             progress: show a bar.
             margin_px: the sink gets this much more output around each block, within the slide, to see whole objects.
         """
-        region, side = region or Window(0, 0, *slide.shape), block_side(self.tile_size)
+        scale = _enlargement(network)
+        whole = Window(0, 0, *slide.shape).enlarged(scale)
+        region, side = region or whole, block_side(self.tile_size)
 
         def plan() -> Iterator[_Tile]:
             for block in region.split(side):
                 if sink.has(block):
                     continue
-                wide = block.with_halo(margin_px, 1, slide.shape)
+                wide = block.with_halo(margin_px, 1, whole.size)
                 tiles = wide.split(self.tile_size + 2 * margin_px)
                 cores = [core for core in tiles if mask is None or mask.touches(core.location, core.size)]
                 if not cores:
@@ -135,7 +144,8 @@ class SlideInferer(Inferer):
                     yield _Tile(block, wide, core, self._seen(core, network, slide.shape), core is cores[-1])
 
         def read(tile: _Tile) -> torch.Tensor | None:
-            return None if tile.core is None else prepare(slide.read(tile.seen.location, tile.seen.size))
+            source = tile.seen.reduced(scale)
+            return None if tile.core is None else prepare(slide.read(source.location, source.size))
 
         total = sum(math.prod(tile.core.size) for tile in plan() if tile.core) if progress else 0
         with (

@@ -39,6 +39,14 @@ class Window(NamedTuple):
         """Squares of ``side`` that cover this window, cut off at its edges, in quadtree order."""
         return (self._cell(*cell, side) for cell in quadtree_order(*(math.ceil(length / side) for length in self.size)))
 
+    def enlarged(self, scale: int) -> Window:
+        """The same area on a grid that is ``scale`` times as fine."""
+        return Window(*(edge * scale for edge in self))
+
+    def reduced(self, scale: int) -> Window:
+        """The pixels that hold this window on a grid that is ``scale`` times as coarse."""
+        return Window(self.top // scale, self.left // scale, -(-self.bottom // scale), -(-self.right // scale))
+
     def with_halo(self, halo: int, stride: int, shape: tuple[int, int]) -> Window:
         """What the network must see: ``halo`` more all round, out to multiples of ``stride``, within the image.
 

@@ -12,10 +12,11 @@ import numpy as np
 from monai_vstain.analysis import check_stain, fitting_field_size, lay_fields
 from monai_vstain.data import open_target
 from monai_vstain.data.regions import allowed_cells
+from monai_vstain.data.scans import largest_scale
 from monai_vstain.pairing.files import read_landmarks
 from monai_vstain.pairing.gauge import Gauge
 from monai_vstain.pairing.jobs import PairJob
-from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files
+from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files, fine_file
 from monai_vstain.registration import (
     Box,
     Registration,
@@ -27,7 +28,7 @@ from monai_vstain.registration import (
     register_slides,
     write_transform,
 )
-from monai_vstain.registration.affine import move, scaling, translation
+from monai_vstain.registration.affine import move, scale_of, scaling, translation
 from monai_vstain.registration.matching import MIN_STRENGTH, match_blocks
 from monai_vstain.registration.whole_slide import as_scan
 from monai_vstain.registration.writing import write_lossless
@@ -112,10 +113,15 @@ class PairCutter:
         return [f"It is given as aligned, but lies {shift:.0f} px off."] if shift > max(5, match.step) else []
 
     def _survey(self) -> PairRecord:
-        registration, folder = self._register(), self.job.folder
+        registration, folder, scale = self._register(), self.job.folder, self.options.scale or 1
+        if self.options.scale and scale > largest_scale(finer := 1 / scale_of(registration.matrix)):
+            raise InputError(
+                f"{self.target.name}: is only {finer:.2g} times as fine as its input; "
+                "lower --scale, or give the low-magnification scan as input."
+            )
         fixed, moving = self._scans
         gauge = self._gauge(registration)
-        side = self.options.field_size or fitting_field_size(self.source.shape, _PAPER_FIELD_PX)
+        side = self.options.field_size or fitting_field_size(self.source.shape, _PAPER_FIELD_PX // scale)
         boxes = lay_fields(self.source.shape, side)
         fields = [
             FieldRecord(f"{self.job.name}_x{box.x}_y{box.y}_w{box.width}", list(map(int, box)), share)
@@ -192,15 +198,22 @@ class PairCutter:
             for path, slide in zip(field_files(self.job.folder, field), (source, target), strict=True):
                 with staged_file(path) as file:
                     write_lossless(file, [slide])
+        if scale := self.options.scale:
+            mpp = self.source.mpp and (self.source.mpp[0] / scale, self.source.mpp[1] / scale)
+            to_field, shape = scaling(scale) @ translation(-x, -y) @ matrix, (height * scale, width * scale)
+            with staged_file(fine_file(self.job.folder, field)) as file:
+                write_lossless(file, [WarpedSlide(self.target, to_field, shape, mpp)])
         chosen = open_slide(source, channels=self.options.channels)
         field.measures = measures | self._gauge(registration).measure(chosen, target)
         field.box, field.moving_to_fixed, field.scored_by = [x, y, width, height], matrix[:2].tolist(), ""
         field.method = method
 
     def _is_done(self, record: PairRecord, field: FieldRecord) -> bool:
-        if field.method in ("", "outside") or record.in_place:
+        if field.method in ("", "outside"):
             return bool(field.method)
-        return all(path.is_file() for path in field_files(self.job.folder, field))
+        files = [] if record.in_place else list(field_files(self.job.folder, field))
+        files += [fine_file(self.job.folder, field)] if self.options.scale else []
+        return all(path.is_file() for path in files)
 
     def run(self, min_tissue: float, insisted: Collection[str]) -> PairRecord:
         """Cut and measure the allowed fields that have ``min_tissue``, and those whose ids are ``insisted`` on."""

@@ -31,6 +31,7 @@ class FieldOptions:
     mpp: float | None = None
     target_mpp: float | None = None
     channels: tuple[str, ...] | None = None
+    scale: int | None = None
 
 
 @dataclass(frozen=True)

@@ -84,3 +84,8 @@ class PairRecord:
 def field_files(folder: Path, record: FieldRecord) -> tuple[Path, Path]:
     """Where a field's input and target are cut to."""
     return folder / "fields" / f"{record.id}.input.ome.tif", folder / "fields" / f"{record.id}.target.ome.tif"
+
+
+def fine_file(folder: Path, record: FieldRecord) -> Path:
+    """Where its target is cut to on a finer grid, for super-resolution."""
+    return folder / "fields" / f"{record.id}.image.ome.tif"

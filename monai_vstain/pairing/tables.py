@@ -10,7 +10,7 @@ from typing import Any
 from monai_vstain.data import Row, check_each, read_manifest
 from monai_vstain.pairing.files import cell, plain_column
 from monai_vstain.pairing.jobs import OWN_COLUMNS, PairJob
-from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files
+from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files, fine_file
 from monai_vstain.utils import InputError
 
 _WORDS = {"keep": "keep", "kept": "keep", "drop": "drop", "dropped": "drop"}
@@ -118,6 +118,8 @@ def manifest_row(job: PairJob, record: PairRecord, field: FieldRecord, folder: P
         "group": row.group or slide,
         "slide": slide,
     }
+    if job.options.scale:
+        own["image"] = relative(fine_file(job.folder, field))
     if job.options.mpp:
         own["mpp"] = str(job.options.mpp)
     carried = {

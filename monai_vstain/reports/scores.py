@@ -20,6 +20,8 @@ from monai_vstain.utils import write_csv, write_json
 FORMAT_VERSION = 1
 REPORT_FILES = ("metrics.csv", "report.html", "metrics.json")
 TITLES = {
+    **{f"psnr_x{scale}": (f"PSNR at x{scale}, dB", 2) for scale in (2, 4, 8)},
+    **{f"ssim_x{scale}": (f"SSIM at x{scale}", 3) for scale in (2, 4, 8)},
     "psnr": ("PSNR, dB", 2),
     "ssim": ("SSIM", 3),
     "sharpness": ("Sharpness", 2),
@@ -38,6 +40,15 @@ TITLES = {
     "aji": ("AJI", 3),
     "pq": ("PQ", 3),
     "f1": ("Detection F1", 3),
+    "structure": ("Structure kept, r", 3),
+    "nuclei_kept": ("Nuclei kept, Dice", 3),
+    "glass_kept": ("Glass kept", 3),
+    "nuclei_density": ("Nuclei a megapixel", 0),
+    "accuracy": ("Accuracy", 3),
+    "auroc": ("AUROC", 3),
+    "brier": ("Brier score", 3),
+    "tint": ("Tint, grey levels", 2),
+    "input_error": ("Reduced output against input, grey levels", 2),
 }
 """The scores that pages show, each with its title and decimals."""
 
@@ -126,7 +137,8 @@ def write_report(
     ours, theirs = (
         ", ".join(f"{n} {summary[who][n]:.{TITLES[n][1]}f}" for n in main) for who in ("metrics", "baseline")
     )
-    summary["headline"] = f"{len(counted)} fields of the {about['rows']} rows: {ours} ({page['baseline']}: {theirs})"
+    count = f"{len(counted)} field{'s' * (len(counted) != 1)}"
+    summary["headline"] = f"{count} of the {about['rows']} rows: {ours} ({page['baseline']}: {theirs})"
     summary["per_field"] = [
         {"id": f.row.id, **f.box, "group": f.group, "set_apart": f.set_apart, "scores": f.scores} for f in fields
     ]

@@ -1,0 +1,43 @@
+# Enlarges a slide, a folder or a manifest with the model in bundle_root.
+imports:
+- $import monai_vstain
+
+# Options
+bundle_root: $monai_vstain.bundle.own_folder()
+input: null
+output_dir: enlarged
+dataset_dir: null
+scale: null  # The largest that the model learned.
+mpp: null
+channels: null
+tile_size: 2048  # In output pixels.
+batch_size: 1
+compression: jpeg
+output_ext: .ome.tif
+device: $monai_vstain.models.select_device()
+overwrite: false
+
+network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
+inferer: {_target_: monai_vstain.inferers.SlideInferer, tile_size: "@tile_size", batch_size: "@batch_size"}
+model:
+  _target_: monai_vstain.models.load_model
+  path: "@bundle_root"
+  network: "@network_def"
+  device: "@device"
+  inferer: "@inferer"
+  bundle: msr
+dataset: {_target_: monai_vstain.data.list_inputs, source: "@input", dataset_dir: "@dataset_dir", skip: [.x2, .x4, .x8]}
+evaluator:
+  _target_: monai_vstain.engines.CohortEnlarger
+  model: "@model"
+  dataset: "@dataset"
+  output_dir: "@output_dir"
+  scale: "@scale"
+  output_ext: "@output_ext"
+  compression: "@compression"
+  mpp: "@mpp"
+  channels: "@channels"
+  overwrite: "@overwrite"
+
+inference: $monai_vstain.bundle.run_component('evaluator')
+run: "%inference"

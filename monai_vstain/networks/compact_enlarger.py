@@ -1,0 +1,48 @@
+"""A small super-resolution network that does all its work at the input's size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from monai_vstain.networks.enlarger import SCALES, Enlarger, FoldedBicubic, centred
+from monai_vstain.networks.storable import storable
+
+
+@storable
+class CompactEnlarger(Enlarger):
+    """Residual blocks of a widening 3 x 3 and a narrowing 1 x 1, then a sub-pixel head for each scale.
+
+    A head's output is added to the bicubic enlargement.
+
+    Args:
+        width: the channels between blocks; inside one there are twice as many.
+        blocks: their number.
+    """
+
+    def __init__(self, width: int = 48, blocks: int = 6) -> None:
+        super().__init__()
+        self.arguments, self.reach = {"width": width, "blocks": blocks}, blocks + 3
+        self.stem = nn.Conv2d(3, width, 5, padding=2, padding_mode="replicate")
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(width, 2 * width, 3, padding=1), nn.SiLU(True), nn.Conv2d(2 * width, width, 1))
+            for _ in range(blocks)
+        )
+        self.tail = nn.Conv2d(width, width, 3, padding=1)
+        heads = [nn.Conv2d(width, 3 * scale**2, 1, bias=False) for scale in SCALES]
+        for head in heads:
+            nn.init.normal_(head.weight, std=0.01)
+        self.heads, self.bicubic = nn.ModuleList(heads), nn.ModuleList(map(FoldedBicubic, SCALES))
+
+    def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
+        features = self.stem(centred(image))
+        for block in self.blocks:
+            features = block(features).add_(features)
+        features = self.tail(features) * 0.1
+        return [
+            F.pixel_shuffle(self.bicubic[n](image).add_(self.heads[n](features)), SCALES[n])
+            for n in map(SCALES.index, scales)
+        ]

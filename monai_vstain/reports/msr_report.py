@@ -1,0 +1,42 @@
+"""The report of a scored super-resolution model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_vstain.analysis import paired_test
+from monai_vstain.reports.plots import box_plots
+from monai_vstain.reports.scores import TITLES, ScoredField, table_of, write_report
+
+_BASELINES = {"bicubic": "baseline_", "bilinear": "baseline_bilinear_"}
+
+
+def write_msr_report(
+    folder: Path, fields: Sequence[ScoredField], about: Mapping[str, Any], **options: Any
+) -> dict[str, Any]:
+    """Write an enlarger's report, with its paired tests against both baselines. See ``write_report``."""
+    table, groups = table_of(fields), [field.group for field in fields]
+    psnr, ssim = ([name for name in table if name.startswith(f"{kind}_x")] for kind in ("psnr", "ssim"))
+    tests = [
+        {"score": name, "against": label, "model": table[name].mean(), "baseline": table[prefix + name].mean()}
+        | paired_test(table[name], table[prefix + name], groups)
+        for name in (*psnr, *ssim, "nuclei_f1")
+        for label, prefix in _BASELINES.items()
+        if prefix + name in table
+    ]
+    stored = {name: int(table[f"bytes_{name}"].sum()) for name in ("input", "real")}
+    short = int(table[psnr[-1]].isna().sum())
+    notes = [f"Too coarse to score at {psnr[-1][-2:]}: {short} of the fields."] if short else []
+    about = {**about, "notes": [*about["notes"], *notes], "tests": tests}
+    about["bytes"] = stored | {"saved": 1 - stored["input"] / stored["real"]}
+    methods = {"Model": "", **{label.capitalize(): prefix for label, prefix in _BASELINES.items()}}
+    rows = (
+        box_plots({TITLES[n][0]: {label: table[prefix + n] for label, prefix in methods.items()} for n in names})
+        for names in (psnr, ssim)
+    )
+    page = {"template": "msr.html", "baseline": "bicubic", "boxes": np.vstack(list(rows))}
+    return write_report(folder, fields, about, psnr, page, **options)
