@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Callable
 
 from monai_vstain.cli.grammar import OwnOptions, add_own, between
-from monai_vstain.utils.options import flag, one_of, path, positive, whole
+from monai_vstain.utils.options import OPTIONS, flag, one_of, path, positive, whole
 
 _SHARE = between(0, 1)
 _REGISTER: OwnOptions = {
@@ -25,6 +25,7 @@ _PAIR: OwnOptions = {
     "field_size": (whole(64), "pixels a side (default: 2048, less on small slides)"),
     "margin": (whole(0), "pixels around a field that help to align it (default: 600 for 2048)"),
     "mutual_information": (flag, "false leaves out ITK's refinement of each field"),
+    "scale": (OPTIONS["scale"].convert, "also cut each target 2, 4 or 8 times as fine as its input, to train msr"),
     "jobs": (whole(1), "pairs at once, with about 2 GB each (default: the cores, at most 4)"),
     "min_tissue": (_SHARE, "drop fields with less tissue than this share (default: 0.25)"),
     "min_focus": (_SHARE, "drop fields with less fine detail than this share of the usual (default: 0.6)"),

@@ -17,6 +17,11 @@ def create(manifest: Path | None = None, output_dir: Path = Path("study"), **giv
 
     plan = create_study(manifest, output_dir, **given)
     shown = dict.fromkeys(column for case in plan.cases for column in case.shown)
+    for question in plan.form.questions:
+        if question.reference:
+            known = sum(question.name in case.references for case in plan.cases)
+            print(f"Choices for {question.name}: {'; '.join(question.options)}.", end=" ")
+            print(f"The column {question.reference!r} has the right one for {known} of {len(plan.cases)} cases.")
     print(
         *plan.notes,
         *[f"Readers also see each case's {', '.join(shown)}."] * bool(shown),

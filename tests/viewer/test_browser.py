@@ -79,6 +79,7 @@ def test_the_viewer_keeps_slides_of_two_sizes_together(page, tmp_path):
         assert seen(page, 0)[under_overlay][1] < 170
         page.keyboard.press("o")
         assert seen(page, 0)[under_overlay][1] > 225
+        assert np.abs(seen(page, 0)[440:620, 20:-20].astype(int) - 235).max() <= 2  # A border of tiles leaves no seam.
         page.reload()  # The address holds the place.
         assert spot(page, 1) == pytest.approx(zoomed, abs=2)
         page.keyboard.type("v2")

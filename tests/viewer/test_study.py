@@ -180,8 +180,8 @@ def test_an_answer_that_cannot_be_stored_is_not_acknowledged(tmp_path):
 
 def test_a_timed_diagnosis_is_scored_against_the_reference(tmp_path, capsys):
     manifest = write_cases(tmp_path, 6, references=("polyp", "Adenoma", "carcinoma"))
-    folder, plan = create(manifest, "--form", "diagnosis", "--readers", "A,B")
-    assert plan.form.questions[0].options == ["Adenoma", "carcinoma", "polyp"]
+    folder, _ = create(manifest, "--form", "diagnosis", "--readers", "A,B")
+    assert "Adenoma; carcinoma; polyp. The column 'reference' has the right one for 6 of 6" in capsys.readouterr().out
     ask = readers_of(folder)[0]
     for position in range(12):
         case, kind = identity(decoded(ask(f"trial/{position}/0")))

@@ -24,7 +24,13 @@ export const boundsOf = ([x, y, width, height]) => L.latLngBounds([y, x], [y + h
 
 /** A map on which `lng` is x and `lat` is y, and a pixel is 2 ** zoom screen pixels. */
 export function pixelMap(element, options = {}) {
-  const plain = { attributionControl: false, zoomControl: false, keyboard: false, inertia: false, fadeAnimation: false };
+  const plain = {
+    attributionControl: false,
+    zoomControl: false,
+    keyboard: false,
+    inertia: false,
+    fadeAnimation: false,
+  };
   return L.map(element, { crs: PIXELS, zoomSnap: 0, minZoom: -24, ...plain, ...options }).setView([0, 0], 0);
 }
 

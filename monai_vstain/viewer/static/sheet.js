@@ -23,9 +23,13 @@ export class Sheet {
     const text = make("b", {}, row.letter ? `Image ${row.letter}: ${row.text}` : row.text);
     row.element = make("div", { className: "question stack", role: "group", ariaLabel: text.textContent }, text);
     if (row.options.length > MAX_BUTTONS) {
-      row.list = make("select", { size: Math.min(row.options.length, 14), ariaLabel: row.text }, ...row.options.map((option) => make("option", {}, option)));
+      row.list = make(
+        "select",
+        { size: Math.min(row.options.length, 14), ariaLabel: row.text },
+        ...row.options.map((option) => make("option", {}, option)),
+      );
       row.list.onchange = () => this.choose(index, row.list.selectedIndex);
-      row.element.append(row.list, make("span", { className: "faint" }, "Type to find a choice."));
+      row.element.append(row.list, make("span", { className: "faint" }, "Type to find a choice; Esc leaves the list."));
       return row.element;
     }
     const button = (option, n) =>

@@ -49,7 +49,9 @@ function refresh() {
   byId("next").disabled = busy || !sheet?.complete;
   byId("back").disabled = busy || !trial?.position || trial.position < study.answered;
   byId("progress").value = study.answered;
-  byId("count").textContent = covered ? `${study.answered} of ${study.total} done` : `${trial.position + 1} of ${study.total}`;
+  byId("count").textContent = covered
+    ? `${study.answered} of ${study.total} done`
+    : `${trial.position + 1} of ${study.total}`;
 }
 
 function fit() {
@@ -119,7 +121,8 @@ async function save() {
   } catch (error) {
     byId("problem").textContent = `This answer is not saved yet. ${error.message} Keep this page open, and try again.`;
     byId("problem").hidden = false;
-    if (error.status === 409) curtain("This answer was not saved", error.message, "", "Reload (Enter)", () => location.reload());
+    if (error.status === 409)
+      curtain("This answer was not saved", error.message, "", "Reload (Enter)", () => location.reload());
     return;
   }
   await open(study.answered);
@@ -193,5 +196,7 @@ const advice = [
 if (study.answered === study.total) open(study.total);
 else {
   const button = study.answered ? `Go on with ${study.answered + 1} of ${study.total} (Enter)` : "Start (Enter)";
-  curtain(study.title, study.instructions, advice.filter(Boolean).join("\n"), button, () => exclusively(open, study.answered));
+  curtain(study.title, study.instructions, advice.filter(Boolean).join("\n"), button, () =>
+    exclusively(open, study.answered),
+  );
 }

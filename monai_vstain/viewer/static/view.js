@@ -11,7 +11,8 @@ let flipping = false;
 
 function note(text) {
   const notes = byId("notes");
-  if (![...notes.children].some((child) => child.textContent === text)) notes.append(make("p", { className: "note" }, text));
+  if (![...notes.children].some((child) => child.textContent === text))
+    notes.append(make("p", { className: "note" }, text));
   notes.hidden = false;
 }
 
@@ -27,7 +28,14 @@ function checkbox(checked, onchange, ...label) {
 }
 
 function slider(text, min, max, value, oninput) {
-  const input = make("input", { type: "range", min, max, step: 0.05, value, oninput: () => oninput(Number(input.value)) });
+  const input = make("input", {
+    type: "range",
+    min,
+    max,
+    step: 0.05,
+    value,
+    oninput: () => oninput(Number(input.value)),
+  });
   return make("label", { className: "row faint" }, text, input);
 }
 
@@ -52,7 +60,7 @@ function addPane(about, index) {
   pane.element.append(caption, pane.cursor);
   pane.element.classList.toggle("generated", Boolean(about.origin));
   pane.tiles = reportFailures(paneTiles(scene, index, { className: "slide" }));
-  if (about.onDemand) pane.tiles.on("loading load", ({ type }) => caption.classList.toggle("busy", type === "loading"));
+  pane.tiles.on("pending", ({ pending }) => caption.classList.toggle("busy", pending > 0));
 
   let label;
   [pane.switch, label] = checkbox(true, (on) => showPane(index, on), name(), badge());
@@ -76,7 +84,12 @@ function addPane(about, index) {
 function addBackdrop({ map, element }, about) {
   const zoomIn = () => linked.leader.setZoom(about.leastZoom);
   const button = make("button", { className: "main", onclick: zoomIn }, "Zoom in to generate");
-  const message = make("div", { className: "message stack" }, button, make("span", { className: "faint" }, "This is the input."));
+  const message = make(
+    "div",
+    { className: "message stack" },
+    button,
+    make("span", { className: "faint" }, "This is the input."),
+  );
   const input = paneTiles(scene, 0, { opacity: 0.4, className: "backdrop", zIndex: 0 }).addTo(map);
   element.append(message);
   map.on("zoomend", () => {
@@ -112,7 +125,12 @@ function addOverlay(about, index) {
   const showView = (view) => {
     const { legend: entries, ramp } = about.views[view];
     const entry = ([text, colour]) =>
-      make("div", { className: "row" }, coloured("swatch", rgb(colour)), make("span", { className: "clip", title: text }, text));
+      make(
+        "div",
+        { className: "row" },
+        coloured("swatch", rgb(colour)),
+        make("span", { className: "clip", title: text }, text),
+      );
     legend.replaceChildren(...entries.slice(0, 20).map(entry));
     const gradient = ramp && coloured("ramp", `linear-gradient(to right, ${ramp.colours.map(rgb)})`);
     if (ramp) legend.append(make("div", { className: "row faint" }, ramp.low, gradient, ramp.high));
@@ -159,7 +177,8 @@ let pointing;
 function point(from, event) {
   for (const pane of panes) {
     pane.cursor.hidden = !event || pane === from;
-    if (event) Object.assign(pane.cursor.style, { left: `${event.containerPoint.x}px`, top: `${event.containerPoint.y}px` });
+    if (event)
+      Object.assign(pane.cursor.style, { left: `${event.containerPoint.x}px`, top: `${event.containerPoint.y}px` });
   }
   clearTimeout(pointing);
   byId("readout").hidden = !event || !byId("readout").textContent;
@@ -179,8 +198,11 @@ const unit = scene.mpp ? "×" : "%";
 const fit = () => linked.show(bounds.getCenter(), linked.fitting(bounds));
 
 function addZooms() {
-  const powers = (scene.mpp ? [5, 10, 20, 40] : [25, 50, 100, 200, 800]).filter((power) => power <= powerAt(finest + 1.1));
-  const button = (power) => make("button", { onclick: () => linked.leader.setZoom(Math.log2(power / powerAt(0))) }, power + unit);
+  const powers = (scene.mpp ? [5, 10, 20, 40] : [25, 50, 100, 200, 800]).filter(
+    (power) => power <= powerAt(finest + 1.1),
+  );
+  const button = (power) =>
+    make("button", { onclick: () => linked.leader.setZoom(Math.log2(power / powerAt(0))) }, power + unit);
   byId("zooms").append(make("button", { onclick: fit }, "Fit"), ...powers.map(button));
 }
 
@@ -223,7 +245,9 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key.startsWith("Arrow") && event.target.matches("select, [type=range]")) return;
   const pane = panes[Number(event.key) - 1];
-  const action = pane ? () => pane.switch.click() : { f: fit, v: toggleFlip, o: toggleOverlays }[event.key.toLowerCase()];
+  const action = pane
+    ? () => pane.switch.click()
+    : { f: fit, v: toggleFlip, o: toggleOverlays }[event.key.toLowerCase()];
   action?.();
   if (action || linked.steer(event.key)) event.preventDefault();
 });

@@ -109,8 +109,8 @@ class AnswerStore:
         answers: dict[int, Answer] = {}
         for position, choices, comment, seconds, showings, saved_at in rows:
             earlier = answers.get(position)
-            timing = (earlier.seconds, earlier.interrupted) if earlier else (seconds, showings > 1)
-            answers[position] = Answer(json.loads(choices), comment, *timing, earlier is not None, saved_at)
+            seconds, interrupted = (earlier.seconds, earlier.interrupted) if earlier else (seconds, showings > 1)
+            answers[position] = Answer(json.loads(choices), comment, seconds, interrupted, bool(earlier), saved_at)
         return answers
 
     def is_empty(self) -> bool:
