@@ -20,7 +20,7 @@ from monai_vstain.data import read_manifest
 from monai_vstain.slides import at_pixel_size, open_slide
 from monai_vstain.transforms import simulate_label_free, unit_range
 
-MPP, FIELD, SHUFFLES = 0.62, 512, 4
+MPP, FIELD, SHUFFLES = 0.62, 512, 3
 
 
 def train(rows, folder, *options):
@@ -56,7 +56,7 @@ def simulated(stain, path, seed):
 
 
 def ablations(rows, data, out):
-    """The stainer learns from MoNuSeg, so it has seen no scored patient."""
+    """The stainer learns from MoNuSeg, so it has seen no scored patient. The classical counter saves time."""
     (folder := out / "simulated").mkdir(exist_ok=True)
     pairs = []
     for n, row in enumerate(read_manifest(data / "monuseg/manifest.csv", ["image"])):
@@ -65,11 +65,12 @@ def ablations(rows, data, out):
         pairs.append({"input": simulated(stain, folder / f"{row.id}.ome.tif", n), "target": target, "group": row.group})
     if not (out / "stainer/configs/model.json").exists():
         pd.DataFrame(pairs).to_csv(out / "pairs.csv", index=False)
-        options = "--mpp", MPP, "--max_steps", 600, "--registration", "false", "--output_dir", out / "stainer"
+        options = "--mpp", MPP, "--max_steps", 400, "--registration", "false", "--output_dir", out / "stainer"
         vstain("train", "registain", "--manifest", out / "pairs.csv", *options)
     stains = enumerate(zip(rows.id, rows.image, strict=True))
     scans = [simulated(open_slide(path).read(), folder / f"{name}.ome.tif", n) for n, (name, path) in stains]
-    report, seconds = train(rows.assign(input=scans), out / "ablations", "--stainer", out / "stainer", "--arms", "all")
+    options = "--stainer", out / "stainer", "--arms", "all", "--nuclei", "dark", "--counter", "classical"
+    report, seconds = train(rows.assign(input=scans), out / "ablations", *options)
     gains = {
         k: "{:+.3f} ({:+.2f} to {:+.2f})".format(*a["gain"]["auroc"]) for k, a in report["arms"].items() if "gain" in a
     }

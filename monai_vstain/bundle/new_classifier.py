@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.bundle.new_facts import _common
-from monai_vstain.engines.class_set import ClassTrainingSet
+from monai_vstain.engines import ClassTrainingSet
 from monai_vstain.models import StepffFacts, StepffModel, TrainedModel, describe_network
-from monai_vstain.networks.pretrained import RESNET18, load_pretrained, resnet18_trunk
-from monai_vstain.networks.stepff import StepFFEnsemble
+from monai_vstain.networks import RESNET18, StepFFEnsemble, load_pretrained, resnet18_trunk
 from monai_vstain.utils import InputError
 
 _TITLES = {"stainer": "stainer", "counter": "nuclei model"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +38,7 @@ class TrainingRun:
         init: the folder of the model being fine-tuned, which is never written to.
         registration: a trained registration network, to store beside the model.
         companions: other networks to store there, each as ``models/NAME.pt``.
+        prepare: slow work that training needs first. It waits until the folder is known to be this run's.
     """
 
     def __init__(
@@ -52,9 +53,11 @@ class TrainingRun:
         init: Path | str | None = None,
         registration: nn.Module | None = None,
         companions: Mapping[str, nn.Module] | None = None,
+        prepare: Callable[[], None] | None = None,
     ) -> None:
         self.trainer, self.checkpoints, self.best, self.reporter = trainer, checkpoints, best, reporter
         self.folder, self.template, self.overwrite = Path(output_dir), Path(bundle_root), overwrite
+        self.prepare = prepare
         self.companions = {WEIGHTS_FILE.with_stem(name): network for name, network in (companions or {}).items()}
         if registration is not None:
             self.companions[REGISTRATION_FILE] = registration
@@ -72,6 +75,8 @@ class TrainingRun:
                 raise_failure(stored_value(self.folder / "report/metrics.json", "failure"))
                 return
             self._resume_or_clear()
+            if self.prepare:
+                self.prepare()
             with self.checkpoints.catching_signals():
                 self.trainer.run()
             self._write()

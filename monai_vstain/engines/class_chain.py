@@ -11,9 +11,8 @@ import numpy as np
 import torch
 
 from monai_vstain.data import Row, check_each
-from monai_vstain.models import NucleiModel, StainModel, load_model, read_facts
+from monai_vstain.models import ChainSettings, NucleiModel, StainModel, TileChain, load_model, read_facts
 from monai_vstain.models.base import Channels
-from monai_vstain.models.tile_chain import ChainSettings, TileChain
 from monai_vstain.slides import ArraySlide, ChannelView, Slide, at_pixel_size, open_slide
 from monai_vstain.utils import InputError, installed_bundles
 

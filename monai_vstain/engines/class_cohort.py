@@ -48,6 +48,7 @@ class CohortClassifier(CohortRunner):
         if Path(source).resolve() == self.table.resolve():
             raise InputError(f"{source}: is both the manifest and a result; use another --output_dir.")
         self._earlier = self._earlier_rows()
+        self._scalings = model.chain.slide_scalings([item.row for item in dataset], self.mpp, self.channels)
         self.add_event_handler(Events.COMPLETED, self._tabulate)
 
     def _earlier_rows(self) -> list[dict[str, str]]:
@@ -71,6 +72,7 @@ class CohortClassifier(CohortRunner):
         return {
             "image": row.paths("image") if both and row.get("image") else None,
             "regions": row.paths("regions")[0] if row.get("regions") else None,
+            "scale": self._scalings.get(row.where),
         }
 
     def _line(self, item: CohortItem, output: Path) -> dict[str, Any]:

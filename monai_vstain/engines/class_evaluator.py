@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_vstain.data import check_each
-from monai_vstain.data.class_rows import OutOfFoldRows, reader_columns
+from monai_vstain.data import Case, OutOfFoldRows, check_each
+from monai_vstain.data.class_rows import reader_columns
 from monai_vstain.data.records import image_digest
-from monai_vstain.data.tiles import Case, file_box, labels_of
+from monai_vstain.data.tiles import file_box, labels_of
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.tile_reader import TileCache, TileReader
-from monai_vstain.metrics.classification import ClassScores, fit_temperature
+from monai_vstain.metrics import ClassScores, fit_temperature
 from monai_vstain.models import StepffFacts, StepffModel
 from monai_vstain.models.base import Channels
-from monai_vstain.reports import FieldPictures, false_colour
-from monai_vstain.reports.class_report import write_class_report
+from monai_vstain.reports import FieldPictures, false_colour, write_class_report
 from monai_vstain.reports.class_scores import ScoredCase, pooled
 from monai_vstain.utils import digest_files
 
@@ -53,11 +52,6 @@ class _CaseScorer(FieldEvaluator):
     def __init__(self, cases: Sequence[Case], tiles: TileReader | TileCache, model: Any, pictures: int) -> None:
         self.tiles = tiles
         super().__init__(cases, model, pictures)
-
-    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        if isinstance(self.tiles, TileCache):
-            self.tiles(self.fields[0])  # Ranks fill it together, so none may come to it late.
-        super().run(global_epoch)
 
     def score(self, position: int) -> ScoredCase:
         case = self.fields[position]

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from monai_vstain.data import Row
+from monai_vstain.data import Case, Row
 from monai_vstain.data.class_rows import read_class_rows, reader_columns, rows_to_learn_from
 from monai_vstain.data.manifest import notes_of
 from monai_vstain.data.records import record_of, shared_group_notes
 from monai_vstain.data.splits import assign_folds, group_keys, inner_split
-from monai_vstain.data.tiles import Case
 from monai_vstain.engines.class_chain import new_chain
 from monai_vstain.engines.tile_reader import TileCache, TileReader
 from monai_vstain.models.base import Channels
@@ -151,5 +150,6 @@ class ClassTrainingSet:
             del self.arms["real"]
 
     @property
-    def tile_count(self) -> int:
-        return int(self._counts.sum())
+    def training_tiles(self) -> int:
+        """How many a network learns from, on average."""
+        return sum(len(case.tiles) for cases in self.train for case in cases) // self.folds

@@ -11,12 +11,12 @@ import torch
 from ignite.engine import Events
 from monai.inferers import Inferer, SimpleInferer
 
-from monai_vstain.data.tiles import Case
+from monai_vstain.data import Case
 from monai_vstain.engines.class_set import ClassTrainingSet
 from monai_vstain.engines.tile_reader import TileCache
 from monai_vstain.engines.trainer import BudgetTrainer
-from monai_vstain.networks.stepff import StepFFEnsemble
-from monai_vstain.transforms.moments import Moments, pool_moments
+from monai_vstain.networks import StepFFEnsemble
+from monai_vstain.transforms import Moments, pool_moments
 
 _SAMPLED_TILES = 512
 

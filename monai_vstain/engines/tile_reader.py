@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from monai_vstain.data import Row, check_each
-from monai_vstain.data.classes import Classes
-from monai_vstain.data.tiles import MIN_TISSUE, Case, tiles_in_regions
+from monai_vstain.data import Case, Classes, Row, check_each
+from monai_vstain.data.tiles import MIN_TISSUE, tiles_in_regions
+from monai_vstain.models import TileChain
 from monai_vstain.models.base import Channels
-from monai_vstain.models.tile_chain import Specimen, TileChain
+from monai_vstain.models.tile_chain import Specimen
 from monai_vstain.utils import (
     InputError,
     digest_files,
     digest_values,
     gather,
+    hold,
     progress_bar,
     rank_and_world,
     staged_file,
@@ -54,6 +56,7 @@ class TileReader:
         real: bool = False,
     ) -> None:
         self.classes, self.chain, self._mpp, self._channels, self._real = classes, chain, mpp, channels, real
+        self._scalings = chain.slide_scalings(rows, mpp, channels)
         found = check_each(rows, self._survey)
         self.cases = [case for case in found if case.tiles]
         empty, side = [case.row.id for case in found if not case.tiles], chain.settings.field_size
@@ -67,7 +70,9 @@ class TileReader:
 
     def _open(self, row: Row) -> AbstractContextManager[Specimen]:
         main, *image = (row.paths(column) for column in self._columns(row))
-        return self.chain.open(main, image[0] if image else None, row.mpp or self._mpp, self._channels)
+        return self.chain.open(
+            main, image[0] if image else None, row.mpp or self._mpp, self._channels, self._scalings.get(row.where)
+        )
 
     def _survey(self, row: Row) -> Case:
         with self._open(row) as found:
@@ -79,8 +84,9 @@ class TileReader:
         """Identifies a case's records: its pixels and tiles, the chain and its models, but not its labels."""
         chain, paths = self.chain, [path for column in self._columns(case.row) for path in case.row.paths(column)]
         made_by = asdict(chain.settings), chain.mpp, [model and model.id for model in (chain.stainer, chain.counter)]
-        tiles = case.step, [tile.seen for tile in case.tiles]
-        return digest_values(FORMAT_VERSION, digest_files(paths, strict=True), self._channels, made_by, tiles)
+        tiles, scale = (case.step, [tile.seen for tile in case.tiles]), self._scalings.get(case.row.where)
+        pooled = [scale.mean.tolist(), scale.std.tolist()] if scale else []
+        return digest_values(FORMAT_VERSION, digest_files(paths, strict=True), self._channels, made_by, tiles, *pooled)
 
     def batches(self, case: Case) -> Iterator[np.ndarray]:
         """The records of a case's tiles, in order."""
@@ -100,12 +106,12 @@ class TileCache:
 
     Args:
         reader: makes the records.
-        folder: for the files. Runs may share one.
+        folder: for the files. Runs may share one, but only one at a time may add to it.
     """
 
     def __init__(self, reader: TileReader, folder: Path | str) -> None:
-        self.reader, self._filled = reader, False
-        self.paths = {case.row.where: Path(folder) / f"{reader.digest(case)}.npy" for case in reader.cases}
+        self.reader, self.folder, self._filled = reader, Path(folder), False
+        self.paths = {case.row.where: self.folder / f"{reader.digest(case)}.npy" for case in reader.cases}
 
     def _is_whole(self, case: Case) -> bool:
         try:
@@ -116,7 +122,12 @@ class TileCache:
     def _fill(self, cases: Sequence[Case]) -> None:
         cases = [case for case in cases if not self._is_whole(case)]
         total, shown = sum(len(case.tiles) for case in cases), bool(cases) and rank_and_world()[0] == 0
-        with progress_bar(shown, total=total, desc="Preparing tiles", unit="tile") as bar:
+        with ExitStack() as held:
+            if shown:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                held.callback(os.close, descriptor := os.open(self.folder, os.O_RDONLY))
+                hold(descriptor, self.folder)
+            bar = held.enter_context(progress_bar(shown, total=total, desc="Preparing tiles", unit="tile"))
             for case in cases:
                 with staged_file(self.paths[case.row.where]) as file:
                     for records in self.reader.batches(case):

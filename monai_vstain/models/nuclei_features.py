@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,8 +40,10 @@ class NucleiFeatures:
         size = [max(round(side * zoom), 1) for side in image.shape[1:]]
         pixels = F.interpolate(pixels, size, mode="bilinear", antialias=True)
         maps = self.model.inferer(pixels.contiguous(memory_format=torch.channels_last), network)
-        maps = F.interpolate(maps, scale_factor=float(facts.oversample), mode="bilinear")
-        return SplitNuclei(**facts.split)(maps[0].cpu().numpy())  # type: ignore[arg-type]
+        # Enlarging the maps, as the model does for outlines, changes these means by about 1% and is far slower.
+        split: dict[str, Any] = facts.split | {"min_area_px": facts.split["min_area_px"] / facts.oversample**2}
+        split["spacing_px"] = max(round(split["spacing_px"] / facts.oversample), 1)
+        return SplitNuclei(**split)(maps[0].cpu().numpy())
 
     def __call__(self, image: np.ndarray) -> tuple[float, float, float]:
         """Count, mean area in µm² and mean distance to the nearest neighbour in µm; NaN where there are too few.

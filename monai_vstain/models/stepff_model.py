@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_vstain.data import Row
-from monai_vstain.data.classes import Classes
-from monai_vstain.data.tiles import Tile, file_box, lay_tiles, tiles_in_regions
+from monai_vstain.data import Classes, Row, Tile, lay_tiles
+from monai_vstain.data.tiles import file_box, tiles_in_regions
 from monai_vstain.inferers.class_files import ClassFiles, write_class_files
 from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.loading import make_model
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
 from monai_vstain.slides import Slide, Source, paths_of
+from monai_vstain.transforms import ScaleChannels
 from monai_vstain.utils import InputError, digest_files, digest_values, progress_bar, stored_value
 from monai_vstain.utils.choices import on_disk, require_files
 
@@ -152,6 +152,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
         regions: Path | str | None = None,
         overwrite: bool = False,
         progress: bool = False,
+        scale: ScaleChannels | None = None,
     ) -> Path:
         """Classify a whole slide's tiles, and return the path of their GeoJSON.
 
@@ -163,6 +164,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
             regions: QuPath GeoJSON that includes or excludes parts of the slide.
             overwrite: replace earlier results.
             progress: show a bar.
+            scale: for a model that scales by slide, the scaling in place of this image's own.
         """
         files, image = ClassFiles.beside(Path(output)), self._needed(image)
         if files.tiles.suffix != ".geojson":
@@ -173,14 +175,14 @@ class StepffModel(TrainedModel, bundle="stepff"):
         ]
         if taken := {path.resolve() for path in files} & {path.resolve() for path in on_disk(require_files(named))}:
             raise InputError(f"{taken.pop()}: is both an input and a result; choose another output.")
-        digests = [_digest(source) for source in inputs]
-        fingerprint = digest_values(digests, self.id, mpp, channels) if all(digests) else None
+        digests, pooled = [_digest(source) for source in inputs], scale and [scale.mean.tolist(), scale.std.tolist()]
+        fingerprint = digest_values(digests, self.id, mpp, channels, pooled) if all(digests) else None
         found = [path for path in files if path.exists()]
         if found and not overwrite:
             require_same(found[0], stored_value(files.summary, "fingerprint"), fingerprint)
             if len(found) == len(files):
                 return files.tiles
-        with self.chain.open(slide, image, mpp, channels) as specimen:
+        with self.chain.open(slide, image, mpp, channels, scale) as specimen:
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)

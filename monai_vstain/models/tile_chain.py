@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -12,9 +12,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from monai_vstain.data.tiles import Tile
-from monai_vstain.inferers import SlideInferer, Window
-from monai_vstain.inferers.fields import stream_fields
+from monai_vstain.data import Row, Tile, scalings_by_slide
+from monai_vstain.inferers import SlideInferer, Window, stream_fields
 from monai_vstain.models.base import Channels
 from monai_vstain.models.nuclei_features import NUCLEI_FEATURES, NucleiFeatures
 from monai_vstain.models.nuclei_model import NucleiModel
@@ -31,8 +30,7 @@ from monai_vstain.slides import (
     open_slide,
 )
 from monai_vstain.slides.views import JoinedSlide
-from monai_vstain.transforms import ScaleChannels, ToColourRange, tissue_moments, unit_range
-from monai_vstain.transforms.scaling import check_stain_range
+from monai_vstain.transforms import ScaleChannels, ToColourRange, check_stain_range, tissue_moments, unit_range
 from monai_vstain.utils import InputError
 
 _AREA_TOLERANCE = 0.02
@@ -64,11 +62,15 @@ class ChainSettings:
 
 
 class Specimen(NamedTuple):
-    """One input, opened: its main image as stored, and every source and the tissue on the model's grid."""
+    """One input, opened: its main image as stored, and every source and the tissue on the model's grid.
+
+    ``scale`` standardises its label-free values, where those are scaled slide by slide.
+    """
 
     stored: Slide
     views: dict[str, Slide]
     mask: TissueMask
+    scale: ScaleChannels | None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -112,7 +114,12 @@ class TileChain:
 
     @contextmanager
     def open(
-        self, main: Source, image: Source | None = None, mpp: float | None = None, channels: Channels = None
+        self,
+        main: Source,
+        image: Source | None = None,
+        mpp: float | None = None,
+        channels: Channels = None,
+        scale: ScaleChannels | None = None,
     ) -> Iterator[Specimen]:
         """Open an input and mask its tissue.
 
@@ -121,6 +128,7 @@ class TileChain:
             image: the H&E of the same area. With a stainer it only serves the ``real`` arm.
             mpp: the pixel size of ``main`` in µm, in place of its file's.
             channels: picks and orders the label-free channels.
+            scale: from :meth:`slide_scalings`, in place of the image's own.
         """
         with ExitStack() as opened:
             if self.columns[0] == "image":
@@ -141,10 +149,26 @@ class TileChain:
                 )
             if self.stainer:
                 on_grid, mask = self.stainer.locate_tissue(stored if self.stainer.facts.mpp else grid)
-                views["virtual"] = self.stainer.stain(on_grid, mask)
+                views["virtual"] = self.stainer.stain(
+                    on_grid, mask, scale if self.stainer.facts.scaling == "slide" else None
+                )
             else:
                 mask = find_tissue(telling).resized(telling.shape, grid.shape)
-            yield Specimen(stored, views, mask)
+            by_slide = "label_free" in views and self.settings.scaling == "slide"
+            yield Specimen(stored, views, mask, (scale or tissue_moments(grid, mask).scaling()) if by_slide else None)
+
+    def slide_scalings(self, rows: Sequence[Row], mpp: float | None, channels: Channels) -> dict[str, ScaleChannels]:
+        """By ``where``, one scaling for the rows that share a ``slide``. Bad rows fail later, when they are opened."""
+        if "slide" not in (self.settings.scaling, self.stainer and self.stainer.facts.scaling):
+            return {}
+        found = []
+        for row in (row for row in rows if row.get("slide") and self.columns[0] == "input"):
+            with suppress(InputError, OSError):
+                main, *image = map(row.paths, self.columns)
+                with self.open(main, image[0] if image else None, row.mpp or mpp, channels) as specimen:
+                    found.append((row, tissue_moments(specimen.views["label_free"], specimen.mask)))
+        scalings = scalings_by_slide([row for row, _ in found], [moments for _, moments in found])
+        return {row.where: scale for (row, _), scale in zip(found, scalings, strict=True)}
 
     def _open_label_free(self, source: Source, mpp: float | None, channels: Channels) -> Slide:
         settings = self.settings
@@ -165,16 +189,13 @@ class TileChain:
 
     def records(self, specimen: Specimen, tiles: Sequence[Tile]) -> Iterator[np.ndarray]:
         """The records of ``tiles``, in order, a batch at a time."""
-        views, settings = dict(specimen.views), self.settings
-        scale, stretch = None, None
-        if "label_free" in views and settings.scaling == "slide":
-            scale = tissue_moments(views["label_free"], specimen.mask).scaling()
+        views, settings, stretch = dict(specimen.views), self.settings, None
         if "label_free" in views and settings.features:
             scan, channel = views["label_free"], settings.nuclei_channel
             views["nuclei"] = JoinedSlide([scan]) if channel is None else ChannelView(scan, [channel])
             stretch = ToColourRange(views["nuclei"], specimen.mask)
         fields = [Window(*tile.seen) for tile in tiles]
-        return stream_fields(self.inferer, views, fields, partial(self._record, scale, stretch))
+        return stream_fields(self.inferer, views, fields, partial(self._record, specimen.scale, stretch))
 
     def _record(
         self, scale: ScaleChannels | None, stretch: ToColourRange | None, pixels: dict[str, np.ndarray]

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from monai_vstain.data.classes import Classes
+from monai_vstain.data import Classes
 from monai_vstain.data.tiles import file_box
-from monai_vstain.metrics.classification import ClassScores
+from monai_vstain.metrics import ClassScores
 from monai_vstain.reports.class_scores import (
     ScoredCase,
     arm_summaries,

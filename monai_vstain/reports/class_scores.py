@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monai_vstain.analysis.statistics import cohen_kappa, group_resamples, percentile_interval
-from monai_vstain.data import Row
-from monai_vstain.data.classes import Classes
-from monai_vstain.data.tiles import Case
-from monai_vstain.metrics.classification import CLASS_SCORES, ClassScores
+from monai_vstain.analysis import cohen_kappa, group_resamples, percentile_interval
+from monai_vstain.data import Case, Classes, Row
+from monai_vstain.metrics import ClassScores
+from monai_vstain.metrics.classification import CLASS_SCORES
 from monai_vstain.reports.scores import ScoredField
 
 Predictions = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from monai_vstain.analysis import group_interval, paired_test
-from monai_vstain.analysis.statistics import cohen_kappa, group_resamples, percentile_interval
+from monai_vstain.analysis import cohen_kappa, group_interval, group_resamples, paired_test, percentile_interval
 
 RANDOM = np.random.default_rng(0)
 GROUPS = np.repeat(np.arange(20), 10).astype(str)

@@ -13,7 +13,10 @@ from sklearn import metrics
 
 from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder
-from monai_vstain.networks.pretrained import resnet18_trunk
+from monai_vstain.data import Classes, Row
+from monai_vstain.engines import StepFFTrainer, TileReader
+from monai_vstain.engines.class_chain import new_chain
+from monai_vstain.networks import resnet18_trunk
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import simulate_label_free
 from tests.helpers import GLASS, fails, painted, save_scan, save_stain, scattered, vstain
@@ -115,8 +118,8 @@ def test_the_moved_folder_repeats_its_scores_and_keeps_its_stain(chain_run, run_
 
 def test_a_slide_gets_tiles_a_map_and_a_row(chain_run, tmp_path):
     image = np.dstack([tissue("sparse", 50, (96, 96)), tissue("crowded", 51, (96, 96))])
-    pixels = scanned(np.dstack([image, np.broadcast_to(np.reshape(GLASS, (3, 1, 1)) / 255, (3, 96, 192))]))
-    slide = save_scan(tmp_path / "s.ome.tif", pixels.repeat(2, axis=1).repeat(2, axis=2), mpp=0.25)
+    image = np.dstack([image, np.broadcast_to(np.reshape(GLASS, (3, 1, 1)) / 255, (3, 96, 192))])
+    pixels, slide = scanned(image), save_scan(tmp_path / "s.ome.tif", scanned(image.repeat(2, 1).repeat(2, 2)), 0.25)
     vstain("infer", chain_run, "--input", slide, "--output_dir", tmp_path / "out")
     features = json.loads((tmp_path / "out/s.classes.geojson").read_text())["features"]
     found = {tuple(f["geometry"]["coordinates"][0][2]): f["properties"]["classification"]["name"] for f in features}
@@ -246,8 +249,6 @@ def test_mistakes_are_refused_before_any_work(rows, tmp_path, change, options, m
 
 
 def test_a_resumed_run_equals_a_whole_one_and_mends_its_cache(rows, tmp_path, monkeypatch):
-    from monai_vstain.engines.stepff import StepFFTrainer
-
     settings = {"manifest": write_table(tmp_path / "m.csv", without(rows[:6], "input")), "counter": "none", "folds": 3}
     settings |= {"max_steps": 4, "batch_size": 2, "checkpoint_seconds": 0, "config_file": str(CONFIGS / "train.yaml")}
     monai.bundle.run("training", output_dir=tmp_path / "whole", **settings)
@@ -281,3 +282,19 @@ def test_the_configs_have_the_properties_that_monai_requires(chain_run, run_fold
         workflow = monai.bundle.ConfigWorkflow(str(config), workflow_type=kind, **options)
         workflow.initialize()
         assert workflow.check_properties() == []
+
+
+def test_rows_of_one_slide_share_a_scaling_that_undoes_its_exposure(tmp_path):
+    scan = scanned(tissue("sparse", 0)).astype(np.float32)
+    rows = [
+        Row(
+            {"input": save_scan(tmp_path / f"{n}.ome.tif", scan * gain).name, "slide": slide, "label": "a"},
+            str(n),
+            tmp_path,
+        )
+        for n, (slide, gain) in enumerate([("A", 1), ("A", 2), ("B", 3), ("B", 6)])
+    ]
+    reader = TileReader(rows, Classes("ab"), new_chain(rows, counter="none", scaling="slide"))
+    seen = [next(reader.batches(case))["label_free"] for case in reader.cases]
+    np.testing.assert_allclose(seen[:2], seen[2:], atol=1e-3)
+    assert seen[1].mean() > seen[0].mean() + 0.5

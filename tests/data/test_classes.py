@@ -4,10 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from monai_vstain.data import Row
-from monai_vstain.data.classes import Classes
+from monai_vstain.data import Classes, Row, lay_tiles
 from monai_vstain.data.splits import assign_folds, inner_split
-from monai_vstain.data.tiles import lay_tiles, tiles_in_regions
+from monai_vstain.data.tiles import tiles_in_regions
 from monai_vstain.slides import TissueMask
 
 FULL = TissueMask(np.ones((40, 40), bool), (10, 10))

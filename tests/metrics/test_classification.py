@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from monai_vstain.metrics.classification import ClassScores, fit_temperature
+from monai_vstain.metrics import ClassScores, fit_temperature
 
 
 @pytest.mark.parametrize("classes", [2, 4])

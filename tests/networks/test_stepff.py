@@ -1,6 +1,6 @@
 import torch
 
-from monai_vstain.networks.stepff import StepFF, StepFFEnsemble
+from monai_vstain.networks import StepFF, StepFFEnsemble
 
 
 def test_the_paper_network_has_the_published_size():

@@ -25,19 +25,19 @@ model:
   inferer: "@inferer"
   bundle: stepff
 rows:
-  _target_: monai_vstain.data.class_rows.OutOfFoldRows
+  _target_: monai_vstain.data.OutOfFoldRows
   manifest: "@manifest"
   trained_on: $@model.facts.trained_on
   dataset_dir: "@dataset_dir"
   columns: $@model.chain.columns
 dataset:
-  _target_: monai_vstain.engines.class_evaluator.HeldOutTiles
+  _target_: monai_vstain.engines.HeldOutTiles
   held_out: "@rows"
   model: "@model"
   mpp: "@mpp"
   channels: "@channels"
 evaluator:
-  _target_: monai_vstain.engines.class_evaluator.ClassEvaluator
+  _target_: monai_vstain.engines.ClassEvaluator
   cases: $@dataset.cases
   tiles: "@dataset"
   model: "@model"

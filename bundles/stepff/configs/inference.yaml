@@ -30,7 +30,7 @@ dataset:
   column: $@model.chain.columns[0]
   skip: .classes
 evaluator:
-  _target_: monai_vstain.engines.class_cohort.CohortClassifier
+  _target_: monai_vstain.engines.CohortClassifier
   model: "@model"
   dataset: "@dataset"
   output_dir: "@output_dir"

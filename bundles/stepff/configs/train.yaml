@@ -76,7 +76,7 @@ presets:
 chosen_device: $monai_vstain.models.select_device(@device)
 initial: $monai_vstain.load_model(@init, 'cpu', bundle='stepff') if @init else None
 data:
-  _target_: monai_vstain.engines.class_set.ClassTrainingSet
+  _target_: monai_vstain.engines.ClassTrainingSet
   manifest: "@manifest"
   cache_dir: "@cache_dir"
   dataset_dir: "@dataset_dir"
@@ -96,20 +96,20 @@ data:
   nuclei: "@nuclei"
   nuclei_channel: "@nuclei_channel"
   device: "@chosen_device"
-steps: $min(max(@recipe['passes'] * sum(len(c.tiles) for c in @data.train[0]) // @batch_size, @recipe['steps'][0]), @recipe['steps'][1])
+steps: $min(max(@recipe['passes'] * @data.training_tiles // @batch_size, @recipe['steps'][0]), @recipe['steps'][1])
 
 network_def:
-  _target_: monai_vstain.networks.stepff.StepFFEnsemble
+  _target_: monai_vstain.networks.StepFFEnsemble
   _requires_: $(@data, torch.manual_seed(@seed))
   arms: $@data.arms
   classes: $len(@data.classes)
   folds: $@data.folds
-  helpers: {_target_: monai_vstain.bundle.new_classifier.carried_networks, data: "@data"}
+  helpers: {_target_: monai_vstain.bundle.carried_networks, data: "@data"}
   encoder: "$'resnet18' if @pretrained else @recipe['encoder']"
   hidden: $@recipe['hidden']
   imagenet: "@pretrained"
 network:
-  _target_: monai_vstain.bundle.new_classifier.start_classifier
+  _target_: monai_vstain.bundle.start_classifier
   network: "@network_def"
   data: "@data"
   pretrained: "@pretrained"
@@ -120,13 +120,13 @@ loss: {_target_: monai.losses.FocalLoss, gamma: 2.0, use_softmax: true, to_oneho
 # Each member of the ensemble gets an optimiser of its own.
 optimizers:
   adam: {_target_: torch.optim.Adam, _mode_: callable, lr: "@learning_rate"}
-  soap: {_target_: monai_vstain.engines.soap.Soap, _mode_: callable, lr: "@learning_rate", weight_decay: 0.05, max_side: 300}
+  soap: {_target_: monai_vstain.engines.Soap, _mode_: callable, lr: "@learning_rate", weight_decay: 0.05, max_side: 300}
 jitter: {_target_: monai_vstain.transforms.RandStainJitter, strength: 1.0}
 
 validate:
   dataset: $@data.val
   evaluator:
-    _target_: monai_vstain.engines.class_evaluator.ClassValidator
+    _target_: monai_vstain.engines.ClassValidator
     folds: "@validate::dataset"
     tiles: $@data.tiles
     loss: "@loss"
@@ -135,12 +135,13 @@ validate:
 # A run resumes only with the same pixels, labels, starting weights and settings, wherever those lie and run.
 settings:
   _target_: monai_vstain.bundle.settings_digest
-  ignore: [manifest, output_dir, dataset_dir, cache_dir, init, stainer, counter, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
+  ignore: [manifest, output_dir, dataset_dir, cache_dir, init, stainer, counter, bundle_root, num_workers, device,
+    overwrite, checkpoint_seconds]
 checkpoint_seconds: 60
 
 train:
   dataset:
-    _target_: monai_vstain.data.class_patches.ClassPatches
+    _target_: monai_vstain.data.ClassPatches
     folds: $@data.train
     stored: $@data.tiles
     sources: $@data.chain.settings.sources
@@ -161,7 +162,7 @@ train:
     validator: "@validate::evaluator"
     patience: $@recipe['patience']
     facts:
-      _target_: monai_vstain.bundle.new_classifier.stepff_facts
+      _target_: monai_vstain.bundle.stepff_facts
       preset: "@preset"
       network: "@network"
       data: "@data"
@@ -175,7 +176,7 @@ train:
   - {_target_: monai_vstain.handlers.TensorBoardLog, folder: $str(@output_dir) + '/report/tensorboard'}
   - {_target_: monai_vstain.handlers.TrainingProgress, scores: [accuracy, auroc]}
   trainer:
-    _target_: monai_vstain.engines.stepff.StepFFTrainer
+    _target_: monai_vstain.engines.StepFFTrainer
     device: "@chosen_device"
     data_loader: "@train::dataloader"
     inferer: "@train::inferer"
@@ -198,7 +199,7 @@ training_run:
   checkpoints: "@train::handlers::1"
   best: "@train::handlers::0"
   reporter:
-    _target_: monai_vstain.engines.class_evaluator.ClassEvaluator
+    _target_: monai_vstain.engines.ClassEvaluator
     cases: $@data.scored
     tiles: $@data.tiles
     readers: $@data.readers
@@ -207,6 +208,7 @@ training_run:
   bundle_root: "@bundle_root"
   overwrite: "@overwrite"
   init: "@init"
+  prepare: $@data.tiles.fill
 
 training: $monai_vstain.bundle.run_component('training_run')
 run: "%training"

@@ -1,0 +1,58 @@
+"""A made-up task whose label needs both images and the nuclei features, to show that the full model uses all three.
+
+    python benchmarks/stepff_fusion.py runs/fusion
+
+Each simulated tile has three independent cues, and its label is their majority: fibres in the label-free image only,
+fibres in the H&E's stroma only, and nuclei that are a little larger. A model that sees one or two cues can reach 0.75.
+The images hold the third cue too, but faintly.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tifffile
+from common import table, vstain
+from PIL import Image
+from scipy import ndimage
+
+SIDE, PATIENTS, TILES = 64, 20, 12
+NUCLEUS, STROMA = np.array([0.35, 0.2, 0.55]), np.array([0.92, 0.65, 0.8])
+
+
+def noise(random, sigma):
+    values = ndimage.gaussian_filter(random.normal(size=(SIDE, SIDE)), sigma, mode="wrap")
+    return values / values.std()
+
+
+def tile(random, in_scan, in_stain, large):
+    """A label-free image and an H&E. The number of nuclei varies far more than their size."""
+    grid = np.mgrid[10:SIDE:22, 10:SIDE:22].reshape(2, -1).T
+    centres = random.permutation(grid)[: random.integers(3, 10)] + random.uniform(-2, 2, 2)
+    distance = np.linalg.norm(np.indices((SIDE, SIDE))[..., None] - centres.T[:, None, None], axis=0).min(axis=-1)
+    nuclei = ((6.3 if large else 5.5) + random.normal(0, 0.1) - distance + 0.5).clip(0, 1)
+    scan = 2000 + 6000 * nuclei + 500 * noise(random, (0.6, 4) if in_scan else 1.2) * (1 - nuclei)
+    stroma = STROMA + 0.04 * noise(random, (0.6, 4) if in_stain else 1.2)[..., None]
+    stain = stroma + (NUCLEUS - stroma) * nuclei[..., None]
+    return scan.clip(0).astype(np.uint16), np.rint(stain.clip(0, 1) * 255).astype(np.uint8)
+
+
+if __name__ == "__main__":
+    (out := Path(sys.argv[1]).resolve()).mkdir(parents=True, exist_ok=True)
+    random, rows = np.random.default_rng(0), []
+    for n in range(PATIENTS * TILES):
+        cues = [bool(n >> bit & 1) for bit in range(3)]
+        scan, stain = tile(random, *cues)
+        tifffile.imwrite(out / f"{n}.tif", scan)
+        Image.fromarray(stain).save(out / f"{n}.png")
+        rows.append({"input": f"{n}.tif", "image": f"{n}.png", "label": int(sum(cues) > 1), "group": n // TILES})
+    pd.DataFrame(rows).to_csv(out / "manifest.csv", index=False)
+    options = "--mpp", 0.5, "--arms", "all", "--max_steps", 100, "--output_dir", out / "run"
+    vstain("train", "stepff", "--manifest", out / "manifest.csv", *options)
+    report, lines = json.loads((out / "run/report/metrics.json").read_text()), []
+    for name, arm in report["arms"].items():
+        gain = "{:+.3f} ({:+.2f} to {:+.2f})".format(*arm["gain"]["accuracy"]) if "gain" in arm else ""
+        lines.append((name, *(f"{arm['tiles']['metrics'][score]:.3f}" for score in ("auroc", "accuracy")), gain))
+    table(("Arm", "AUROC", "Accuracy", "Full model's gain in accuracy"), lines)
