@@ -24,6 +24,15 @@ def _fields(summary: dict[str, Any]) -> pd.DataFrame:
     return table.set_index([*_PLACE, table.groupby(_PLACE).cumcount()]).astype(float)
 
 
+def _notes(names: Sequence[str], summaries: Sequence[dict[str, Any]]) -> list[str]:
+    """Each note once; one that does not hold for all models starts with the names of those that it holds for."""
+    owners: dict[str, list[str]] = {}
+    for name, summary in zip(names, summaries, strict=True):
+        for note in dict.fromkeys(summary["notes"] + summary.get("checks", [])):
+            owners.setdefault(note, []).append(name)
+    return [note if len(some) == len(names) else f"{', '.join(some)}: {note}" for note, some in owners.items()]
+
+
 def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False) -> list[str]:
     """Compare the reports in the subfolders ``names`` with the first, on the fields that all share.
 
@@ -44,9 +53,8 @@ def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False
     ]
     baseline = {score: tables[0][f"baseline_{score}"].mean() for score in scores if f"baseline_{score}" in tables[0]}
     models = {name: summary["fingerprint"] for name, summary in zip(names, summaries, strict=True)}
-    notes = list(dict.fromkeys(note for summary in summaries for note in summary["notes"] + summary.get("checks", [])))
     content = {"format_version": FORMAT_VERSION, "models": models, "fields": len(shared), "groups": len(set(groups))}
-    content |= {"notes": notes, "baseline": baseline, "comparison": rows}
+    content |= {"notes": _notes(names, summaries), "baseline": baseline, "comparison": rows}
 
     taken = [folder / name for name in REPORT_FILES if (folder / name).exists()]
     if taken and not overwrite and stored_value(folder / "metrics.json", "models") != models:

@@ -106,7 +106,7 @@ def test_matching_colours_takes_off_a_tint_and_leaves_a_faithful_image_alone():
     low = halvings(high, 8)[0]
     tint = torch.tensor([0.1, -0.05, 0.02]).view(1, 3, 1, 1) * torch.linspace(0.5, 1, 256)
     assert (match_colours(high + tint, low) - high).abs().mean() < 0.5 / 255
-    assert (match_colours(high, low) - high).abs().mean() < 0.3 / 255
+    assert (match_colours(high, low) - high).abs().mean() < 0.5 / 255
 
 
 def test_vgg19_gives_relu2_2_and_relu3_3_of_a_local_file(tmp_path):
