@@ -10,7 +10,15 @@ from ignite.engine import Events
 from monai_vstain.data import HeldOutRows, find_column
 from monai_vstain.engines import FieldEvaluator
 from monai_vstain.reports import REPORT_FILES
-from monai_vstain.utils import InputError, all_or_nothing, digest_files, digest_values, progress_bar, stored_value
+from monai_vstain.utils import (
+    InputError,
+    all_or_nothing,
+    digest_files,
+    digest_values,
+    progress_bar,
+    rank_and_world,
+    stored_value,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +73,8 @@ class EvaluationRun:
         with all_or_nothing():  # Checks may write files too.
             with bar, self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update()):
                 self.evaluator.run()
+            if rank_and_world()[0]:
+                return
             summary = self.evaluator.write_report(self.folder, self.about, by=self.by)
         for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder / 'report.html'}"]:
             logger.info("%s", line)

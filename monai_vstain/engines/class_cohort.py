@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ignite.engine import Events
-
 from monai_vstain.data import CohortItem
 from monai_vstain.data.tables import read_table
 from monai_vstain.engines.cohort import CohortRunner, refuse_inputs
@@ -49,7 +47,6 @@ class CohortClassifier(CohortRunner):
             raise InputError(f"{source}: is both the manifest and a result; use another --output_dir.")
         self._earlier = self._earlier_rows()
         self._scalings = model.chain.slide_scalings([item.row for item in dataset], self.mpp, self.channels)
-        self.add_event_handler(Events.COMPLETED, self._tabulate)
 
     def _earlier_rows(self) -> list[dict[str, str]]:
         if not self.table.exists():
@@ -87,7 +84,7 @@ class CohortClassifier(CohortRunner):
         }
         return beside_manifest(own | {"name": item.name, "model": summary["model"]}, item.row)
 
-    def _tabulate(self) -> None:
+    def sum_up(self) -> None:
         done = [n for n in range(len(self.items)) if n not in self.failures]
         if done:
             write_csv(self.table, [*self._earlier, *(self._line(self.items[n], self.outputs[n]) for n in done)])

@@ -11,6 +11,7 @@ from torch import nn
 
 from monai_vstain.networks.pretrained import imagenet_scaled, resnet18_trunk
 from monai_vstain.networks.storable import STORABLE, storable
+from monai_vstain.networks.tracing import Traceable
 
 _VECTOR = 16
 _MAX_DEVIATIONS = 5.0
@@ -109,7 +110,7 @@ class StepFF(nn.Module):
 
 
 @storable
-class StepFFEnsemble(nn.Module):
+class StepFFEnsemble(Traceable):
     """One :class:`StepFF` per arm and fold, with the frozen networks that make their inputs.
 
     Args:
@@ -143,6 +144,11 @@ class StepFFEnsemble(nn.Module):
     def member(self, arm: str, fold: int) -> Any:
         return self.members[self.arms.index(arm) * self.folds + fold]
 
+    def example_inputs(self, batch: int = 2, rows: int = 37, columns: int = 45) -> tuple[torch.Tensor, ...]:
+        first = self.member(self.arms[0], 0)
+        image = torch.rand(batch, sum(first.sources.values()), rows, columns)
+        return (image, torch.rand(batch, len(first.feature_mean))) if len(first.feature_mean) else (image,)
+
     def probabilities(self, batch: Mapping[str, torch.Tensor], arm: str, fold: int | None = None) -> torch.Tensor:
         """(B, classes) from one fold's network of that arm, or the mean of all."""
         folds = range(self.folds) if fold is None else [fold]
@@ -155,6 +161,6 @@ class StepFFEnsemble(nn.Module):
         """
         first = self.member(self.arms[0], 0)
         if features is None:
-            features = image.new_full((len(image), len(first.feature_mean)), torch.nan)
+            features = image.new_full((image.shape[0], len(first.feature_mean)), torch.nan)
         parts = dict(zip(first.sources, image.split(list(first.sources.values()), dim=1), strict=True))
         return self.probabilities({**parts, "features": features}, self.arms[0])
