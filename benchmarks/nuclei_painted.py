@@ -1,6 +1,6 @@
 """Whether the stain report finds nuclei that were painted out of and into real H&E.
 
-In each val field, labelled nuclei that touch no other are covered with nucleus-free tissue from nearby, and as many
+In each field of a split, labelled nuclei that touch no other are covered with nucleus-free tissue from nearby, and as many
 are copied onto nucleus-free tissue. The changed image stands in for a virtual stain.
 
     python benchmarks/nuclei_painted.py DATA/monuseg/manifest.csv
@@ -60,10 +60,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--count", type=int, default=20, help="nuclei painted out, and in, per field")
+    parser.add_argument("--split", choices=("val", "test"), default="test")
     given = parser.parse_args()
     checks = {counter: NucleiCheck([], counter) for counter in ("nuclei", "classical")}
     totals, random = {counter: np.zeros(6, int) for counter in checks}, np.random.default_rng(0)
-    for row in (row for row in read_manifest(given.manifest, ["image", "instances"]) if row.split == "val"):
+    for row in (row for row in read_manifest(given.manifest, ["image", "instances"]) if row.split == given.split):
         field = read_labelled(row)[0]
         real = unit_range(field.image.read())
         changed, out, added = repaint(real, field.labels, given.count, random)

@@ -26,12 +26,15 @@ def integrated_gradients(discriminator: nn.Module, image: np.ndarray, steps: int
     """
     from captum.attr import IntegratedGradients
 
-    def score(batch: torch.Tensor) -> torch.Tensor:
-        return discriminator(batch)[-1].flatten(1).sum(dim=1)
+    offset = torch.tensor(image, device=next(discriminator.parameters()).device)[None] - 0.5
 
-    pixels = torch.tensor(image, device=next(discriminator.parameters()).device)[None]
+    def score(progress: torch.Tensor) -> torch.Tensor:
+        # The cube crowds the steps near mid-grey, where instance norm changes the score most. The path is the same.
+        return discriminator(0.5 + progress**3 * offset)[-1].flatten(1).sum(dim=1)
+
+    end = torch.ones_like(offset)
     with torch.enable_grad():
-        values = IntegratedGradients(score).attribute(pixels, 0.5, n_steps=steps, internal_batch_size=2)
+        values = IntegratedGradients(score).attribute(end, 0.0, n_steps=steps, internal_batch_size=2)
     with torch.no_grad():
-        difference = score(pixels) - score(torch.full_like(pixels, 0.5))
+        difference = score(end) - score(0 * end)
     return Attribution(values[0].sum(dim=0).detach().float().cpu().numpy(), float(difference))

@@ -8,6 +8,7 @@ from monai_vstain.engines.distances import TileFeatures
 from monai_vstain.engines.evaluation import held_out_fields
 from monai_vstain.engines.explaining import ExplainTraining, explain
 from monai_vstain.engines.field_evaluator import FieldEvaluator
+from monai_vstain.engines.fields import Field, list_fields
 from monai_vstain.engines.flow_export import FlowExport
 from monai_vstain.engines.msr import HalvingSchedule, MsrTrainer
 from monai_vstain.engines.msr_cohort import CohortEnlarger
@@ -18,7 +19,7 @@ from monai_vstain.engines.registain import RegiStainTrainer
 from monai_vstain.engines.schedules import AlternatingSchedule, LinearDecay, Updates
 from monai_vstain.engines.soap import Soap
 from monai_vstain.engines.stain_checks import NucleiCheck, StainQualityCheck
-from monai_vstain.engines.stain_evaluator import Field, StainedField, StainEvaluator, list_fields
+from monai_vstain.engines.stain_evaluator import StainedField, StainEvaluator
 from monai_vstain.engines.stepff import StepFFTrainer
 from monai_vstain.engines.target_alignment import TargetAlignment
 from monai_vstain.engines.tile_reader import TileCache, TileReader

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from monai_vstain.data import HeldOutRows, Pair, Row, Section, check_each, make_pair, open_target, scalings_by_slide
-from monai_vstain.engines.stain_evaluator import Field, list_fields
+from monai_vstain.engines.fields import Field, list_fields
 from monai_vstain.models import StainModel
 from monai_vstain.transforms import ScaleChannels, tissue_moments
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from monai_vstain.analysis import ClassicalNuclei, NucleiAgreement, StainThresholds, glass_colour, measure_stain
-from monai_vstain.engines.stain_evaluator import Field, StainedField
+from monai_vstain.engines.fields import Field
+from monai_vstain.engines.stain_evaluator import StainedField
 from monai_vstain.models import load_model, read_facts
 from monai_vstain.reports import outlined, reduced, to_picture
 from monai_vstain.slides import ArraySlide, at_pixel_size

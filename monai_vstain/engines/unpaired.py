@@ -97,13 +97,15 @@ class CutTrainer(UnpairedTrainer):
     """CUT, or E-CUT with ``saliency``. ``networks["heads"]`` is a ``PatchNCELoss`` over the generator's taps.
 
     ``nce`` compares the input with its stain, and ``nce_identity`` a real stain with what the generator makes of it.
+    The latter takes a quarter of the batch, or one image, since it only steadies training.
     """
 
     terms = (*UnpairedTrainer.terms, "nce", "nce_identity")
 
     def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
         width, count = source.shape[1], len(source)
-        images = torch.cat([source, with_channels(stain, width)]) if "nce_identity" in self.weights else source
+        unchanged = stain[: max(count // 4, 1) if "nce_identity" in self.weights else 0]
+        images = torch.cat([source, with_channels(unchanged, width)])
         made, taps = self.inferer(images, self.learners["network"], with_taps=True)
         generator: Any = self.networks["network"]
         contrast = self.learners["heads"](generator.encode(with_channels(made, width)), taps)

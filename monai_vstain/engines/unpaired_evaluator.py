@@ -27,8 +27,8 @@ from monai_vstain.data import (
 from monai_vstain.engines.distances import TileFeatures, feature_distances
 from monai_vstain.engines.evaluation import held_out_scalings
 from monai_vstain.engines.field_evaluator import FieldEvaluator
+from monai_vstain.engines.fields import Field, list_fields
 from monai_vstain.engines.stain_checks import NucleiCheck
-from monai_vstain.engines.stain_evaluator import Field, list_fields
 from monai_vstain.metrics import PatchDistanceMetric, sample_patches
 from monai_vstain.models import EcutModel, Facts
 from monai_vstain.reports import (

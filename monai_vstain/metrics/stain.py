@@ -100,6 +100,3 @@ def selection_score(scores: Mapping[str, float]) -> float:
     sharpness = scores["sharpness"] if math.isfinite(scores["sharpness"]) else 1.0
     excess = max(abs(math.log(max(sharpness, 1e-3))) - math.log(1.25), 0)
     return scores["psnr_aligned"] - 4 * excess - 0.2 * scores["drift_px"]
-
-
-_compare = pixel_scores

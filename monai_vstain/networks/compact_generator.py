@@ -79,7 +79,8 @@ class CompactGenerator(TappedGenerator):
         self.head = nn.Conv2d(_LAST_WIDTH, out_channels, 3, padding=1, padding_mode="replicate")
         initialise(self, nn.init.kaiming_normal_)
         with torch.no_grad():
-            self.head.weight.mul_(0.02)
+            self.head.weight.mul_(0.05)
+            self.detail.weight.zero_()
 
     def _encode(self, x: torch.Tensor) -> list[torch.Tensor]:
         taps = [x]
@@ -92,5 +93,6 @@ class CompactGenerator(TappedGenerator):
         for narrow, join, skip in zip(self.narrow, self.join, taps[-2:0:-1], strict=False):
             x = join(_doubled(narrow(x)) + skip)
         x = F.leaky_relu(_doubled(self.narrow[-1](x)) + self.detail(taps[0]), _SLOPE, inplace=True)
-        grey = _doubled(F.avg_pool2d(taps[0].mean(dim=1, keepdim=True), 2))
+        grey = F.avg_pool2d(taps[0].mean(dim=1, keepdim=True), self.stride)
+        grey = F.interpolate(grey, scale_factor=float(self.stride), mode="bilinear")
         return (self.head(x) + 1.5 * grey).sigmoid()

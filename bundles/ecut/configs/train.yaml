@@ -33,21 +33,21 @@ bundle_root: $monai_vstain.bundle.own_folder()
 recipe: $@presets[@preset]
 presets:
   compact:
-    steps: 8000
+    steps: 6000
     validations: 10
-    patch_size: 96
-    batch_size: 2
+    patch_size: 64
+    batch_size: 4
     preprocess: [contrast, background]
     generator: {_target_: monai_vstain.networks.CompactGenerator, _mode_: callable}
-    discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable}
-    nce: {width: 64, places: 128}
-    saliency: {slope: 12.0, window: 5}
-    contrastive: {adversarial: 1.0, nce: 0.25, nce_identity: 0.25}
-    cyclic: {adversarial: 1.0, cycle: 5.0, identity: 0.0}
-    explainable: {saliency: 1.0, glass: 1.0}
-    learning_rate: 1.0e-3
-    discriminator_rate: 1.0e-3
-    betas: [0.5, 0.99]
+    discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable, channels: [24, 48, 64, 64]}
+    nce: {width: 64, places: 64}
+    saliency: {slope: 8.0, window: 9}
+    contrastive: {adversarial: 1.0, nce: 0.02, nce_identity: 0.02}
+    cyclic: {adversarial: 1.0, cycle: 1.0, identity: 0.0}
+    explainable: {saliency: 0.1, glass: 0.3}
+    learning_rate: 3.0e-3
+    discriminator_rate: 3.0e-3
+    optimizer: {_target_: monai_vstain.engines.Soap, _mode_: callable, betas: [0.5, 0.99], refresh: 50}
     rate_schedule: {warm_up: 0.01, decay_from: 0.5}
     average: 0.99
   paper:
@@ -65,7 +65,7 @@ presets:
     explainable: {saliency: 1.0}
     learning_rate: 2.0e-4
     discriminator_rate: 2.0e-4
-    betas: [0.5, 0.999]
+    optimizer: {_target_: torch.optim.Adam, _mode_: callable, betas: [0.5, 0.999], fused: true}
     rate_schedule: {warm_up: 0.0, decay_from: 0.5}
     average: 0.0
 
@@ -108,7 +108,7 @@ partners: >-
     if @cyclic else {'heads': @heads()})[-1]
 
 losses:
-  adversarial: {_target_: monai.losses.PatchAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
+  adversarial: {_target_: monai_vstain.losses.DeviceAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
   saliency:
     _target_: monai_vstain.losses.SaliencyLoss
     source_threshold: $@data.thresholds[0]
@@ -194,7 +194,7 @@ train:
     data_loader: "@train::dataloader"
     inferer: "@train::inferer"
     networks: "${'network': @network, 'discriminator': @discriminator} | @partners"
-    make_optimizer: {_target_: torch.optim.Adam, _mode_: callable, betas: "$@recipe['betas']", fused: true}
+    make_optimizer: $@recipe['optimizer']
     learning_rate: "@learning_rate"
     discriminator_rate: $@recipe['discriminator_rate']
     prepare: $@data.prepare
