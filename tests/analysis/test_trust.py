@@ -72,11 +72,23 @@ def test_probes_suit_the_stride_and_cover_little():
 
 
 def test_the_distance_is_mahalanobis_and_survives_storage():
-    train, point = random_cells(500, 1), np.arange(5.0)
+    train, point = random_cells(200, 1), np.arange(5.0)
     stored = json.loads(json.dumps(TrustCalibration.fit(train, train).as_data()))
     precision = np.linalg.inv(np.cov(train.appearance.T, ddof=0) + 1e-3 * np.eye(5))
     expected = mahalanobis(point, train.appearance.mean(axis=0), precision)
     assert TrustCalibration.from_data(stored, 1).distance(point) == pytest.approx(expected, rel=1e-4)
+
+
+def test_what_lies_between_two_kinds_of_tissue_is_unfamiliar():
+    cells = random_cells(1000, 1)
+    train = cells._replace(appearance=cells.appearance + np.resize([-40, 40], (1000, 1)))
+    calibration = TrustCalibration.fit(train, train)
+    assert (calibration.scores(train)[2] > 1).mean() < 0.01 < 0.99 < (calibration.scores(cells)[2] > 1).mean()
+
+
+def test_a_single_cell_can_calibrate():
+    cell = random_cells(1, 1)
+    assert TrustCalibration.fit(cell, cell).scores(cell) == pytest.approx(0, abs=1e-6)
 
 
 def test_validation_data_sets_the_limits():

@@ -49,14 +49,14 @@ def dark_field(seed, shape=(192, 192)):
     return np.stack(channels).clip(0, 255).astype(np.uint8)
 
 
-def calibrated(like, channels=3, scaling="fixed", network=None):
+def calibrated(like, channels=3, scaling="fixed", build=None):
     """An untrained model, calibrated on the first channels of :func:`dark_field` alone."""
     train, val = (ArraySlide(dark_field(seed, (512, 512))[:channels]) for seed in (1, 2))
     known = {"mean": [45.0, 70.0, 100.0][:channels], "std": [13.0] * channels, "channel_names": [""] * channels}
     blank = {"mpp": None, "input_background": None, "tissue_range": None, "colour_map": [[0.0] * (channels + 1)] * 3}
     facts = replace(like.facts, dtype="uint8", scaling=scaling, **known, **blank)
     torch.manual_seed(0)
-    model = make_model(facts, network or livened(AttentionUNet(channels, channels=(4, 8), depth=1)))
+    model = make_model(facts, build() if build else livened(AttentionUNet(channels, channels=(4, 8), depth=1)))
     return make_model(model.calibrate(*([(*model.locate_tissue(s), None)] for s in (train, val))), model.network)
 
 
@@ -137,9 +137,9 @@ def test_a_slide_with_its_own_scaling_may_have_any_exposure(model):
     assert own.assess(dark_field(3), scale=pooled).verdict == "review"
 
 
-@pytest.mark.parametrize("network", [None, TransUNet(1, channels=(4, 8), layers=1, heads=1)])
-def test_one_grey_channel_is_enough_for_any_generator(model, network):
-    grey, pixels = calibrated(model, 1, network=network), dark_field(3)[:1]
+@pytest.mark.parametrize("build", [None, lambda: TransUNet(1, channels=(4, 8), layers=1, heads=1)])
+def test_one_grey_channel_is_enough_for_any_generator(model, build):
+    grey, pixels = calibrated(model, 1, build=build), dark_field(3)[:1]
     assert grey.assess(pixels).verdict == "ok"
     assert grey.assess(blurred(pixels)).fractions["out of focus"] == 1
     for rows, columns in [(17, 33), (1, 190)]:
