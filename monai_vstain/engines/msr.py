@@ -79,7 +79,7 @@ class MsrTrainer(BudgetTrainer):
         known = batch["known"].unbind(1)
         # Where the truth is unknown the output stands in for it, which costs nothing and keeps the ranks in step.
         targets = [
-            batch[f"x{scale}"] if shown.all() else batch[f"x{scale}"].where(shown[:, None, None, None], output.detach())
+            batch[f"x{scale}"].where(shown[:, None, None, None], output.detach())
             for scale, output, shown in zip(SCALES, outputs, known, strict=True)
         ]
 

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from monai_vstain.networks.tracing import Traceable
+
 SCALES = (2, 4, 8)
 _SMOOTHING_PX = 4
 
@@ -49,7 +51,7 @@ class FoldedBicubic(nn.Module):
             return F.conv2d(F.pad(image.float(), (2, 2, 2, 2), "replicate"), self.kernel)
 
 
-class Enlarger(nn.Module):
+class Enlarger(Traceable):
     """A network from (B, 3, H, W) in [0, 1] to a list of that image, unclipped, at each of ``scales``.
 
     It only computes what the wanted scales need.
@@ -74,7 +76,7 @@ class Enlarger(nn.Module):
 
 
 def _filtered(image: torch.Tensor, taps: Sequence[float]) -> torch.Tensor:
-    kernel = image.new_tensor(taps).expand(3, 1, 1, -1) / sum(taps)
+    kernel = torch.tensor(taps).to(image, non_blocking=True).expand(3, 1, 1, -1) / sum(taps)
     padded = F.pad(image, [len(taps) // 2] * 4, "replicate")
     return F.conv2d(F.conv2d(padded, kernel, groups=3), kernel.transpose(2, 3), groups=3)
 

@@ -127,7 +127,7 @@ losses:
     _disabled_: $@perceptual == 'none'
     features: $@backbones::vgg19 or @backbones::resnet18
     relative: true
-  adversarial: {_target_: monai.losses.PatchAdversarialLoss, criterion: bce, reduction: none}
+  adversarial: {_target_: monai_vstain.losses.DeviceAdversarialLoss, criterion: bce, reduction: none}
 optimizers:
   adam: {_target_: torch.optim.Adam, params: $@network.parameters(), lr: "@learning_rate", eps: 1.0e-7}
   soap: {_target_: monai_vstain.engines.Soap, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.03}
