@@ -12,7 +12,6 @@ import numpy as np
 from monai_vstain.data import Pair, PairedTrainingSet
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.fields import Field
-from monai_vstain.engines.fields import list_fields as list_fields
 from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
 from monai_vstain.models import StainFacts, StainModel
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, write_stain_report

@@ -9,7 +9,7 @@ output_dir: nuclei_found
 dataset_dir: null
 mpp: null
 channels: null
-tile_size: 1024
+tile_size: 512  # Nuclei are split at twice the size, so 1024 would take over 2 GB.
 batch_size: 1
 field_size: 512
 device: $monai_vstain.models.select_device()
