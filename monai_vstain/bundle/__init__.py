@@ -4,6 +4,7 @@ from monai_vstain.bundle.comparison import compare_models
 from monai_vstain.bundle.context import own_folder, settings_digest
 from monai_vstain.bundle.entry import run_component
 from monai_vstain.bundle.evaluation_run import EvaluationRun
+from monai_vstain.bundle.export import export_model
 from monai_vstain.bundle.installed import bundle_folder, run_bundle, run_model
 from monai_vstain.bundle.msr_facts import msr_facts
 from monai_vstain.bundle.new_classifier import carried_networks, start_classifier, stepff_facts
@@ -17,6 +18,7 @@ __all__ = [
     "carried_networks",
     "compare_models",
     "ecut_facts",
+    "export_model",
     "msr_facts",
     "nuclei_facts",
     "own_folder",

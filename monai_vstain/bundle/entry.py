@@ -12,7 +12,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from monai_vstain.bundle.context import running_parser
-from monai_vstain.utils import InputError, exit_on_failure, reuse_freed_memory
+from monai_vstain.utils import InputError, exit_on_failure, join_ranks, reuse_freed_memory
 from monai_vstain.utils.options import OPTIONS, check_option, folder, path, text
 
 _READ_BY_MONAI = (
@@ -83,6 +83,7 @@ def run_component(component: str) -> None:
         parser = running_parser()
         _check_options(parser)
         reuse_freed_memory()
+        join_ranks()
         try:
             built = parser.get_parsed_content(component, lazy=False)
         except RuntimeError as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from monai_vstain import __version__
+from monai_vstain.cli.export_grammar import add_export_command
 from monai_vstain.cli.grammar import Commands, add_own
 from monai_vstain.cli.pairing_grammar import add_pairing_commands
 from monai_vstain.cli.viewer_grammar import add_viewer_commands
@@ -66,7 +67,7 @@ def _parser() -> _Parser:
     )
     sub.add_argument("models", metavar="MODEL", nargs="+", help=_MODEL)
 
-    writing = ("tile_size", "batch_size", "compression", "output_ext", "field_size", "scale", "trust")
+    writing = ("tile_size", "batch_size", "compression", "output_ext", "field_size", "scale", "trust", "half")
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )
@@ -80,6 +81,7 @@ def _parser() -> _Parser:
 
     add_pairing_commands(command)
     add_viewer_commands(commands)
+    add_export_command(commands)
 
     sub = command("info", "info:info", "describe an image")
     sub.add_argument("file", metavar="FILE", type=Path)

@@ -9,7 +9,7 @@ from typing import Any
 
 from monai_vstain.cli.qc import refuse_unused_thresholds
 from monai_vstain.pairing import FieldOptions, Limits, PairingRun
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, join_ranks, rank_and_world
 
 
 def pair(manifest: Path | None = None, output_dir: Path = Path("paired"), **given: Any) -> None:
@@ -21,6 +21,8 @@ def pair(manifest: Path | None = None, output_dir: Path = Path("paired"), **give
     options, limits = (
         {f.name: given.pop(f.name) for f in fields(kind) if f.name in given} for kind in (FieldOptions, Limits)
     )
+    join_ranks()
     written = PairingRun(manifest, output_dir, FieldOptions(**options), Limits(**limits), **given).run()
     bundle = "msr" if "scale" in options else "registain"
-    print(f"Next: vstain train {bundle} --manifest {shlex.quote(str(written))}")
+    if rank_and_world()[0] == 0:
+        print(f"Next: vstain train {bundle} --manifest {shlex.quote(str(written))}")

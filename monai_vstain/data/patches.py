@@ -14,12 +14,16 @@ import torch
 from scipy import ndimage
 from torch.utils.data import DataLoader, Dataset
 
-from monai_vstain.data.pairs import Pair
 from monai_vstain.data.sections import Section
 from monai_vstain.transforms import ScaleChannels, unit_range
 from monai_vstain.utils import InputError, rank_and_world
 
 _OPEN_PAIRS = 8
+
+
+def _pose(random: np.random.Generator) -> tuple[int, bool]:
+    """Quarter turns, and whether to mirror first."""
+    return int(random.integers(4)), bool(random.integers(2))
 
 
 class TissuePatches(Dataset):
@@ -86,13 +90,17 @@ class TissuePatches(Dataset):
 
     def _cut(self, random: np.random.Generator) -> tuple[int, list[np.ndarray]]:
         chosen, corner, size = self._place(random)
-        turns, mirror = int(random.integers(4)), random.integers(2)
+        turns, mirror = _pose(random)
 
         def arrange(pixels: np.ndarray) -> np.ndarray:
-            pixels = np.pad(pixels, [(0, 0), *((0, self.patch_size - side) for side in size)], "symmetric")
+            pixels = self._mirrored_out(pixels)
             return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns, axes=(1, 2)))
 
         return chosen, [arrange(pixels) for pixels in self._read(chosen, corner, size)]
+
+    def _mirrored_out(self, pixels: np.ndarray) -> np.ndarray:
+        missing = [(0, max(self.patch_size - side, 0)) for side in pixels.shape[1:]]
+        return np.pad(pixels, [(0, 0), *missing], "symmetric")
 
     def _hold(self, pair: Section) -> None:
         """Note that a section is being read, and close the one that was opened longest ago."""
@@ -115,28 +123,58 @@ class TissuePatches(Dataset):
         return [slide.read(corner.tolist(), size.tolist()) for slide in pair.slides]
 
 
-class PairedPatches(TissuePatches):
-    """An endless dataset of ``{"image": (C, P, P) scaled, "label": (3, P, P) in [0, 1]}``.
+class ScaledPatches(TissuePatches):
+    """Patches as a network takes them, in float32. They are the same whether cut on the host or on a device.
 
     Args:
         pairs: where patches come from.
-        scalings: of each pair's input.
-        patch_size: P.
+        scalings: of each section's first slide. Any other slide, and all if there are none, is a stain.
+        patch_size: their side.
         options: the other arguments of :class:`TissuePatches`.
     """
 
     def __init__(
-        self, pairs: Sequence[Pair], scalings: Sequence[ScaleChannels], patch_size: int = 256, **options: Any
+        self, pairs: Sequence[Section], scalings: Sequence[ScaleChannels], patch_size: int = 256, **options: Any
     ) -> None:
         super().__init__(pairs, patch_size, **options)
         self.scalings = scalings
+        self._resident: list[list[torch.Tensor]] = []
+
+    def _scaled(self, chosen: int, parts: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        scaled = [self.scalings[chosen](parts[0])] if self.scalings else []
+        return scaled + [torch.from_numpy(unit_range(stain)) for stain in parts[len(scaled) :]]
+
+    def resident_bytes(self) -> int:
+        """What :meth:`keep_on` takes."""
+        slides = (slide for pair in self.pairs for slide in pair.slides)
+        return sum(4 * s.channels * math.prod(max(side, self.patch_size) for side in s.shape) for s in slides)
+
+    def keep_on(self, device: torch.device) -> None:
+        """Put every section on ``device``, and from now on cut, flip and turn patches there."""
+        self._resident = []
+        for index, pair in enumerate(self.pairs):
+            parts = self._scaled(index, [self._mirrored_out(slide.read()) for slide in pair.slides])
+            self._resident.append([part.to(device) for part in parts])
+            pair.close()
+
+    def sample(self, random: np.random.Generator) -> list[torch.Tensor]:
+        """One patch of each slide of a section."""
+        if not self._resident:
+            return self._scaled(*self._cut(random))
+        (chosen, (top, left), _), (turns, mirror) = self._place(random), _pose(random)
+        parts = (part[:, top : top + self.patch_size, left : left + self.patch_size] for part in self._resident[chosen])
+        return [(part.flip(1) if mirror else part).rot90(turns, (1, 2)) for part in parts]
+
+
+class PairedPatches(ScaledPatches):
+    """An endless dataset of ``{"image": (C, P, P) scaled, "label": (3, P, P) in [0, 1]}``, from pairs."""
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        chosen, (image, label) = self._cut(np.random.default_rng([self.seed, index]))
-        return {"image": self.scalings[chosen](image), "label": torch.from_numpy(unit_range(label))}
+        image, label = self.sample(np.random.default_rng([self.seed, index]))
+        return {"image": image, "label": label}
 
 
-class UnpairedPatches(TissuePatches):
+class UnpairedPatches(ScaledPatches):
     """Like :class:`PairedPatches`, but each ``label`` comes from anywhere in ``stains``.
 
     Args:
@@ -149,14 +187,21 @@ class UnpairedPatches(TissuePatches):
     def __init__(
         self, inputs: Sequence[Section], scalings: Sequence[ScaleChannels], stains: Sequence[Section], **options: Any
     ) -> None:
-        super().__init__(inputs, **options)
-        self.scalings, self.stains = scalings, TissuePatches(stains, **options)
+        super().__init__(inputs, scalings, **options)
+        self.stains = ScaledPatches(stains, (), **options)
         self.patch_size = self.stains.patch_size = min(self.patch_size, self.stains.patch_size)
+
+    def resident_bytes(self) -> int:
+        return super().resident_bytes() + self.stains.resident_bytes()
+
+    def keep_on(self, device: torch.device) -> None:
+        super().keep_on(device)
+        self.stains.keep_on(device)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, index])
-        (chosen, (image,)), (_, (label,)) = self._cut(random), self.stains._cut(random)
-        return {"image": self.scalings[chosen](image), "label": torch.from_numpy(unit_range(label))}
+        (image,), (label,) = self.sample(random), self.stains.sample(random)
+        return {"image": image, "label": label}
 
 
 class StepLoader:
@@ -167,7 +212,16 @@ class StepLoader:
 
     def __init__(self, dataset: Dataset, batch_size: int, num_workers: int = 0) -> None:
         self.dataset, self.batch_size, self.num_workers = dataset, batch_size, num_workers
+        self._pinned = False
         self.seek(0)
+
+    def deliver_to(self, device: torch.device, room_bytes: int) -> None:
+        """From the next :meth:`seek`, cut patches on ``device`` if their sections fit in that room; else pin them."""
+        if isinstance(self.dataset, ScaledPatches) and self.dataset.resident_bytes() <= room_bytes:
+            self.dataset.keep_on(device)
+            self.num_workers = 0
+        else:
+            self._pinned = device.type == "cuda"
 
     def seek(self, step: int) -> None:
         """Make the batch of ``step`` the next one."""
@@ -182,5 +236,9 @@ class StepLoader:
         batches = (list(range(start, start + self.batch_size)) for start in starts)
         # With its own generator, starting the loader leaves torch's global random state alone.
         yield from DataLoader(
-            self.dataset, batch_sampler=batches, num_workers=self.num_workers, generator=torch.Generator()
+            self.dataset,
+            batch_sampler=batches,
+            num_workers=self.num_workers,
+            pin_memory=self._pinned,
+            generator=torch.Generator(),
         )

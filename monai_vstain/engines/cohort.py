@@ -17,7 +17,7 @@ from monai_vstain.models import NucleiModel, StainModel
 from monai_vstain.reports import write_morphometry_report
 from monai_vstain.slides import stem_of
 from monai_vstain.transforms import ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, describe, stored_value
+from monai_vstain.utils import InputError, describe, gather, own_share, rank_and_world, stored_value
 from monai_vstain.utils.choices import on_disk
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ def refuse_inputs(dataset: Sequence[CohortItem], results: Sequence[Path]) -> Non
 
 class CohortRunner(Evaluator):
     """Runs a model on each input. A bad slide does not stop the others; the run fails at its end.
+
+    In a process group each input goes to one rank. The first rank then sums up the cohort, and tells all failures.
 
     Args:
         model: what to run.
@@ -51,7 +53,8 @@ class CohortRunner(Evaluator):
         channels: Sequence[int | str] | None = None,
         overwrite: bool = False,
     ) -> None:
-        super().__init__("cpu", list(range(len(dataset))), decollate=False)
+        self.share = own_share([item.paths for item in dataset])
+        super().__init__("cpu", self.share or [None], decollate=False)  # A rank without work still takes part.
         self.model, self.items, self.outputs = model, dataset, outputs
         self.mpp, self.channels, self.overwrite = mpp, channels, overwrite
         refuse_inputs(dataset, outputs)
@@ -61,18 +64,26 @@ class CohortRunner(Evaluator):
         """This method's own arguments of ``predict_slide``."""
         raise NotImplementedError
 
+    def sum_up(self) -> None:
+        """Write or say what concerns the whole cohort, once every input has had its turn."""
+
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.failures = {}
         super().run(global_epoch)
-        if self.failures:
-            raise InputError("\n".join(self.failures.values()))
+        self.failures = dict(sorted(failure for part in gather(self.failures) for failure in part.items()))
+        if rank_and_world()[0] == 0:
+            self.sum_up()
+            if self.failures:
+                raise InputError("\n".join(self.failures.values()))
 
     def _iteration(self, engine: Any, index: Any) -> dict[str, Path]:
-        item, output = self.items[index], self.outputs[index]
+        if index is None:
+            return {}
+        item, output, first = self.items[index], self.outputs[index], rank_and_world()[0] == 0
         kept = output.exists() and not self.overwrite
         try:
             shared = {"mpp": item.row.mpp or self.mpp, "channels": self.channels, "overwrite": self.overwrite}
-            self.model.predict_slide(item.paths, output, progress=True, **shared, **self.options(item))
+            self.model.predict_slide(item.paths, output, progress=first, **shared, **self.options(item))
         except Exception as error:
             if describe(error) is None and len(self.items) == 1:
                 raise
@@ -116,7 +127,7 @@ class CohortStainer(CohortRunner):
         if self.trust:
             refuse_inputs(dataset, [path for output in outputs for path in TrustFiles.beside(output)])
             self.add_event_handler(Events.ITERATION_COMPLETED, self._tell_verdict)
-            self.add_event_handler(Events.COMPLETED, self._list_reviews)
+            self.add_event_handler(Events.COMPLETED, self._pool_verdicts)
         elif trust:
             logger.warning("This model has no trust calibration, so no trust map is written; a new training adds one.")
         self._scalings: dict[str, ScaleChannels] = {}
@@ -125,23 +136,25 @@ class CohortStainer(CohortRunner):
 
     def _pool_scalings(self) -> None:
         """The rows that share a ``slide`` share their scaling. A bad row is reported when its turn comes."""
-        rows, moments = [], []
-        for item in self.items:
-            if item.row.get("slide"):
+        moments = {}
+        for index in self.share:
+            if (item := self.items[index]).row.get("slide"):
                 with (
                     suppress(InputError),
                     self.model.open(item.paths, item.row.mpp or self.mpp, self.channels) as slide,
                 ):
-                    moments.append(tissue_moments(*self.model.locate_tissue(slide)))
-                    rows.append(item.row)
-        self._scalings = {row.where: scale for row, scale in zip(rows, scalings_by_slide(rows, moments), strict=True)}
+                    moments[index] = tissue_moments(*self.model.locate_tissue(slide))
+        moments = dict(sorted(entry for part in gather(moments) for entry in part.items()))
+        rows = [self.items[index].row for index in moments]
+        scalings = scalings_by_slide(rows, list(moments.values()))
+        self._scalings = {row.where: scale for row, scale in zip(rows, scalings, strict=True)}
 
     def options(self, item: CohortItem) -> dict[str, Any]:
         return {"compression": self.compression, "scale": self._scalings.get(item.row.where), "trust": self.trust}
 
     def _tell_verdict(self) -> None:
         index = cast(int, self.state.batch)
-        if index not in self.failures:
+        if index in self.share and index not in self.failures:
             name, files = self.items[index].name, TrustFiles.beside(self.outputs[index])
             verdict = self.verdicts[name] = stored_value(files.summary, "verdict")
             reason = stored_value(files.summary, "reason")
@@ -150,7 +163,11 @@ class CohortStainer(CohortRunner):
             else:
                 logger.warning("Trust: review. %s See %s", reason, files.picture)
 
-    def _list_reviews(self) -> None:
+    def _pool_verdicts(self) -> None:
+        found = {name: verdict for part in gather(self.verdicts) for name, verdict in part.items()}
+        self.verdicts = {item.name: found[item.name] for item in self.items if item.name in found}
+
+    def sum_up(self) -> None:
         names = [name for name, verdict in self.verdicts.items() if verdict != "ok"]
         if names and len(self.items) > 1:
             logger.warning("To review, %d of %d slides: %s", len(names), len(self.verdicts), ", ".join(names))
@@ -182,15 +199,14 @@ class CohortSegmenter(CohortRunner):
         )
         self.field_size = field_size
         self.page = Path(output_dir) / f"{stem_of(Path(source).resolve())}.morphometry.html"
-        if len(dataset) > 1 or Path(source).is_dir() or dataset[0].row.values:
-            self.add_event_handler(Events.COMPLETED, self._compare)
+        self._compared = len(dataset) > 1 or Path(source).is_dir() or bool(dataset[0].row.values)
 
     def options(self, item: CohortItem) -> dict[str, Any]:
         return {"field_size": self.field_size}
 
-    def _compare(self) -> None:
+    def sum_up(self) -> None:
         """This only restates the slides' own results, so it is always made anew."""
         done = [(item, nuclei_paths(self.outputs[n])) for n, item in enumerate(self.items) if n not in self.failures]
-        if done:
+        if done and self._compared:
             write_morphometry_report(self.page, done)
             logger.info("Wrote %s", self.page)

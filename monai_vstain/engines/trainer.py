@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,9 @@ from torch.nn.parallel import DistributedDataParallel
 from monai_vstain.data import StepLoader
 from monai_vstain.utils import InputError, gather, rank_and_world
 
-_MAX_SKIPPED_IN_A_ROW = 50
+logger = logging.getLogger(__name__)
+
+_MAX_SKIPPED_IN_A_ROW, _LOOK_EVERY = 50, 20
 
 
 class BudgetTrainer(Trainer):
@@ -25,8 +28,8 @@ class BudgetTrainer(Trainer):
 
     Schedules follow ``state.progress``: the larger of step / ``max_steps`` and elapsed / ``max_minutes``. An epoch
     is one of ``max_epochs`` equal parts of that, so epoch-level handlers such as validation always run at the end.
-    On a GPU, steps run in bfloat16 and channels-last. In a process group, every network is wrapped in
-    ``DistributedDataParallel``.
+    Steps run channels-last, and on a GPU in bfloat16. When its memory runs out, the batch is halved. In a process
+    group, every network is wrapped in ``DistributedDataParallel``.
 
     Args:
         device: where to train.
@@ -71,7 +74,9 @@ class BudgetTrainer(Trainer):
         self.result = deepcopy(self.networks["network"]).eval() if average else self.networks["network"]
         self.learners: dict[str, nn.Module] = dict(self.networks)
         self._rates = {name: [g["lr"] for g in optimizer.param_groups] for name, optimizer in optimizers.items()}
-        self._skipped = dict.fromkeys(optimizers, 0)
+        self._skipped = {name: torch.zeros((), device=self.device) for name in optimizers}
+        self._learning = [p for network in self.networks.values() for p in network.parameters() if p.requires_grad]
+        self._most_patches = sys.maxsize
         self._clock = 0.0
         self.state.step, self.state.elapsed, self.state.progress = 0, 0.0, 0.0
 
@@ -98,13 +103,18 @@ class BudgetTrainer(Trainer):
             self.optimizers[name].zero_grad()
         loss.backward()
         gradients = [p.grad for name in names for p in self.networks[name].parameters() if p.grad is not None]
-        if nn.utils.get_total_norm(gradients).isfinite():
-            for name in names:
-                self.optimizers[name].step()
-            self._skipped[names[0]] = 0
-            return
-        self._skipped[names[0]] += 1
-        if self._skipped[names[0]] > _MAX_SKIPPED_IN_A_ROW:
+        broken = nn.utils.get_total_norm(gradients).isfinite().logical_not().float()
+        for name in names:
+            optimizer: Any = self.optimizers[name]
+            if isinstance(optimizer, torch.optim.Adam) and optimizer.defaults["fused"]:
+                optimizer.found_inf = broken  # As GradScaler does: the kernel skips, and the host need not wait.
+                optimizer.step()
+            elif not broken:
+                optimizer.step()
+            self._skipped[name].add_(1).mul_(broken)
+
+    def _refuse_divergence(self) -> None:
+        if torch.stack(list(self._skipped.values())).max() > _MAX_SKIPPED_IN_A_ROW:
             raise InputError(f"training diverged at step {self.state.step}; start again with a lower --learning_rate.")
 
     def run(self) -> None:  # type: ignore[override]
@@ -113,6 +123,9 @@ class BudgetTrainer(Trainer):
             return
         if rank_and_world()[1] > 1:
             self.learners = {name: DistributedDataParallel(network) for name, network in self.networks.items()}
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
+            self.loader.deliver_to(self.device, torch.cuda.mem_get_info(self.device)[0] // 4)
         self.loader.seek(self.state.step)
         self.state.iteration, self.state.epoch = self.state.step, 0
         self._clock = time.monotonic() - self.state.elapsed
@@ -134,12 +147,7 @@ class BudgetTrainer(Trainer):
             self.networks[name].train()
             for group, rate in zip(optimizer.param_groups, self._rates[name], strict=True):
                 group["lr"] = rate * factor
-        layouts = {4: torch.channels_last}
-        batch = {
-            key: value.to(self.device, memory_format=layouts.get(value.ndim, torch.preserve_format))
-            for key, value in batchdata.items()
-        }
-        losses = {name: loss.detach() for name, loss in self.step(batch).items()}
+        losses = {name: loss.detach() for name, loss in self._step_in_memory(batchdata).items()}
         self._follow()
 
         state = self.state
@@ -148,9 +156,31 @@ class BudgetTrainer(Trainer):
             state.elapsed = gather(state.elapsed)[0]  # Ranks must agree on when a part ends.
         spent = state.step / (self.max_steps or float("inf")), state.elapsed / 60 / (self.max_minutes or float("inf"))
         state.progress = min(max(spent), 1.0)
+        if state.step % _LOOK_EVERY == 0 or state.progress >= 1:
+            self._refuse_divergence()
         if self._part() > state.epoch:
             self.terminate_epoch()
         return losses
+
+    def _on_device(self, values: torch.Tensor) -> torch.Tensor:
+        layout = torch.channels_last if values.ndim == 4 else torch.preserve_format
+        return values[: self._most_patches].to(self.device, memory_format=layout, non_blocking=values.is_pinned())
+
+    def _step_in_memory(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        while True:
+            try:
+                return self.step({key: self._on_device(values) for key, values in batch.items()})
+            except torch.OutOfMemoryError:
+                patches = min(self._most_patches, *map(len, batch.values()))
+                if patches == 1 or rank_and_world()[1] > 1:  # Other ranks would be left waiting for a gradient.
+                    raise InputError(
+                        f"--device {self.device}: has no memory for a batch of {patches}; "
+                        "lower --batch_size or --patch_size."
+                    ) from None
+            self._most_patches = patches // 2
+            logger.warning("Out of GPU memory; going on with batches of %d.", self._most_patches)
+            for parameter in self._learning:  # The step may have stopped with its critic frozen.
+                parameter.requires_grad_(True)
 
     @torch.no_grad()
     def _follow(self) -> None:

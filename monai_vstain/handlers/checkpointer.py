@@ -16,7 +16,7 @@ import torch
 from ignite.engine import Engine, Events
 
 from monai_vstain.models import load_tensors
-from monai_vstain.utils import InputError, rank_and_world, write_atomically
+from monai_vstain.utils import InputError, gather, rank_and_world, write_atomically
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -57,7 +57,7 @@ class Checkpointer:
         self._due = time.monotonic() + self.every_seconds
 
     def _between_steps(self) -> None:
-        stop = self._stop
+        stop = any(gather(self._stop))  # A rank that stopped a step before the first would keep it from saving.
         if stop or time.monotonic() >= self._due:
             self.save()
             self._wind()

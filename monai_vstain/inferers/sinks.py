@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 
 from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TILE_PX, PyramidWriter, TissueMask
@@ -29,29 +30,48 @@ class StainFinish:
         self, mask: TissueMask, background: Sequence[int], name: str, rendered: np.ndarray | None = None
     ) -> None:
         self.mask, self.background, self.name = mask, tuple(background), name
-        self._rendered = None if rendered is None else rendered.clip(0, 1) * 255
+        self._rendered = None if rendered is None else (rendered.clip(0, 1) * 255).astype(np.float32)
 
-    def _without_halo(self, block: Window, pixels: np.ndarray) -> np.ndarray:
-        if self._rendered is None or not np.any(near := self.mask.near_glass(block.location, block.size)):
+    def _without_halo(self, block: Window, pixels: torch.Tensor, convert: Callable) -> torch.Tensor:
+        if self._rendered is None:
             return pixels
         tint = self._rendered - np.array(self.background, np.float32)
-        if np.abs(tint).max() > _MAX_TINT:  # So far off, the network's glass has the colour of tissue.
+        if (most := float(np.abs(tint).max())) > _MAX_TINT:  # So far off, the network's glass has the colour of tissue.
             return pixels
-        likeness = (1.25 - np.abs(pixels - self._rendered).max(axis=2) / (2 * np.abs(tint).max() + 1)).clip(0, 1)
-        return (pixels - tint * (near * likeness)[..., None]).clip(0, 255)
+        near = self.mask.near_glass(block.location, block.size, convert)
+        if isinstance(near, float) and not near:
+            return pixels
+        pixels = pixels.contiguous()  # Weights spread far faster over planes than over interleaved colours.
+        distance = (pixels - convert(self._rendered[:, None, None])).abs_().amax(dim=0)
+        likeness = distance.div_(-2 * most - 1).add_(1.25).clamp_(0, 1).mul_(near)
+        return pixels.addcmul_(convert(tint[:, None, None]), likeness, value=-1).clamp_(0, 255)
 
-    def __call__(self, block: Window, output: np.ndarray) -> np.ndarray:
-        """(3, rows, columns) float32 to (rows, columns, 3) uint8."""
-        if not np.isfinite(output).all():
+    def __call__(self, block: Window, output: torch.Tensor) -> list[torch.Tensor]:
+        """From (3, rows, columns) float32 to a sum for :meth:`check` and (rows, columns, 3) uint8, on its device."""
+
+        def convert(values: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(values).to(output.device, non_blocking=True)
+
+        pixels = self._without_halo(block, output.clamp(0, 1).mul_(255), convert)
+        alpha = self.mask.alpha(block.location, block.size, convert)
+        if isinstance(alpha, torch.Tensor) or alpha < 1:
+            background = convert(np.array(self.background, np.float32)[:, None, None])
+            pixels = pixels.contiguous().sub_(background).mul_(alpha).add_(background)
+        return [output.sum(), pixels.round_().byte().permute(1, 2, 0).contiguous()]
+
+    def check(self, total: np.ndarray) -> None:
+        """Refuse a block whose output was not all finite."""
+        if not np.isfinite(total):
             raise InputError(f"{self.name}: the model gives no finite output for it; check the weights and its values.")
-        pixels = output.transpose(1, 2, 0).clip(0, 1)
-        pixels *= 255
-        pixels = self._without_halo(block, pixels)
-        alpha = self.mask.alpha(block.location, block.size)
-        if isinstance(alpha, np.ndarray) or alpha < 1:
-            background = np.array(self.background, np.float32)
-            pixels = background + (pixels - background) * np.asarray(alpha, np.float32)[..., None]
-        return np.rint(pixels, out=pixels).astype(np.uint8, order="C")
+
+
+def halve(pixels: torch.Tensor) -> torch.Tensor:
+    """The rounded mean of each 2 x 2 of (rows, columns, 3) uint8. An odd last row or column counts twice."""
+    if len(pixels) % 2 or pixels.shape[1] % 2:
+        pixels = torch.cat([pixels, pixels[-1:]][: 1 + len(pixels) % 2])
+        pixels = torch.cat([pixels, pixels[:, -1:]][: 1 + pixels.shape[1] % 2], dim=1)
+    rows = pixels[::2].short().add_(pixels[1::2])
+    return (rows[:, ::2] + rows[:, 1::2]).add_(2).bitwise_right_shift_(2).byte()
 
 
 class ArraySink:
@@ -64,10 +84,13 @@ class ArraySink:
     def has(self, block: Window) -> bool:
         return False
 
-    def put(self, block: Window, output: np.ndarray | None) -> None:
-        self.pixels[block.within(self.region)] = (
-            self.finish.background if output is None else self.finish(block, output)
-        )
+    def condense(self, block: Window, output: torch.Tensor) -> list[torch.Tensor]:
+        return self.finish(block, output)
+
+    def put(self, block: Window, output: list[np.ndarray] | None) -> None:
+        if output:
+            self.finish.check(output[0])
+        self.pixels[block.within(self.region)] = output[1] if output else self.finish.background
 
 
 class PyramidSink:
@@ -80,7 +103,13 @@ class PyramidSink:
     def has(self, block: Window) -> bool:
         return all(self.writer.has(tile.top // TILE_PX, tile.left // TILE_PX) for tile in block.split(TILE_PX))
 
-    def put(self, block: Window, output: np.ndarray | None) -> None:
+    def condense(self, block: Window, output: torch.Tensor) -> list[torch.Tensor]:
+        total, pixels = self.finish(block, output)
+        return [total, pixels, halve(pixels)]
+
+    def put(self, block: Window, output: list[np.ndarray] | None) -> None:
+        if output:
+            self.finish.check(output[0])
         for tile in block.split(TILE_PX):
             row, column = tile.top // TILE_PX, tile.left // TILE_PX
             if self.writer.has(row, column):  # Resumed with a larger tile size.
@@ -88,7 +117,8 @@ class PyramidSink:
             if output is None or not self.finish.mask.touches(tile.location, tile.size):
                 self.writer.write(row, column, None)
             else:
-                self.writer.write(row, column, self.finish(tile, output[:, *tile.within(block)]))
+                inside = tile.inside(block)
+                self.writer.write(row, column, output[1][inside.slices], output[2][inside.reduced(2).slices])
         if time.monotonic() >= self._due:
             self.writer.checkpoint()
             self._due = time.monotonic() + self.checkpoint_s

@@ -7,18 +7,23 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
 from monai.inferers import Inferer
 from tqdm import tqdm
 
+from monai_vstain.inferers.copies import copier_for
+from monai_vstain.inferers.runner import TileRunner, enlargement_of, in_pieces
 from monai_vstain.inferers.tiling import Window, block_side
 from monai_vstain.slides import Slide, TissueMask
-from monai_vstain.utils import InputError, progress_bar
+from monai_vstain.utils import InputError, progress_bar, usable_cores
+from monai_vstain.utils.options import flag
 
 _T = TypeVar("_T")
+_ROOMY_BYTES = 8 << 30
+_MOST_READERS = 8
 
 
 class Sink(Protocol):
@@ -27,8 +32,16 @@ class Sink(Protocol):
     def has(self, block: Window) -> bool:
         """Whether an earlier run already stored ``block``."""
 
-    def put(self, block: Window, output: np.ndarray | None) -> None:
+    def put(self, block: Window, output: Any) -> None:
         """Take the network's (channels, rows, columns) float32 output: zero over skipped glass, None if all is."""
+
+
+@runtime_checkable
+class DeviceSink(Sink, Protocol):
+    """A sink that does its arithmetic on the network's device, so that less is copied back."""
+
+    def condense(self, block: Window, output: torch.Tensor) -> list[torch.Tensor]:
+        """Runs in the network's thread, and should not wait for the device. :meth:`put` gets these as arrays."""
 
 
 class _Tile(NamedTuple):
@@ -49,8 +62,14 @@ def _ahead(futures: Iterable[_T], count: int) -> Iterator[_T]:
     yield from queue
 
 
-def _enlargement(network: Any) -> int:
-    return getattr(network, "enlargement", 1)
+def fitted_tile_size(device: torch.device | str) -> int:
+    """2048 px on a GPU with 8 GiB free, where the halo then costs least; otherwise 1024."""
+    device = torch.device(device)
+    return 2048 if device.type == "cuda" and torch.cuda.mem_get_info(device)[0] >= _ROOMY_BYTES else 1024
+
+
+def _as_tensor(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels.astype(pixels.dtype.newbyteorder("=")))
 
 
 class SlideInferer(Inferer):
@@ -64,7 +83,9 @@ class SlideInferer(Inferer):
         batch_size: tiles run at once.
         halo_px: context around each tile; by default the network's ``reach``.
         stride_px: tiles start on multiples of this; by default the network's ``stride``.
-        read_threads: threads that read and scale tiles while the network runs.
+        read_threads: threads that read and scale tiles while the network runs; by default 2, or for a GPU up to 8.
+        half: run in float16 for as long as probes stay within 1/255 of float32; by default on a GPU.
+        backend: compile the network with this backend of ``torch.compile``, such as ``inductor``.
     """
 
     def __init__(
@@ -73,47 +94,53 @@ class SlideInferer(Inferer):
         batch_size: int = 1,
         halo_px: int | None = None,
         stride_px: int | None = None,
-        read_threads: int = 2,
+        read_threads: int | None = None,
+        half: bool | None = None,
+        backend: str | None = None,
     ) -> None:
-        if min(tile_size, batch_size, read_threads) < 1:
+        if min(tile_size, batch_size, 1 if read_threads is None else read_threads) < 1:
             raise InputError(
                 f"tile_size, batch_size and read_threads must be above 0: {tile_size}, {batch_size}, {read_threads}."
             )
         self.tile_size, self.batch_size, self.read_threads = tile_size, batch_size, read_threads
-        self.halo_px, self.stride_px = halo_px, stride_px
+        self.halo_px, self.stride_px, self.backend = halo_px, stride_px, backend
+        self.half = None if half is None else flag(half)  # A command line gives "false" as text.
 
-    def _seen(self, core: Window, network: Any, shape: tuple[int, int]) -> Window:
+    def context(self, core: Window, network: Any, shape: tuple[int, int]) -> Window:
+        """The window that ``network`` must see to make ``core`` from an input of that shape, in output pixels."""
         reach, stride = (network.reach, network.stride) if hasattr(network, "reach") else (None, 1)
         halo = reach if self.halo_px is None else self.halo_px
         if halo is None:
             raise ValueError(f"{type(network).__name__} has no 'reach' attribute; give halo_px and stride_px.")
-        scale = _enlargement(network)
+        scale = enlargement_of(network)
         return core.reduced(scale).with_halo(halo, self.stride_px or stride, shape).enlarged(scale)
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         """MONAI's form: from (B, C, H, W) in memory to the network's output for it."""
-        shape = inputs.shape[2], inputs.shape[3]
-        scale = _enlargement(network)
-        whole, output = Window(0, 0, *shape).enlarged(scale), None
-        for core in whole.split(self.tile_size):
-            seen = self._seen(core, network, shape)
-            result = network(inputs[..., *seen.reduced(scale).within(whole)], *args, **kwargs)
-            output = result.new_empty((*result.shape[:2], *whole.size)) if output is None else output
-            output[..., *core.within(whole)] = result[..., *core.within(seen)]
-        if output is None:
-            raise ValueError(f"inputs must hold pixels, got {tuple(inputs.shape)}.")
-        return output
+
+        def run(piece: torch.Tensor, keep: Window) -> torch.Tensor:
+            return network(piece, *args, **kwargs)[..., *keep.slices]
+
+        whole = Window(0, 0, inputs.shape[2], inputs.shape[3]).enlarged(enlargement_of(network))
+        return in_pieces(run, inputs, whole, self.tile_size, self.context, network)
+
+    def runner(self, network: torch.nn.Module, margin_px: int = 0) -> TileRunner:
+        """What runs ``network`` on the tiles of one pass."""
+        half = next(network.parameters()).is_cuda if self.half is None else self.half
+        side = min(self.tile_size, block_side(self.tile_size)) + 2 * margin_px
+        return TileRunner(network, self.context, half, self.backend, side)
 
     def stream(
         self,
         slide: Slide,
         network: torch.nn.Module,
         sink: Sink,
-        prepare: Callable[[np.ndarray], torch.Tensor],
+        prepare: Callable[[Any], torch.Tensor],
         mask: TissueMask | None = None,
         region: Window | None = None,
         progress: bool = False,
         margin_px: int = 0,
+        prepare_on_device: bool = False,
     ) -> None:
         """Run ``network`` over a slide in bounded memory. Reading, the network and the sink overlap in threads.
 
@@ -126,8 +153,11 @@ class SlideInferer(Inferer):
             region: the part to run; by default all.
             progress: show a bar.
             margin_px: the sink gets this much more output around each block, within the slide, to see whole objects.
+            prepare_on_device: ``prepare`` gets a tensor of the stored values on the device, which is less to copy.
         """
-        scale = _enlargement(network)
+        device, scale = next(network.parameters()).device, enlargement_of(network)
+        copier, runner = copier_for(device), self.runner(network, margin_px)
+        threads = self.read_threads or (2 if device.type == "cpu" else min(max(2, usable_cores() // 2), _MOST_READERS))
         whole = Window(0, 0, *slide.shape).enlarged(scale)
         region, side = region or whole, block_side(self.tile_size)
 
@@ -141,53 +171,70 @@ class SlideInferer(Inferer):
                 if not cores:
                     yield _Tile(block, wide, None, block, True)
                 for core in cores:
-                    yield _Tile(block, wide, core, self._seen(core, network, slide.shape), core is cores[-1])
+                    yield _Tile(block, wide, core, self.context(core, network, slide.shape), core is cores[-1])
 
         def read(tile: _Tile) -> torch.Tensor | None:
+            if tile.core is None:
+                return None
             source = tile.seen.reduced(scale)
-            return None if tile.core is None else prepare(slide.read(source.location, source.size))
+            pixels = slide.read(source.location, source.size)
+            if prepare_on_device:
+                return copier.upload(_as_tensor(pixels), prepare)
+            return copier.upload(prepare(pixels), lambda prepared: prepared)
+
+        def fetch(block: Window, output: torch.Tensor | None) -> Callable[[], Any]:
+            if output is None:
+                return lambda: None
+            if isinstance(sink, DeviceSink):
+                return copier.download(sink.condense(block, output))
+            wait = copier.download([output])
+            return lambda: wait()[0]
+
+        def put(block: Window, wait: Callable[[], Any]) -> None:
+            sink.put(block, wait())
 
         total = sum(math.prod(tile.core.size) for tile in plan() if tile.core) if progress else 0
         with (
             progress_bar(progress, total=total, desc=slide.name[-40:], unit="px", unit_scale=True) as bar,
-            ThreadPoolExecutor(self.read_threads) as readers,
+            ThreadPoolExecutor(threads) as readers,
             ThreadPoolExecutor(1) as writer,
         ):
-            loading = _ahead(((tile, readers.submit(read, tile)) for tile in plan()), 2 * self.batch_size)
+            loading = _ahead(((tile, readers.submit(read, tile)) for tile in plan()), max(2 * self.batch_size, threads))
             previous: Future | None = None
-            for block, output in self._assemble(self._run(loading, network), bar):
+            for block, output in self._assemble(self._run(loading, runner), bar):
+                wait = fetch(block, output)
                 if previous:
                     previous.result()  # Also keeps anything from reaching a sink that has failed.
-                previous = writer.submit(sink.put, block, output)
+                previous = writer.submit(put, block, wait)
             if previous:
                 previous.result()
 
     def _run(
-        self, loading: Iterable[tuple[_Tile, Future]], network: torch.nn.Module
-    ) -> Iterator[tuple[_Tile, np.ndarray | None]]:
-        device = next(network.parameters()).device
-        for size, group in itertools.groupby(loading, key=lambda item: item[0].core and item[0].seen.size):
+        self, loading: Iterable[tuple[_Tile, Future]], runner: TileRunner
+    ) -> Iterator[tuple[_Tile, torch.Tensor | None]]:
+        def layout(item: tuple[_Tile, Future]) -> tuple[Window, tuple[int, int]] | None:
+            return item[0].core and (item[0].core.inside(item[0].seen), item[0].seen.size)
+
+        for shared, group in itertools.groupby(loading, key=layout):
             while batch := list(itertools.islice(group, self.batch_size)):
-                if size is None:
+                if shared is None:
                     yield from ((tile, None) for tile, _ in batch)
                     continue
-                inputs = torch.stack([future.result() for _, future in batch])
-                with torch.inference_mode():
-                    outputs = network(inputs.to(device, memory_format=torch.channels_last)).float().cpu().numpy()
+                inputs = torch.stack([future.result().permute(1, 2, 0) for _, future in batch])  # Channels last.
+                outputs = runner(inputs.permute(0, 3, 1, 2), shared[0])
                 yield from zip((tile for tile, _ in batch), outputs, strict=True)
 
     @staticmethod
     def _assemble(
-        results: Iterable[tuple[_Tile, np.ndarray | None]], bar: tqdm
-    ) -> Iterator[tuple[Window, np.ndarray | None]]:
-        block: np.ndarray | None = None
+        results: Iterable[tuple[_Tile, torch.Tensor | None]], bar: tqdm
+    ) -> Iterator[tuple[Window, torch.Tensor | None]]:
+        block: torch.Tensor | None = None
         for tile, output in results:
             if output is not None and tile.core is not None:
-                output = output[:, *tile.core.within(tile.seen)]
                 if tile.core == tile.wide:
                     block = output
                 else:
-                    block = np.zeros((len(output), *tile.wide.size), np.float32) if block is None else block
+                    block = torch.zeros(len(output), *tile.wide.size, device=output.device) if block is None else block
                     block[:, *tile.core.within(tile.wide)] = output
                 bar.update(math.prod(tile.core.size))
             if tile.last:

@@ -27,9 +27,16 @@ class Window(NamedTuple):
 
     def within(self, outer: Window) -> tuple[slice, slice]:
         """The rows and columns of this window in an array that holds ``outer``."""
-        return slice(self.top - outer.top, self.bottom - outer.top), slice(
-            self.left - outer.left, self.right - outer.left
-        )
+        return self.inside(outer).slices
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Its rows and columns."""
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def inside(self, outer: Window) -> Window:
+        """This window, counted from the corner of ``outer``."""
+        return Window(self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left)
 
     def _cell(self, row: int, column: int, side: int) -> Window:
         top, left = self.top + row * side, self.left + column * side

@@ -1,5 +1,6 @@
 """Losses on (B, C, H, W) tensors. The least-squares adversarial loss is MONAI's ``PatchAdversarialLoss``."""
 
+from monai_vstain.losses.adversarial import DeviceAdversarialLoss
 from monai_vstain.losses.berhu import BerHuLoss
 from monai_vstain.losses.feature_matching import FeatureMatchingLoss
 from monai_vstain.losses.ncc import LocalNCCLoss
@@ -13,6 +14,7 @@ from monai_vstain.losses.variation import FlowSmoothnessLoss, TotalVariationLoss
 
 __all__ = [
     "BerHuLoss",
+    "DeviceAdversarialLoss",
     "FeatureMatchingLoss",
     "FlowSmoothnessLoss",
     "LocalNCCLoss",

@@ -16,7 +16,7 @@ from torch import nn
 from monai_vstain import __version__
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.models.facts import Facts
-from monai_vstain.networks import fold_norms
+from monai_vstain.networks import freeze
 from monai_vstain.slides import ArraySlide, Slide, Source, paths_of
 from monai_vstain.utils import InputError, digest_values
 
@@ -44,7 +44,7 @@ class TrainedModel:
 
     @cached_property
     def _frozen(self) -> nn.Module:
-        return fold_norms(self.network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return freeze(self.network)
 
     @cached_property
     def id(self) -> str:

@@ -11,7 +11,7 @@ from torch import nn
 
 from monai_vstain.models.facts import StainFacts
 from monai_vstain.models.stain_model import StainModel
-from monai_vstain.networks import ToneMap, fold_norms
+from monai_vstain.networks import ToneMap, freeze
 from monai_vstain.transforms import PrepareLabelFree
 
 
@@ -58,8 +58,7 @@ class EcutModel(StainModel, bundle="ecut"):
 
     @cached_property
     def _frozen(self) -> nn.Module:
-        frozen = Prepared(self.prepare, fold_norms(self.network))
-        return frozen.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return Prepared(self.prepare, freeze(self.network))
 
     def tone_map(self) -> nn.Module:
         """The trivial baseline: the input's grey, matched to the real stains' histogram."""

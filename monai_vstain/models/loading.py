@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from monai_vstain.inferers import SlideInferer
+from monai_vstain.inferers import SlideInferer, fitted_tile_size
 from monai_vstain.models.base import TrainedModel
 from monai_vstain.models.facts import (
     FACTS_FILE,
@@ -106,7 +106,8 @@ def load_model(
     if bundle not in (None, facts.bundle):
         raise InputError(f"{path}: is a {facts.bundle} model; give a {bundle} one.")
     network = _fill(_build(facts.network, folder) if network is None else network, folder / WEIGHTS_FILE)
-    return make_model(facts, network.to(select_device(device)), inferer)
+    device = select_device(device)
+    return make_model(facts, network.to(device), inferer or SlideInferer(fitted_tile_size(device)))
 
 
 def load_discriminator(path: Path | str) -> nn.Module:

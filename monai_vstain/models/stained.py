@@ -11,9 +11,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from monai_vstain.inferers import ArraySink, PyramidSink, SlideInferer, StainFinish, Window
+from monai_vstain.inferers import ArraySink, PyramidSink, Sink, SlideInferer, StainFinish, Window
 from monai_vstain.slides import PyramidWriter, Slide, SlideView, TissueMask, write_png
 from monai_vstain.transforms import ScaleChannels
+from monai_vstain.utils import usable_cores
+
+_MOST_ENCODERS = 8
 
 
 class StainedSlide(SlideView):
@@ -54,9 +57,14 @@ class StainedSlide(SlideView):
         """The same slide, stained by another network."""
         return StainedSlide(self.source, self.mask, self.scale, network, self._finish.background, self.inferer)
 
+    def _stream(self, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
+        on_device = next(self.network.parameters()).is_cuda  # On a CPU, NumPy does it without starting more threads.
+        job = self.source, self.network, sink, self.scale, self.mask, region, progress
+        self.inferer.stream(*job, prepare_on_device=on_device)
+
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         sink = ArraySink(Window(top, left, top + height, left + width), self._finish)
-        self.inferer.stream(self.source, self.network, sink, self.scale, self.mask, sink.region)
+        self._stream(sink, sink.region)
         return sink.pixels.transpose(2, 0, 1)
 
     @contextmanager
@@ -71,10 +79,11 @@ class StainedSlide(SlideView):
             yield partial(write_png, path, self.read().transpose(1, 2, 0), self.mpp, provenance)
             return
         background, job = self._finish.background, provenance.get("fingerprint")
-        with PyramidWriter(path, self.shape, self.mpp, compression, background, provenance, job) as writer:
+        threads = min(max(1, usable_cores() // 2), _MOST_ENCODERS)
+        with PyramidWriter(path, self.shape, self.mpp, compression, background, provenance, job, threads) as writer:
             sink = PyramidSink(writer, self._finish)
             try:
-                self.inferer.stream(self.source, self.network, sink, self.scale, self.mask, progress=progress)
+                self._stream(sink, progress=progress)
                 yield writer.finish
             except KeyboardInterrupt:
                 writer.checkpoint()

@@ -10,7 +10,7 @@ from monai_vstain.networks.correlation_flow import CorrelationFlowNet
 from monai_vstain.networks.discriminators import GlobalDiscriminator, PatchCritic
 from monai_vstain.networks.enlarger import SCALES, AtScale, Enlarger, halvings, match_colours
 from monai_vstain.networks.flow_unet import FlowUNet
-from monai_vstain.networks.folding import fold_norms
+from monai_vstain.networks.folding import fold_norms, freeze
 from monai_vstain.networks.inception import INCEPTION_V3, InceptionFeatures
 from monai_vstain.networks.nuclei import NucleiEnsemble, PlainUNet
 from monai_vstain.networks.pretrained import (
@@ -29,6 +29,7 @@ from monai_vstain.networks.resnet_generator import (
 )
 from monai_vstain.networks.stepff import StepFF, StepFFEnsemble, TextureEncoder
 from monai_vstain.networks.storable import STORABLE, storable
+from monai_vstain.networks.tracing import Traceable
 from monai_vstain.networks.trans_unet import TransUNet
 from monai_vstain.networks.vgg import VGG19Features
 from monai_vstain.networks.warp import FlowWarp, SmoothFlow, sampled_inside
@@ -69,9 +70,11 @@ __all__ = [
     "TappedGenerator",
     "TextureEncoder",
     "ToneMap",
+    "Traceable",
     "TransUNet",
     "VGG19Features",
     "fold_norms",
+    "freeze",
     "halvings",
     "imagenet_scaled",
     "load_pretrained",

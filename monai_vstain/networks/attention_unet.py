@@ -13,9 +13,13 @@ from torch import nn
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.storable import storable
+from monai_vstain.networks.tracing import Traceable
 
 _SLOPE = 0.3
 _HEAD_WIDTH = 8
+
+_Area = tuple[slice, ...]
+"""Rows and columns."""
 
 
 def _level(in_channels: int, width: int, depth: int, momentum: float) -> nn.Sequential:
@@ -27,6 +31,23 @@ def _level(in_channels: int, width: int, depth: int, momentum: float) -> nn.Sequ
             nn.LeakyReLU(_SLOPE, inplace=True),
         ]
     return nn.Sequential(*layers)
+
+
+def _coarser(area: _Area, rim: int, factor: int) -> _Area:
+    """``area`` with a rim, on a grid that is ``factor`` times as coarse."""
+    return tuple(slice(max(span.start - rim, 0) // factor, -(-(span.stop + rim) // factor)) for span in area)
+
+
+def _finer(area: _Area, factor: int) -> _Area:
+    return tuple(slice(span.start * factor, span.stop * factor) for span in area)
+
+
+def _within(area: _Area, outer: _Area) -> _Area:
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(area, outer, strict=True))
+
+
+def _cut(x: torch.Tensor, area: _Area) -> torch.Tensor:
+    return x[..., *area].contiguous(memory_format=torch.channels_last)
 
 
 class _Up(nn.Module):
@@ -64,7 +85,7 @@ class _Unfold(nn.Module):
 
 
 @storable
-class AttentionUNet(nn.Module):
+class AttentionUNet(Traceable):
     """An attention U-Net from (B, in_channels, H, W) to (B, out_channels, H, W), for any H and W.
 
     The defaults are the published network. The output is linear: clip it to [0, 1] for display.
@@ -84,6 +105,8 @@ class AttentionUNet(nn.Module):
         reach: no output pixel depends on input further away than this, in pixels.
         arguments: what rebuilds this network.
     """
+
+    takes_keep = True
 
     def __init__(
         self,
@@ -110,7 +133,7 @@ class AttentionUNet(nn.Module):
             "additive": additive,
             "momentum": momentum,
         }
-        self.in_channels, self.fold = in_channels, fold
+        self.in_channels, self.depth, self.fold = in_channels, depth, fold
         coarsest = 2 ** (len(channels) - 1)
         self.stride = fold * coarsest
         # Each level's convolutions run on the way down and up; pooling and enlarging add one pixel of a level each.
@@ -134,7 +157,8 @@ class AttentionUNet(nn.Module):
                 self.head.weight.mul_(0.1)
                 self.head.bias.fill_(0.7)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
+    def forward(self, image: torch.Tensor, keep: _Area | None = None) -> torch.Tensor:
+        """With ``keep``, only those rows and columns of the output. The decoder then skips most of a tile's halo."""
         if image.ndim != 4 or image.shape[1] != self.in_channels:
             raise ValueError(f"image must be (B, {self.in_channels}, H, W), got {tuple(image.shape)}.")
         padded = pad_to_multiple(image, self.stride)
@@ -143,9 +167,24 @@ class AttentionUNet(nn.Module):
         for index, level in enumerate(self.down):
             x = level(F.avg_pool2d(x, 2) if index else x)
             skips.append(x)
+        if keep is not None:
+            return self._decode_part(padded, skips, keep)
         x = skips.pop()
         for level in self.up:
             x = level(x, skips.pop())
         if self.unfold is not None:
             x = self.unfold(x, padded)
         return self.head(x)[..., : image.shape[-2], : image.shape[-1]]
+
+    def _decode_part(self, padded: torch.Tensor, skips: list[torch.Tensor], keep: _Area) -> torch.Tensor:
+        # A cut edge spoils a rim: two pixels in the head, and in each level one for enlarging and each convolution.
+        areas = [_coarser(keep, 2, self.fold)]
+        for _ in self.up:
+            areas.append(_coarser(areas[-1], self.depth + 1, 2))
+        x = _cut(skips.pop(), areas[-1])
+        for level, (below, area) in zip(self.up, pairwise(reversed(areas)), strict=True):
+            x = _cut(level(x, _cut(skips.pop(), _finer(below, 2))), _within(area, _finer(below, 2)))
+        made = _finer(areas[0], self.fold)
+        if self.unfold is not None:
+            x = self.unfold(x, _cut(padded, made))
+        return self.head(x)[..., *_within(keep, made)]

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from copy import deepcopy
 
+import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from monai_vstain.networks.winograd import WinogradConv2d
 
 
 def fold_norms(network: nn.Module) -> nn.Module:
@@ -17,3 +20,13 @@ def fold_norms(network: nn.Module) -> nn.Module:
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats:
                 block[index], block[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
     return folded.requires_grad_(False)
+
+
+def freeze(network: nn.Module) -> nn.Module:
+    """The fastest copy of ``network`` for inference on its device: folded, channels-last, and on a CPU Winograd's."""
+    frozen = fold_norms(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for parent in list(frozen.modules()):
+        for name, child in list(parent.named_children()):
+            if WinogradConv2d.suits(child) and child.weight.device.type == "cpu":
+                setattr(parent, name, WinogradConv2d(child))
+    return frozen

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import nn
 from monai_vstain.networks.attention_unet import AttentionUNet
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.storable import storable
+from monai_vstain.networks.tracing import Traceable
 
 
 class PlainUNet(BasicUNet):
@@ -36,8 +38,12 @@ class PlainUNet(BasicUNet):
         return super().forward(pad_to_multiple(x, self.stride))[..., : x.shape[-2], : x.shape[-1]]
 
 
+def _flipped(image: torch.Tensor, axes: Sequence[int]) -> torch.Tensor:
+    return image.flip(axes) if axes else image  # ONNX has no flip over no axes.
+
+
 @storable
-class NucleiEnsemble(nn.Module):
+class NucleiEnsemble(Traceable):
     """One network per fold. Maps (B, 3, H, W) in [-1, 1] to the mean of their probability maps.
 
     Args:
@@ -74,5 +80,6 @@ class NucleiEnsemble(nn.Module):
             return torch.stack([member(part) for member, part in zip(self.members, parts, strict=True)], dim=1)
         padded = pad_to_multiple(image, self.stride)  # Before flipping, so that the pooling grid stays put.
         views = [(), (2,), (3,), (2, 3)] if self.flips else [()]
-        maps = [member(padded.flip(axes)).flip(axes).sigmoid() for member in self.members for axes in views]
-        return torch.stack(maps).mean(dim=0)[..., : image.shape[-2], : image.shape[-1]]
+        maps = (_flipped(net(_flipped(padded, axes)), axes).sigmoid() for net in self.members for axes in views)
+        mean = reduce(torch.add, maps) / (len(self.members) * len(views))  # One map at a time is held.
+        return mean[..., : image.shape[-2], : image.shape[-1]]

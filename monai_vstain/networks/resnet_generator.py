@@ -15,17 +15,24 @@ from torch import nn
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.storable import storable
+from monai_vstain.networks.tracing import Traceable
 
 _XAVIER = partial(nn.init.xavier_normal_, gain=0.02)
+
+
+def _blur_kernel(channels: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Made on the device, since a copy from the host would wait for all that is queued there."""
+    taps = (2 - torch.arange(-1, 2, device=device).abs()).to(dtype) / 4
+    return (taps[:, None] * taps).expand(channels, 1, 3, 3)
 
 
 class BlurDown(nn.Module):
     """Halves (B, C, H, W) through a [1, 2, 1] filter."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        taps = x.new_tensor([0.25, 0.5, 0.25])
-        kernel = torch.outer(taps, taps).expand(x.shape[1], 1, 3, 3)
-        return F.conv2d(F.pad(x, (1, 1, 1, 1), mode="reflect"), kernel, stride=2, groups=x.shape[1])
+        channels = int(x.shape[1])  # A traced kernel must have a fixed shape.
+        kernel = _blur_kernel(channels, x.dtype, x.device)
+        return F.conv2d(F.pad(x, (1, 1, 1, 1), mode="reflect"), kernel, stride=2, groups=channels)
 
 
 class PooledInstanceNorm(nn.Module):
@@ -79,7 +86,7 @@ class _Residual(nn.Module):
         return x + self.body(x)
 
 
-class TappedGenerator(nn.Module):
+class TappedGenerator(Traceable):
     """A generator from (B, in_channels, H, W) to (B, out_channels, H, W), both in [0, 1], that shows its encoder.
 
     Attributes:
@@ -93,6 +100,10 @@ class TappedGenerator(nn.Module):
     stride: int
     reach: int
     arguments: dict[str, Any]
+
+    @property
+    def in_channels(self) -> int:  # type: ignore[override]
+        return self.tap_channels[0]
 
     def _encode(self, x: torch.Tensor) -> list[torch.Tensor]:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from torch import nn
 
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.storable import storable
+from monai_vstain.networks.tracing import Traceable
 
 
 def _block(in_channels: int, width: int, stride: int = 1) -> nn.Module:
@@ -20,7 +21,7 @@ def _block(in_channels: int, width: int, stride: int = 1) -> nn.Module:
 
 
 @storable
-class TransUNet(nn.Module):
+class TransUNet(Traceable):
     """A TransUNet-style generator from MONAI's blocks: a residual encoder, a transformer, and a decoder with skips.
 
     Attention spans fixed windows, not the whole image, so that a pixel does not depend on the tile that it lies in.

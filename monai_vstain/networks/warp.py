@@ -5,36 +5,41 @@ A flow is (B, 2, H, W), in pixels, ordered (row, column): ``warped(p) = image(p 
 
 from __future__ import annotations
 
-import warnings
-
 import torch
 import torch.nn.functional as F
-from monai.networks.blocks import Warp
 from torch import nn
 
 from monai_vstain.networks.storable import storable
 
 
-class FlowWarp(nn.Module):
-    """MONAI's bilinear ``Warp``, always in float32: a half-precision grid is off by pixels."""
+def _sampled_at(flow: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The rows and the columns that ``flow`` points at, each (B, H, W)."""
+    height, width = flow.shape[-2:]
+    rows = flow[:, 0] + torch.arange(height, device=flow.device)[:, None]
+    return rows, flow[:, 1] + torch.arange(width, device=flow.device)
 
-    def __init__(self) -> None:
-        super().__init__()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*native grid_sample")
-            self.warp = Warp(mode="bilinear", padding_mode="border")
+
+class FlowWarp(nn.Module):
+    """A bilinear warp that repeats the border, always in float32: a half-precision grid is off by pixels.
+
+    It gives the values of MONAI's ``Warp``, which copies indices to a GPU, and so waits for it, at each call.
+    """
 
     def forward(self, image: torch.Tensor, flow: torch.Tensor) -> torch.Tensor:
+        if flow.shape != (len(image), 2, *image.shape[2:]):
+            raise ValueError(
+                f"flow must be (B, 2, H, W) for an image of {tuple(image.shape)}, got {tuple(flow.shape)}."
+            )
         with torch.autocast(image.device.type, enabled=False):
-            return self.warp(image.float(), flow.float())
+            (rows, columns), (height, width) = _sampled_at(flow.float()), flow.shape[-2:]
+            grid = torch.stack([columns * 2 / max(width - 1, 1), rows * 2 / max(height - 1, 1)], dim=-1) - 1
+            return F.grid_sample(image.float(), grid, padding_mode="border", align_corners=True)
 
 
 def sampled_inside(flow: torch.Tensor) -> torch.Tensor:
     """A (B, 1, H, W) mask: 1 where ``flow`` samples inside the image, 0 where the warp repeats the border."""
-    height, width = flow.shape[-2:]
-    rows = flow[:, :1] + torch.arange(height, device=flow.device)[:, None]
-    columns = flow[:, 1:] + torch.arange(width, device=flow.device)
-    return ((rows > -0.5) & (rows < height - 0.5) & (columns > -0.5) & (columns < width - 0.5)).float()
+    (rows, columns), (height, width) = _sampled_at(flow), flow.shape[-2:]
+    return ((rows > -0.5) & (rows < height - 0.5) & (columns > -0.5) & (columns < width - 0.5)).float()[:, None]
 
 
 @storable

@@ -6,7 +6,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,17 @@ from monai_vstain.pairing.workers import Task, run_tasks
 from monai_vstain.registration import Registration
 from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_pairing_report
 from monai_vstain.slides import open_slide
-from monai_vstain.utils import InputError, all_or_nothing, digest_files, hold, write_csv, write_json
+from monai_vstain.utils import (
+    InputError,
+    all_or_nothing,
+    digest_files,
+    gather,
+    hold,
+    own_share,
+    rank_and_world,
+    write_csv,
+    write_json,
+)
 
 FORMAT_VERSION = 1
 _RESULTS = ("manifest.csv", "fields.csv", "report.html", "pairing.json")
@@ -52,6 +62,8 @@ def _sole_use(folder: Path) -> Iterator[None]:
 
 class PairingRun:
     """Aligns, cuts and screens every slide pair of a manifest. A rerun does only what is missing, and keeps overrules.
+
+    In a process group each pair goes to one rank. The first rank plans, screens and writes the tables.
 
     Args:
         manifest: a CSV with ``input`` and ``target`` columns.
@@ -122,6 +134,15 @@ class PairingRun:
         if stale:  # Its fields are about to change, and until the run ends the folder must not look finished.
             (self.folder / "manifest.csv").unlink(missing_ok=True)
         return tasks
+
+    def _cut(self, planned: Sequence[Task]) -> dict[str, PairRecord | str]:
+        """Each pair's record, or why it failed. All ranks call this, and work on what the first one planned."""
+        tasks, outcomes = gather(planned)[0], {}
+        share = [tasks[index] for index in own_share([task.job.inputs for task in tasks])]
+        for count, (job, outcome) in enumerate(run_tasks(share, self.workers), 1):
+            outcomes[job.name] = outcome
+            print(f"[{count}/{len(share)}] {job.name}: {'failed' if isinstance(outcome, str) else 'done'}", flush=True)
+        return {name: outcome for part in gather(outcomes) for name, outcome in part.items()}
 
     def _second_pass(self, done: list[_Done]) -> None:
         """A ``test`` row is never scored: dropping what a model finds hard would flatter every later score."""
@@ -232,16 +253,21 @@ class PairingRun:
         Raises:
             InputError: with a line for each pair that failed, after the others' results are written.
         """
-        with _sole_use(self.folder):
+        if rank_and_world()[0]:
+            self._cut([])
+            return self.folder / "manifest.csv"
+        with ExitStack() as held:
             self._failures = {}
-            self._guard_results()
-            tasks, records = self._tasks(read_edits(self.folder / "fields.csv")), {}
-            for count, (job, outcome) in enumerate(run_tasks(tasks, self.workers), 1):
-                if isinstance(outcome, str):
-                    self._failures[job.name] = outcome
-                else:
-                    records[job.name] = outcome
-                print(f"[{count}/{len(tasks)}] {job.name}: {'done' if job.name in records else 'failed'}", flush=True)
+            try:
+                held.enter_context(_sole_use(self.folder))
+                self._guard_results()
+                tasks = self._tasks(read_edits(self.folder / "fields.csv"))
+            except (InputError, OSError):
+                self._cut([])  # The other ranks are waiting for work.
+                raise
+            outcomes = self._cut(tasks)
+            records = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, PairRecord)}
+            self._failures |= {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
             self._failures = {job.name: self._failures[job.name] for job in self.jobs if job.name in self._failures}
             problems = list(self._failures.values())
             if not records:

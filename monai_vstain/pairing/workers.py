@@ -15,6 +15,7 @@ from monai_vstain.pairing.cutting import PairCutter
 from monai_vstain.pairing.files import failure_of
 from monai_vstain.pairing.jobs import PairJob
 from monai_vstain.pairing.records import PairRecord
+from monai_vstain.utils import usable_cores
 
 
 class Task(NamedTuple):
@@ -70,6 +71,5 @@ def _in_processes(tasks: Sequence[Task], workers: int) -> Iterator[tuple[PairJob
 
 def run_tasks(tasks: Sequence[Task], workers: int | None = None) -> Iterator[tuple[PairJob, PairRecord | str]]:
     """Each job with its record, or with the line that says why it failed, as they finish."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(workers or min(cores, 4), len(tasks))
+    workers = min(workers or min(usable_cores(), 4), len(tasks))
     return _in_processes(tasks, workers) if workers > 1 else ((task.job, _attempt(task)) for task in tasks)

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from monai_vstain.slides.base import Slide
+from monai_vstain.utils import usable_cores
 
 _CELL_PX, _SPOT_PX, _WINDOW_PX = 16, 4, 1024
 _MAX_VALUES = 3 << 20
+_MOST_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def _pool(values: np.ndarray, size: int, combine: np.ufunc) -> np.ndarray:
     return combine.reduce([values[..., offset::size] for offset in range(size)])
 
 
-def summarise(slide: Slide, threads: int = 2) -> Overview:
+def summarise(slide: Slide, threads: int | None = None) -> Overview:
     """Summarise ``slide`` in cells of 16 px or more, from a reduced level where it has one that is fine enough."""
     values = slide.shape[0] * slide.shape[1] * max(slide.channels, 3) / _CELL_PX**2
     coarseness = 2 ** max(0, math.ceil(math.log(values / _MAX_VALUES, 4)))
@@ -62,6 +64,6 @@ def summarise(slide: Slide, threads: int = 2) -> Overview:
                 _pool(steps, spots, np.add) / spots**2,
             )
 
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads or min(usable_cores(), _MOST_THREADS)) as pool:
         list(pool.map(visit, range(0, rows, window)))
     return Overview(cell * slide.downsample(level), *cells)

@@ -6,7 +6,9 @@ import io
 import math
 import os
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -20,6 +22,7 @@ from monai_vstain.utils import InputError, blamed_on, digest_values, hold, write
 
 TILE_PX = 512
 _RESUME_VERSION = 1
+_QUEUED = -1
 
 
 def quadtree_order(rows: int, columns: int) -> Iterator[tuple[int, int]]:
@@ -37,6 +40,13 @@ def quadtree_order(rows: int, columns: int) -> Iterator[tuple[int, int]]:
     return visit(0, 0, 1 << (max(rows, columns) - 1).bit_length())
 
 
+def _filled_out(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Repeating the edge keeps JPEG and the halving from bleeding padding into the image."""
+    if pixels.shape[:2] == (side, side):
+        return pixels
+    return np.pad(pixels, [(0, side - pixels.shape[0]), (0, side - pixels.shape[1]), (0, 0)], "edge")
+
+
 class PyramidWriter:
     """Writes an 8-bit RGB pyramid as an OME-TIFF that OpenSlide, tifffile and Bio-Formats all open.
 
@@ -51,6 +61,7 @@ class PyramidWriter:
         background: the colour of blank tiles, which are stored once.
         provenance: text stored in the metadata; ``title`` and ``description`` also become the image's own.
         fingerprint: identifies the job. A writer with the same one goes on from the last :meth:`checkpoint`.
+        threads: that encode. The file does not depend on it. Above 1, leave a tile's array alone once it is given.
     """
 
     def __init__(
@@ -62,6 +73,7 @@ class PyramidWriter:
         background: Sequence[int] = (255, 255, 255),
         provenance: Mapping[str, str] | None = None,
         fingerprint: str | None = None,
+        threads: int = 1,
     ) -> None:
         if compression not in COMPRESSIONS:
             raise InputError(f"compression must be one of {', '.join(COMPRESSIONS)}, got {compression!r}.")
@@ -76,6 +88,8 @@ class PyramidWriter:
         self._encoded_blank = self._encode(self._blank)
         self._tables = [np.zeros((-(-r // TILE_PX), -(-c // TILE_PX), 2), np.int64) for r, c in self.levels]
         self._waiting: dict[tuple[int, ...], np.ndarray] = {}  # Reduced tiles that still lack a quarter.
+        self._encoders, self._backlog = ThreadPoolExecutor(threads), 4 * (threads - 1)
+        self._queue: deque[tuple[int, int, int, Future[bytes]]] = deque()
         self._file: BinaryIO
 
     def __enter__(self) -> Self:
@@ -95,6 +109,7 @@ class PyramidWriter:
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self._encoders.shutdown(cancel_futures=True)
         with suppress(OSError):  # On a full disk the buffer fails again; the first error is already on its way.
             self._file.close()
         if not self._resume.exists():
@@ -104,33 +119,51 @@ class PyramidWriter:
         """Whether the full-size tile at that position of the tile grid is written."""
         return bool(self._tables[0][row, column, 1])
 
-    def write(self, row: int, column: int, pixels: np.ndarray | None) -> None:
-        """Store the tile at that position of the tile grid: (rows, columns, 3) uint8, or None for background."""
+    def write(self, row: int, column: int, pixels: np.ndarray | None, halved: np.ndarray | None = None) -> None:
+        """Store the tile at that position of the tile grid.
+
+        Args:
+            row: of the tile.
+            column: likewise.
+            pixels: (rows, columns, 3) uint8, or None for background.
+            halved: the rounded mean of each 2 x 2 of those, if that is at hand.
+        """
         expected = (min(TILE_PX, self.levels[0][0] - row * TILE_PX), min(TILE_PX, self.levels[0][1] - column * TILE_PX))
         if pixels is not None and (pixels.shape != (*expected, 3) or pixels.dtype != np.uint8):
             raise ValueError(f"tile must be uint8 {(*expected, 3)}, got {pixels.dtype} {pixels.shape}.")
         with blamed_on(self.path):
-            self._store(0, row, column, pixels)
+            self._store(0, row, column, pixels, halved)
+            self._drain(self._backlog)
 
-    def _store(self, level: int, row: int, column: int, pixels: np.ndarray | None) -> None:
+    def _drain(self, backlog: int = 0) -> None:
+        """Append encoded tiles in the order that they were given."""
+        while len(self._queue) > backlog:
+            level, row, column, encoding = self._queue[0]
+            data, offset = encoding.result(), self._file.tell()
+            self._file.write(data)
+            self._tables[level][row, column] = offset, len(data)
+            self._queue.popleft()
+
+    def _store(
+        self, level: int, row: int, column: int, pixels: np.ndarray | None, halved: np.ndarray | None = None
+    ) -> None:
         if not self._file.tell():
             self._file.write(HEADER + self._encoded_blank)
         if pixels is None:
             self._tables[level][row, column] = len(HEADER), len(self._encoded_blank)
         else:
-            # Repeating the edge keeps JPEG and the halving from bleeding padding into the image.
-            pixels = np.pad(pixels, [(0, TILE_PX - pixels.shape[0]), (0, TILE_PX - pixels.shape[1]), (0, 0)], "edge")
-            data = self._encode(pixels)
-            self._tables[level][row, column] = self._file.tell(), len(data)
-            self._file.write(data)
+            pixels = _filled_out(pixels, TILE_PX)
+            self._tables[level][row, column] = _QUEUED
+            self._queue.append((level, row, column, self._encoders.submit(self._encode, pixels)))
         if level + 1 == len(self.levels):
             return
         parent, half = (level + 1, row // 2, column // 2), TILE_PX // 2
         if pixels is not None:
             if parent not in self._waiting:
                 self._waiting[parent] = self._blank.copy()
+            halved = np.asarray(Image.fromarray(pixels).reduce(2)) if halved is None else halved
             top, left = row % 2 * half, column % 2 * half
-            self._waiting[parent][top : top + half, left : left + half] = Image.fromarray(pixels).reduce(2)
+            self._waiting[parent][top : top + len(halved), left : left + halved.shape[1]] = halved
         if self._tables[level][row & ~1 : (row | 1) + 1, column & ~1 : (column | 1) + 1, 1].all():
             reduced, (rows, columns) = self._waiting.pop(parent, None), self.levels[level + 1]
             inside = np.s_[: rows - parent[1] * TILE_PX, : columns - parent[2] * TILE_PX]
@@ -139,6 +172,7 @@ class PyramidWriter:
     def _encode(self, pixels: np.ndarray) -> bytes:
         import imagecodecs
 
+        pixels = np.ascontiguousarray(pixels)
         if self.compression == "jpeg":
             return bytes(imagecodecs.jpeg8_encode(pixels, level=90, outcolorspace="YCbCr", subsampling="420"))
         return bytes(imagecodecs.deflate_encode(imagecodecs.delta_encode(pixels, axis=1).tobytes(), level=1))
@@ -152,6 +186,7 @@ class PyramidWriter:
         if not self._job:
             return
         with blamed_on(self.path):
+            self._drain()
             self._sync()
         arrays: dict[str, Any] = {f"table {level}": table for level, table in enumerate(self._tables)}
         arrays |= {"waiting {} {} {}".format(*key): pixels for key, pixels in self._waiting.items()}
@@ -178,6 +213,7 @@ class PyramidWriter:
             raise ValueError(f"{self.path}: {missing} tiles were never written.")
         description = write_ome(self.levels[0], self.mpp, self.provenance)
         with blamed_on(self.path):
+            self._drain()
             write_directories(self._file, self.levels, self._tables, TILE_PX, self.compression, self.mpp, description)
             self._sync()
             self._part.replace(self.path)

@@ -7,12 +7,14 @@ import os
 import shutil
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from monai_vstain.slides.base import check_decoded, unreadable
+from monai_vstain.slides.recent import RECENT
 from monai_vstain.utils import InputError, blamed_on
 
 _MAX_DIRECT_STRIP_BYTES = 1 << 22
@@ -72,6 +74,7 @@ class SegmentedPlane(Plane):
         self.offsets = np.array(page.dataoffsets[self.first : self.first + self.count], np.int64)
         self.lengths = np.array(page.databytecounts[self.first : self.first + self.count], np.int64)
         self.segment_bytes = math.prod(self.segment) * self.shape[2] * self.dtype.itemsize
+        self._identity = object()
 
     def check(self) -> None:
         if not len(self.offsets) == len(self.lengths) == self.count:
@@ -82,12 +85,14 @@ class SegmentedPlane(Plane):
     def read(self, top: int, left: int, height: int, width: int) -> np.ndarray:
         region = np.full((height, width, self.shape[2]), self.fill, self.dtype)
         down, across = self.segment
+        cuts_tiles = bool(top % down or left % across)  # A pass without a halo never comes back to a tile.
         with self.path.open("rb", buffering=0) as file:
             for y in range(top - top % down, top + height, down):
                 for x in range(left - left % across, left + width, across):
                     index = y // down * self.across + x // across
                     if self.lengths[index]:
-                        piece = self._decode(file.fileno(), index)
+                        decode = partial(self._decode, file.fileno(), index)
+                        piece = RECENT.get((self._identity, index), decode) if cuts_tiles else decode()
                         piece = piece[max(top - y, 0) : top + height - y, max(left - x, 0) : left + width - x]
                         row, column = max(y - top, 0), max(x - left, 0)
                         region[row : row + piece.shape[0], column : column + piece.shape[1]] = piece

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +17,8 @@ from monai_vstain.slides.overview import Overview, summarise
 
 _MAX_HOLE_PX = 2048
 _SAMPLE_PX, _SAMPLES = 64, 64
+
+_Convert = Callable[[np.ndarray], Any]
 
 
 @dataclass(frozen=True)
@@ -62,26 +65,32 @@ class TissueMask:
         (above, below, _), (before, after, _) = (self._taps(axis, location[axis], size[axis]) for axis in (0, 1))
         return bool(self._feathered[above[0] : below[-1] + 1, before[0] : after[-1] + 1].any())
 
-    def alpha(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
-        """The feathered, hole-filled weight of tissue over a region: (rows, columns), or just 0.0 or 1.0."""
-        return self._spread(self._feathered, 81, location, size)
+    def alpha(self, location: Sequence[int], size: Sequence[int], convert: _Convert = np.asarray) -> Any:
+        """The feathered, hole-filled weight of tissue over a region: (rows, columns), or just 0.0 or 1.0.
+
+        ``convert`` may turn the few cells into tensors, which are then spread over the pixels on their device.
+        """
+        return self._spread(self._feathered, 81, location, size, convert)
 
     @cached_property
     def _beside_glass(self) -> np.ndarray:
         return ~ndimage.minimum_filter(self.cells, size=3, mode="nearest")
 
-    def near_glass(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
+    def near_glass(self, location: Sequence[int], size: Sequence[int], convert: _Convert = np.asarray) -> Any:
         """Like :meth:`alpha`, but 1 on glass, holes included, and in the cells that it borders; 0 deep in tissue."""
-        return self._spread(self._beside_glass, 1, location, size)
+        return self._spread(self._beside_glass, 1, location, size, convert)
 
-    def _spread(self, cells: np.ndarray, full: int, location: Sequence[int], size: Sequence[int]) -> np.ndarray | float:
+    def _spread(
+        self, cells: np.ndarray, full: int, location: Sequence[int], size: Sequence[int], convert: _Convert
+    ) -> Any:
         above, below, down = self._taps(0, location[0], size[0])
         before, after, across = self._taps(1, location[1], size[1])
         near = cells[above[0] : below[-1] + 1, before[0] : after[-1] + 1] / np.float32(full)
         if near.max() == 0 or near.min() == 1:
             return float(near[0, 0])
-        wide = near[:, before - before[0]] * (1 - across) + near[:, after - before[0]] * across
-        return wide[above - above[0]] * (1 - down[:, None]) + wide[below - above[0]] * down[:, None]
+        near, down, across = convert(near), convert(down[:, None]), convert(across)
+        wide = near[:, convert(before - before[0])] * (1 - across) + near[:, convert(after - before[0])] * across
+        return wide[convert(above - above[0])] * (1 - down) + wide[convert(below - above[0])] * down
 
     def covers(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
         """Which pixels of a region lie in a tissue cell, with no margin and no holes filled."""

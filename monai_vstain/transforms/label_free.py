@@ -18,10 +18,17 @@ def with_channels(image: torch.Tensor, count: int) -> torch.Tensor:
     return torch.cat([image, *[image.mean(dim=-3, keepdim=True)] * missing], dim=-3) if missing > 0 else image
 
 
+def _sorted_three(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    low, high = torch.minimum(a, b), torch.maximum(a, b)
+    return torch.minimum(low, c), torch.maximum(low, torch.minimum(high, c)), torch.maximum(high, c)
+
+
 def _median_of_nine(x: torch.Tensor) -> torch.Tensor:
-    padded, (rows, columns) = F.pad(x, (1, 1, 1, 1), mode="replicate"), x.shape[-2:]
-    shifted = [padded[..., i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
-    return torch.stack(shifted, dim=-1).median(dim=-1).values
+    """With each column sorted, it is the median of the greatest low, the middle middle and the least high."""
+    padded = F.pad(x, (1, 1, 1, 1), mode="replicate")
+    columns = _sorted_three(padded[..., :-2, :], padded[..., 1:-1, :], padded[..., 2:, :])
+    lows, middles, highs = (_sorted_three(part[..., :-2], part[..., 1:-1], part[..., 2:]) for part in columns)
+    return _sorted_three(lows[2], middles[1], highs[0])[1]
 
 
 def _dilated(x: torch.Tensor) -> torch.Tensor:
@@ -62,7 +69,7 @@ class PrepareLabelFree(Transform):
         x = torch.as_tensor(image).float()
         if x.ndim not in (3, 4) or x.shape[-3] != len(self.low):
             raise ValueError(f"image must be ({len(self.low)}, H, W) or a batch of such, got {tuple(x.shape)}.")
-        low, high = x.new_tensor([self.low, self.high])[..., None, None]
+        low, high = torch.tensor([self.low, self.high]).to(x, non_blocking=True)[..., None, None]
         x = ((high - x if self.invert else x - low) / (high - low)).clamp(0, 1)
         if self.denoise:
             x = _median_of_nine(x)

@@ -16,7 +16,7 @@ from monai_vstain.utils.files import (
 )
 from monai_vstain.utils.memory import reuse_freed_memory
 from monai_vstain.utils.progress import progress_bar
-from monai_vstain.utils.ranks import gather, rank_and_world
+from monai_vstain.utils.ranks import gather, join_ranks, leave_ranks, own_share, rank_and_world, usable_cores
 
 __all__ = [
     "InputError",
@@ -29,11 +29,15 @@ __all__ = [
     "gather",
     "hold",
     "installed_bundles",
+    "join_ranks",
+    "leave_ranks",
+    "own_share",
     "progress_bar",
     "rank_and_world",
     "reuse_freed_memory",
     "staged_file",
     "stored_value",
+    "usable_cores",
     "write_atomically",
     "write_csv",
     "write_json",

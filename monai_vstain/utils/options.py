@@ -132,6 +132,7 @@ OPTIONS = {
     "degradation": Option(one_of("bicubic", "realistic"), "msr: bicubic (default), or realistic: blur, noise and JPEG"),
     "perceptual": Option(one_of("none", "vgg19", "resnet18"), "msr: the perceptual loss: none, vgg19 or resnet18"),
     "scale": Option(lambda value: int(one_of("2", "4", "8")(value)), "msr: enlarge by 2, 4 or 8 (default)"),
+    "half": Option(flag, "float16, while it stays within 2/255 of float32 (default: true on a GPU)"),
     "trust": Option(flag, "false writes no trust map beside a stain"),
     "by": Option(text, "a manifest column to break the scores down by"),
     "device": Option(text, "cpu, cuda, cuda:1, ... (default: a GPU if there is one)"),

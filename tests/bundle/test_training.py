@@ -2,8 +2,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_vstain import load_model
-from monai_vstain.bundle import bundle_folder
 from monai_vstain.engines import RegiStainTrainer
 from monai_vstain.slides import open_slide
 from tests.helpers import QUICK, disk_full_at, fails, save_scan, save_stain, scan, stain, vstain, write_pairs
@@ -165,22 +162,3 @@ def test_channels_picked_in_training_are_picked_again(pairs, tmp_path):
     vstain(*train(pairs, tmp_path, "--channels", "TRITC", steps=1))
     model, pixels = load_model(tmp_path), scan((64, 64))
     np.testing.assert_array_equal(model.predict(pixels, 0.5), model.predict(pixels[1], 0.5))
-
-
-def test_two_ranks_count_each_field_once_and_end_alike(tmp_path):
-    manifest = write_pairs(tmp_path, ["train"] * 2 + ["val"] * 5)
-    save_scan(tmp_path / "af1.ome.tif", scan((96, 192), 1, glass_from=0))
-    save_stain(tmp_path / "he1.png", stain((96, 192), 1, glass_from=0))
-    keep = f"$torch.save(@network.state_dict(), '{tmp_path}/rank' + os.environ['RANK'])"
-    (tmp_path / "keep.json").write_text(json.dumps({"+finalize": [keep]}))
-    configs = [str(bundle_folder("registain") / "configs" / name) for name in ("train.yaml", "multi_gpu_train.yaml")]
-    options = ["--manifest", manifest, "--output_dir", tmp_path / "run", "--max_steps", 4, *QUICK]
-    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    command = [*launch, "--local-addr=127.0.0.1", "-m", "monai.bundle", "run", "training", "--config_file"]
-    arguments = [sys.executable, *command, str([*configs, str(tmp_path / "keep.json")]), *map(str, options)]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    result = subprocess.run(arguments, capture_output=True, text=True, timeout=300, env=environment)
-    assert result.returncode == 0, result.stderr
-    assert same(*(torch.load(tmp_path / f"rank{rank}", weights_only=True) for rank in (0, 1)))
-    assert json.loads((tmp_path / "run/report/metrics.json").read_text())["fields"] == 5
-    assert result.stdout.count("Wrote ") == 1

@@ -98,7 +98,10 @@ def test_reading_and_writing_go_on_while_the_network_runs():
             third_read.set()
         return SCALE(pixels)
 
-    class Sink(ArraySink):
+    class Sink:
+        def has(self, block):
+            return False
+
         def put(self, block, output):
             assert running.wait(20)
             first_written.set()
@@ -111,5 +114,5 @@ def test_reading_and_writing_go_on_while_the_network_runs():
 
     running, network = threading.Event(), Watched(before)
     slide = ArraySlide(np.zeros((2, 8, 2048), np.uint16))
-    SlideInferer(512, stride_px=1).stream(slide, network, Sink(Window(0, 0, 8, 2048), None), prepare)
+    SlideInferer(512, stride_px=1).stream(slide, network, Sink(), prepare)
     assert network.calls == 4

@@ -2,7 +2,10 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
+import torch
 
+from monai_vstain.inferers import Window
+from monai_vstain.inferers.sinks import halve
 from monai_vstain.slides import TILE_PX, PyramidWriter, open_slide, quadtree_order
 from monai_vstain.utils import InputError
 
@@ -107,3 +110,15 @@ def test_provenance_stays_text(tmp_path):
     provenance = {"description": 'a <b> & "µ"', "synthetic": "true"}
     path = write(tmp_path / "a.ome.tif", np.zeros((8, 8, 3), np.uint8), provenance=provenance)
     assert open_slide(path).provenance == provenance
+
+
+@pytest.mark.parametrize("shape", [(1100, 1537), (1025, 600)])
+def test_threads_and_halves_from_the_device_leave_the_file_as_it_is(tmp_path, shape):
+    image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+    for threads in (1, 3):
+        with PyramidWriter(tmp_path / f"{threads}.ome.tif", shape, threads=threads) as writer:
+            for tile in Window(0, 0, *shape).split(512):
+                halved = halve(torch.from_numpy(image[tile.slices])).numpy() if threads > 1 else None
+                writer.write(tile.top // 512, tile.left // 512, image[tile.slices], halved)
+            writer.finish()
+    assert (tmp_path / "1.ome.tif").read_bytes() == (tmp_path / "3.ome.tif").read_bytes()

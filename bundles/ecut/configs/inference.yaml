@@ -9,8 +9,9 @@ output_dir: stained
 dataset_dir: null
 mpp: null
 channels: null
-tile_size: 1024
+tile_size: $monai_vstain.inferers.fitted_tile_size(monai_vstain.models.select_device(@device))
 batch_size: 1
+half: null
 compression: jpeg
 output_ext: .ome.tif
 trust: true
@@ -18,7 +19,11 @@ device: $monai_vstain.models.select_device()
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
-inferer: {_target_: monai_vstain.inferers.SlideInferer, tile_size: "@tile_size", batch_size: "@batch_size"}
+inferer:
+  _target_: monai_vstain.inferers.SlideInferer
+  tile_size: "@tile_size"
+  batch_size: "@batch_size"
+  half: "@half"
 model:
   _target_: monai_vstain.models.load_model
   path: "@bundle_root"

@@ -11,12 +11,17 @@ mpp: null
 channels: null
 tile_size: 512  # Nuclei are split at twice the size, so 1024 would take over 2 GB.
 batch_size: 1
+half: null
 field_size: 512
 device: $monai_vstain.models.select_device()
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
-inferer: {_target_: monai_vstain.inferers.SlideInferer, tile_size: "@tile_size", batch_size: "@batch_size"}
+inferer:
+  _target_: monai_vstain.inferers.SlideInferer
+  tile_size: "@tile_size"
+  batch_size: "@batch_size"
+  half: "@half"
 model:
   _target_: monai_vstain.models.load_model
   path: "@bundle_root"

@@ -127,7 +127,10 @@ losses:
   pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: "$@recipe['berhu_threshold']"}
   structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8}
   variation: {_target_: monai_vstain.losses.TotalVariationLoss}
-  adversarial: {_target_: monai.losses.PatchAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
+  adversarial:
+    _target_: monai_vstain.losses.DeviceAdversarialLoss
+    criterion: least_squares
+    no_activation_leastsq: true
   features: {_target_: monai_vstain.losses.FeatureMatchingLoss}
   similarity:
     _target_: monai_vstain.losses.LocalNCCLoss

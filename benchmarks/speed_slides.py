@@ -1,0 +1,167 @@
+"""The parts of speed.py that stain."""
+
+import math
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import tifffile
+import torch
+from common import table, tiled_slide
+from monai.data import WSIReader
+from monai.inferers import SlidingWindowInferer
+from PIL import Image
+
+from monai_vstain import load_model
+from monai_vstain.inferers import SlideInferer, Window, fitted_tile_size
+from monai_vstain.models import make_model
+from monai_vstain.networks import AttentionUNet, freeze
+from monai_vstain.slides import TILE_PX, PyramidWriter, open_slide
+from monai_vstain.transforms import ScaleChannels
+from monai_vstain.utils import reuse_freed_memory, usable_cores
+
+STOCK_PX = 512
+
+
+def timed(call, device):
+    start = time.perf_counter()
+    result = call()
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start, result
+
+
+def stock(model, slide, output, device):
+    """Seconds, and pixels run. The slide is read once, whole, which is the most that MONAI's readers allow."""
+
+    def read(backend):
+        reader = WSIReader(backend, level=0)
+        return reader.get_data(reader.read(slide))[0]
+
+    def network(windows):
+        seen.append(windows[:, 0].numel())
+        return model.network(windows)
+
+    @torch.inference_mode()
+    def stain():
+        image = ScaleChannels(model.facts.mean, model.facts.std)(torch.from_numpy(pixels).to(device))
+        inferer = SlidingWindowInferer((STOCK_PX, STOCK_PX), 1 if device.type == "cpu" else 8, overlap=0.25)
+        levels = [(inferer(image[None], network)[0].clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu().numpy()]
+        while max(levels[-1].shape) > TILE_PX:
+            levels.append(np.asarray(Image.fromarray(levels[-1]).reduce(2)))
+        options = {"tile": (TILE_PX, TILE_PX), "compression": "jpeg", "compressionargs": {"level": 90}}
+        with tifffile.TiffWriter(output, bigtiff=True, ome=True) as tiff:
+            tiff.write(levels[0], subifds=len(levels) - 1, photometric="rgb", **options)
+            for level in levels[1:]:
+                tiff.write(level, subfiletype=1, photometric="rgb", **options)
+
+    seen = []
+    reads = (timed(partial(read, backend), device) for backend in ("openslide", "tifffile"))
+    reading, pixels = min(reads, key=lambda result: result[0])
+    return reading + timed(stain, device)[0], sum(seen)
+
+
+def network_alone(model, side, device):
+    """Seconds, and pixels run, on the tiles of a slide that are already on the device."""
+    network, seconds, pixels = freeze(model.network), 0.0, 0
+    run = model.inferer.runner(network)
+    for core in Window(0, 0, side, side).split(model.inferer.tile_size):
+        seen = model.inferer.context(core, network, (side, side))
+        tile = torch.randn(1, *seen.size, 3, device=device).permute(0, 3, 1, 2)
+        seconds += timed(partial(run, tile, core.inside(seen)), device)[0]
+        pixels += math.prod(seen.size)
+    return seconds, pixels
+
+
+def decode(path):
+    with open_slide(path) as slide, ThreadPoolExecutor(usable_cores()) as pool:
+        sum(pool.map(lambda part: slide.read(part.location, part.size).size, Window(0, 0, *slide.shape).split(1024)))
+
+
+def encode(path, picture, side):
+    with PyramidWriter(path, (side, side), threads=usable_cores()) as writer:
+        for tile in Window(0, 0, side, side).split(TILE_PX):
+            writer.write(tile.top // TILE_PX, tile.left // TILE_PX, picture[tile.inside(tile).slices])
+        writer.finish()
+
+
+def measure(model, picture, folder, side, device):
+    """By way of staining: its Mpx/s, and the pixels that the network saw for each one made."""
+    slide, output = tiled_slide(folder / "slide.tif", [picture], side), folder / "stain.ome.tif"
+    mask = model.locate_tissue(model.open(slide))[1]
+    if not all(mask.touches(tile.location, tile.size) for tile in Window(0, 0, side, side).split(TILE_PX)):
+        sys.exit("--image: has so much glass that tiles would be skipped; give one that is all tissue.")
+    ours = partial(model.predict_slide, slide, output, overwrite=True)
+    model.predict_slide(tiled_slide(folder / "warm.tif", [picture], 256), output, overwrite=True)
+    if device.type != "cpu":  # A GPU loads kernels and takes memory for each new shape.
+        stock(model, slide, folder / "stock.ome.tif", device)
+        ours()
+    alone = network_alone(model, side, device)
+    times = {
+        "The stock way": stock(model, slide, folder / "stock.ome.tif", device),
+        "Ours": (timed(partial(ours, trust=False), device)[0], alone[1]),
+        "Ours with the trust map": (timed(ours, device)[0], None),
+        "The network alone": alone,
+        "Decoding alone": (timed(partial(decode, slide), device)[0], None),
+        "Encoding alone": (timed(partial(encode, folder / "plain.ome.tif", picture, side), device)[0], None),
+    }
+    return {name: (side**2 / 1e6 / seconds, seen and seen / side**2) for name, (seconds, seen) in times.items()}
+
+
+def report_speed(run, picture, folder, sides, device):
+    compact = load_model(run, device)
+    paper = make_model(compact.facts, AttentionUNet(3).to(device), compact.inferer)
+    models = {"paper": paper, "compact": compact}
+    found = {preset: measure(models[preset], picture, folder, side, device) for preset, side in sides.items()}
+    header = [cell for preset, side in sides.items() for cell in (f"`{preset}`, {side} px: Mpx/s", "Pixels run")]
+    rows = [
+        [name, *(f"{value:.3g}" if value else "" for preset in sides for value in found[preset][name])]
+        for name in found["paper"]
+    ]
+    print()
+    table(["", *header], rows)
+
+    def ratios(preset):
+        rates = {name: rate for name, (rate, _) in found[preset].items()}
+        limit = min((name for name in rates if name.endswith("alone")), key=rates.get)
+        stocks = (f"{rates['Ours'] / found[other]['The stock way'][0]:.3g}" for other in (preset, "paper"))
+        return [f"`{preset}`", *stocks, limit, f"{rates['Ours'] / rates[limit]:.0%}"]
+
+    print()
+    table(["Ours", "Times the stock way", "Times that with `paper`", "Limit", "Share of it"], map(ratios, sides))
+
+
+def stain_alone(run, slide, device):
+    """In a fresh process: seconds, and the peak MB of the host and of the GPU."""
+    reuse_freed_memory()
+    model = load_model(run, device)
+    model.predict(open_slide(slide).read((0, 0), (256, 256)))
+    seconds = timed(partial(model.predict_slide, slide, slide.with_name("large.ome.tif"), overwrite=True), device)[0]
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return seconds, host / 1e6, torch.cuda.max_memory_allocated(device) / 1e6 if device.type == "cuda" else 0
+
+
+def report_memory(run, picture, folder, megapixels, device):
+    rows = []
+    for size in (megapixels, 10 * megapixels):
+        slide = tiled_slide(folder / "slide.tif", [picture], round((size * 1e6) ** 0.5))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            seconds, host, gpu = process.submit(stain_alone, run, slide, device).result()
+        rows.append(
+            [f"{size:g}", f"{seconds:.1f}", f"{size / seconds:.3g}", f"{host:.0f}", f"{gpu:.0f}" if gpu else ""]
+        )
+    print()
+    table(["`compact` with the trust map, Mpx", "Seconds", "Mpx/s", "Peak MB", "On the GPU"], rows)
+
+
+def report_precision(run, picture, mpp, device):
+    size, pixels = fitted_tile_size(device), picture.transpose(2, 0, 1)
+    exact, half = (load_model(run, device, SlideInferer(size, half=on)).predict(pixels, mpp) for on in (False, True))
+    change = np.abs(exact.astype(int) - half)
+    print(f"\nHalf precision changes {np.mean(change > 0):.1%} of the values, by at most {change.max()} of 255.")
+    if not change.any():
+        print("So the probe has turned it down for this model.")
