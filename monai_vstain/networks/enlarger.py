@@ -76,14 +76,14 @@ class Enlarger(Traceable):
 
 
 def _filtered(image: torch.Tensor, taps: Sequence[float]) -> torch.Tensor:
-    kernel = torch.tensor(taps).to(image, non_blocking=True).expand(3, 1, 1, -1) / sum(taps)
+    kernel = torch.tensor(taps).to(image, non_blocking=True).expand(3, 1, 1, len(taps)) / sum(taps)
     padded = F.pad(image, [len(taps) // 2] * 4, "replicate")
     return F.conv2d(F.conv2d(padded, kernel, groups=3), kernel.transpose(2, 3), groups=3)
 
 
 def match_colours(enlarged: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
     """``enlarged``, shifted smoothly so that over a few pixels of (B, 3, H, W) ``image`` both have the same colour."""
-    scale = enlarged.shape[2] // image.shape[2]
+    scale = int(enlarged.shape[2] // image.shape[2])  # Under a trace, sizes are tensors.
     # The three taps blur the image as much as the mean over a pixel's area blurs its enlargement.
     error = _filtered(image, (1, 22, 1)) - F.avg_pool2d(enlarged, scale)
     error = _filtered(error, [math.comb(2 * _SMOOTHING_PX, k) for k in range(2 * _SMOOTHING_PX + 1)])

@@ -12,13 +12,18 @@ mpp: null
 channels: null
 tile_size: 2048  # In output pixels.
 batch_size: 1
+half: null
 compression: jpeg
 output_ext: .ome.tif
 device: $monai_vstain.models.select_device()
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
-inferer: {_target_: monai_vstain.inferers.SlideInferer, tile_size: "@tile_size", batch_size: "@batch_size"}
+inferer:
+  _target_: monai_vstain.inferers.SlideInferer
+  tile_size: "@tile_size"
+  batch_size: "@batch_size"
+  half: "@half"
 model:
   _target_: monai_vstain.models.load_model
   path: "@bundle_root"
