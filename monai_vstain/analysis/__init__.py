@@ -6,6 +6,7 @@ from monai_vstain.analysis.classical import ClassicalNuclei
 from monai_vstain.analysis.field_grid import fitting_field_size, lay_fields
 from monai_vstain.analysis.kept import inversion, score_kept, unpaired_merit
 from monai_vstain.analysis.morphometry import MeasureNuclei, Morphometry, Morphometryd
+from monai_vstain.analysis.reader_study import fleiss_kappa, kappa_on_scale, question_statistics
 from monai_vstain.analysis.stain_qc import (
     StainMeasures,
     StainThresholds,
@@ -45,12 +46,14 @@ __all__ = [
     "find_cause",
     "fit_thresholds",
     "fitting_field_size",
+    "fleiss_kappa",
     "glass_colour",
     "group_interval",
     "group_resamples",
     "held_out_accuracy",
     "integrated_gradients",
     "inversion",
+    "kappa_on_scale",
     "lay_fields",
     "measure_stain",
     "nuclear_mask",
@@ -58,6 +61,7 @@ __all__ = [
     "optical_density",
     "paired_test",
     "percentile_interval",
+    "question_statistics",
     "score_kept",
     "tissue_colour",
     "tissue_pixels",

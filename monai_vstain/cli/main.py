@@ -20,21 +20,17 @@ from monai_vstain.utils.options import check_option, names, whole
 
 _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite")
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
-_TRAINING = (
-    "init",
-    "registration",
-    "adversary",
-    "folds",
-    "license",
-    "scaling",
-    "group_by",
-    "patch_size",
-    "batch_size",
-    "learning_rate",
-    *("nuclei", "method", "thresholds", "preprocess", "target_mpp"),
-    *("stainer", "counter", "arms", "readers", "pretrained", "nuclei_channel", "cache_dir", "field_size"),
-    *("degradation", "perceptual", "weights_file"),
-)
+_TRAINING = ("init", "group_by", "patch_size", "batch_size", "learning_rate", "num_workers")
+_OF_BUNDLES = {
+    "registain": ("registration", "adversary", "scaling"),
+    "ecut": ("nuclei", "method", "thresholds", "preprocess", "target_mpp", "scaling"),
+    "nuclei": ("folds", "license"),
+    "stepff": (
+        *("stainer", "counter", "nuclei", "nuclei_channel", "arms", "readers", "folds", "field_size"),
+        *("pretrained", "weights_file", "scaling", "cache_dir", "license"),
+    ),
+    "msr": ("degradation", "perceptual", "weights_file", "adversary", "license"),
+}
 _MODEL = "a training run's folder, or the name of a bundle that ships weights: nuclei or msr"
 
 
@@ -57,7 +53,11 @@ def _parser() -> _Parser:
     command = commands.add
 
     about = "train a model, or resume an interrupted run"
-    sub = command("train", "bundles:train", about, "manifest", *_BUDGET, *_TRAINING, "num_workers", *_READING)
+    own = dict.fromkeys(option for options in _OF_BUNDLES.values() for option in options)
+    sub = command("train", "bundles:train", about, "manifest", *_BUDGET, *_TRAINING, *_READING, *own)
+    sub.formatter_class = argparse.RawDescriptionHelpFormatter
+    lines = (f"  {bundle:<10} {', '.join(options)}" for bundle, options in _OF_BUNDLES.items())
+    sub.epilog = "\n".join(["options that only some bundles take:", *lines])
     sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain, ecut, nuclei, stepff or msr")
 
     scoring: tuple[str, ...] = ("manifest", "by", "stain", "counter", "save_flow", "readers", "tile_size")

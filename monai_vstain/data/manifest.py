@@ -135,7 +135,7 @@ def read_manifest(
 
 def notes_of(rows: Iterable[Row]) -> list[str]:
     """The distinct texts of the ``note`` column, which reports and model cards repeat."""
-    return list(dict.fromkeys(row.get("note") for row in rows if row.get("note")))
+    return list(dict.fromkeys(f"The manifest notes: {row.get('note')}" for row in rows if row.get("note")))
 
 
 def check_each(items: Iterable[_T], check: Callable[[_T], _R]) -> list[_R]:

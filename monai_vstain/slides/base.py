@@ -213,5 +213,5 @@ def import_extra(module: str, extra: str, path: Path, kind: str, way_out: str = 
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise InputError(
-            f"{path}: is {kind}, which needs an extra; run pip install 'monai-vstain[{extra}]', or {way_out}."
+            f"{path}: is {kind}, which needs an extra; run pip install '.[{extra}]' in the checkout, or {way_out}."
         ) from None

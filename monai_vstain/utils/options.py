@@ -138,7 +138,7 @@ OPTIONS = {
     "device": Option(text, "cpu, cuda, cuda:1, ... (default: a GPU if there is one)"),
     "mpp": Option(positive, "the input's pixel size in µm, in place of what its file says"),
     "channels": Option(names, "the input's channels to use, in order: names or indices from 0, joined by commas"),
-    "tile_size": Option(whole(16), "pixels a side that the network stains at once; it changes memory, not pixels"),
+    "tile_size": Option(whole(16), "output pixels a side that the network makes at once; it changes memory only"),
     "compression": Option(one_of("jpeg", "deflate"), "jpeg (default) or deflate (lossless)"),
     "output_ext": Option(one_of(".ome.tif", ".png"), ".ome.tif (default), or .png for small images"),
     "overwrite": Option(flag, "replace earlier results"),
