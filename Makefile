@@ -1,8 +1,9 @@
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 DEMO_SLIDE := runs/cmu_small_region.svs
 
-.PHONY: install demo test
+.PHONY: install demo test check-install
 
 install: .venv/installed
 
@@ -17,9 +18,13 @@ $(DEMO_SLIDE): | .venv/installed
 demo: install $(DEMO_SLIDE)
 	$(BIN)/vstain demo --slide $(DEMO_SLIDE) --output_dir runs/demo
 
-test: install
+# The tutorials need the demo's slide. Tests are dealt by file, so that a module's fixtures are made once.
+test: install $(DEMO_SLIDE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+check-install:
+	PYTHON=$(PYTHON) bash .ci/check_install
