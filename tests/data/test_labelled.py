@@ -9,7 +9,7 @@ from scipy import ndimage
 from monai_vstain.data import NucleiPatches, NucleiTrainingSet, read_labelled, read_manifest
 from monai_vstain.metrics import score_instances
 from monai_vstain.utils import InputError
-from tests.helpers import painted, save_stain, write_labelled
+from tests.helpers import painted, save_stain, scattered, write_labelled
 
 LABELS = np.zeros((64, 80), np.int32)
 LABELS[10:20, 30:45], LABELS[40:48, 5:12] = 3, 70000
@@ -56,12 +56,54 @@ def test_every_form_of_labels_gives_the_same_nuclei(tmp_path, form):
         ("a.jpg", LABELS > 0, "JPEG blurs"),
         ("a.png", LABELS[:32] > 0, "80 x 32"),
         ("a.png", LABELS == 0, "no background"),
+        ("a.png", scattered(LABELS.shape) == 0, "invert a mask"),
+        ("a.png", np.dstack([LABELS * 0] * 3 + [255 * (scattered(LABELS.shape) > 0)]).astype(np.uint8), "transparent"),
+        ("a.png", ndimage.gaussian_filter(np.uint8(255) * (scattered(LABELS.shape) > 0), 0.7), "smoothed edges"),
     ],
 )
 def test_unusable_labels_name_their_cause(tmp_path, name, pixels, cause):
     Image.fromarray(pixels).save(tmp_path / name)
     with pytest.raises(InputError, match=cause):
         read(tmp_path, name)
+
+
+def write_shapes(path, annotations, detections=()):
+    kinds = {"annotation": annotations, "detection": detections}
+    path.write_text(json.dumps([{"geometry": g, "properties": {"objectType": k}} for k in kinds for g in kinds[k]]))
+    return path.name
+
+
+@pytest.mark.parametrize("detected", [0, 1])
+@pytest.mark.parametrize("area", [[], [box(0, 0, 50, 64)]])
+def test_nuclei_drawn_by_hand_count_beside_detections_and_inside_an_area(tmp_path, detected, area):
+    outlines = [box(30, 10, 45, 20), box(5, 40, 12, 48)]
+    field = read(tmp_path, write_shapes(tmp_path / "a.geojson", area + outlines[detected:], outlines[:detected]))
+    assert score_instances(field.labels, LABELS)["aji"] == 1
+    assert field.usable.sum() == 64 * (50 if area else 80)
+
+
+def test_a_giant_nucleus_is_no_area(tmp_path):
+    field = read(tmp_path, write_shapes(tmp_path / "a.geojson", [box(0, 0, 5, 5), box(20, 20, 45, 45)]))
+    assert (field.labels.max(), field.usable.all()) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "cause"),
+    [({"type": "MultiPoint", "coordinates": [[35, 15]]}, "no outlines"), (box(0, 0, 900, 900), "too large for nuclei")],
+)
+def test_points_and_bare_areas_are_not_taken_for_nuclei(tmp_path, annotation, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, write_shapes(tmp_path / "a.geojson", [annotation]))
+
+
+def test_a_slides_last_sliver_may_lie_within_a_nucleus(tmp_path):
+    labels = np.zeros((8, 2050), np.uint8)
+    labels[:, -9:] = 1
+    save_stain(tmp_path / "he.png", painted(labels))
+    Image.fromarray(labels).save(tmp_path / "a.png")
+    (tmp_path / "m.csv").write_text("image,instances\nhe.png,a.png\n")
+    fields = read_labelled(read_manifest(tmp_path / "m.csv", ["image", "instances"])[0])
+    assert [field.labels.sum() for field in fields] == [8 * 7, 8 * 2]
 
 
 def test_folds_keep_patients_apart_and_leave_test_rows_out(tmp_path):
