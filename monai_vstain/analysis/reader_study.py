@@ -145,16 +145,19 @@ def _agreement(answers: pd.DataFrame, options: int, ordered: bool) -> Entries:
             yield {"statistic": "fleiss_kappa", "kind": kind, "n": len(complete), "value": fleiss_kappa(complete)}
 
 
-def question_statistics(answers: pd.DataFrame, options: Sequence[str], ordered: bool) -> Entries:
+def question_statistics(
+    answers: pd.DataFrame, options: Sequence[str], ordered: bool, scores: Sequence[int] = ()
+) -> Entries:
     """All statistics of one question.
 
     Args:
         answers: also with ``answer``, one of ``options``; and, unless they are ordered, ``right_answer`` or None.
         options: what readers chose from.
-        ordered: whether those are a scale, which scores 1, 2, ...
+        ordered: whether those are a scale.
+        scores: what each step of that scale counts; by default 1, 2, ...
     """
     codes = answers.answer.map(options.index)
-    answers = answers.assign(code=codes, score=codes + 1)
+    answers = answers.assign(code=codes, score=codes.map(scores.__getitem__) if scores else codes + 1)
     if ordered:
         yield from _compare_means(answers, "score")
         yield from _compare_readers(answers)

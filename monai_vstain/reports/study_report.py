@@ -15,13 +15,13 @@ from monai_vstain.reports.plots import _figure, _pixels
 _KINDS = {"real": ("#0072b2", "low", -1), "generated": ("#e69f00", "high", 1), "pair": ("#009e73", "both", 0)}
 
 
-def violins(answers: pd.DataFrame, column: str, steps: Sequence[str] = ()) -> np.ndarray:
+def violins(answers: pd.DataFrame, column: str, steps: Mapping[int, str] | None = None) -> np.ndarray:
     """For each reader and for all, real values to the left and generated ones to the right, with mean and deviation.
 
     Args:
         answers: with ``reader`` and ``kind``.
         column: what to plot.
-        steps: the names of the scores 1, 2, ...; none for a measurement.
+        steps: the name of each score; none for a measurement.
     """
     readers = list(answers.groupby("reader", sort=False))
     readers += [("All readers", answers)] * (len(readers) > 1)
@@ -36,9 +36,9 @@ def violins(answers: pd.DataFrame, column: str, steps: Sequence[str] = ()) -> np
                 marks[kind] = axes.errorbar(place + 0.07 * sign, values.mean(), deviation, fmt="o", color=colour)
         axes.set_xticks(range(len(readers)), [name[:20] for name, _ in readers], rotation=45 * (len(readers) > 7))
         if steps:
-            labels = [f"{step if len(step) <= 24 else step[:23] + '…'}  {n}" for n, step in enumerate(steps, 1)]
-            axes.set_yticks(range(1, len(steps) + 1), labels)
-            axes.set_ylim(0.6, len(steps) + 0.4)
+            names = {n: step if len(step) <= 24 else f"{step[:23]}…" for n, step in steps.items()}
+            axes.set_yticks(list(steps), [name if name == str(n) else f"{name}  {n}" for n, name in names.items()])
+            axes.set_ylim(min(steps) - 0.4, max(steps) + 0.4)
         else:
             axes.set(ylabel=column, ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
@@ -68,12 +68,14 @@ def write_study_report(
         answers: the rows of ``answers.csv``.
         times: one of those for each trial whose time counts.
         statistics: the rows of ``statistics.csv``.
-        about: the study's ``form``, its number of ``cases``, its ``seed``, ``notes`` and ``simulated``.
+        about: the study's ``form`` with each question's ``scores``, its number of ``cases``, its ``seed``, ``notes``
+            and ``simulated``.
     """
     questions = []
     for question in about["form"]["questions"]:
         given = answers[answers.question == question["name"]]
-        plot = violins(given, "score", question["options"]) if question["ordered"] else None
+        steps = dict(zip(question["scores"], question["options"], strict=True))
+        plot = violins(given, "score", steps) if question["ordered"] else None
         questions.append(question | {"plot": plot, "counts": [] if question["ordered"] else _counts(given)})
     keys = ("question", "statistic", "reader", "kind", "other_reader")
     write_page(

@@ -57,7 +57,8 @@ def read_as_geojson(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path}: is not GeoJSON with polygons ({error}); write or export it again.") from error
+        cause = f"an object has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path}: is not GeoJSON with polygons ({cause}); write or export it again.") from error
 
 
 class Canvas:

@@ -44,6 +44,15 @@ def _results(folder: Path | None, slides: Sequence[Slide], ends: str) -> list[Pa
     return [path for path in sorted(folder.iterdir()) if re.fullmatch(pattern, path.name)]
 
 
+def _verdicts(slides: Sequence[Slide], results: Path | None) -> list[Path]:
+    """The ``trust.json`` of the first slide in ``results``, and the one beside each stain among ``slides``."""
+    paths = _results(results, slides[:1], r"\.trust\.json")
+    for slide in slides:
+        if (name := _name(slide)).endswith(".stained"):
+            paths.append(slide.files[0].with_name(f"{name.removesuffix('.stained')}.trust.json"))
+    return list({path.resolve(): path for path in paths}.values())
+
+
 def _placed(slide: Slide, frame: Slide) -> tuple[np.ndarray, bool]:
     """Corner on corner: the map from ``slide`` to ``frame``, and whether they then cover one area."""
     fitting = np.divide(frame.shape, slide.shape)
@@ -96,8 +105,12 @@ def open_scene(
     known = {slide.files[0].resolve() for slide in given}
     found = [open_slide(path) for path in _results(results, given[:1], _IMAGE_ENDS) if path.resolve() not in known]
     slides = [given[0], *found, *given[1:]]
+    verdicts = _verdicts(slides, results)
+    maps = {verdict.with_suffix(".geojson").name for verdict in verdicts} | {f"{_name(whole)}.trust.geojson"}
     files = _results(results, slides, _OVERLAY_ENDS)
-    if results and not _results(results, given[:1], _IMAGE_ENDS) and not files:
+    # Overlays lie on every pane, so the map of a stain that is not shown would pass for that of one that is.
+    files = [path for path in files if path.name in maps or not path.name.endswith(".trust.geojson")]
+    if results and not _results(results, given[:1], _IMAGE_ENDS) and not files and not any(map(Path.exists, verdicts)):
         raise InputError(f"--results {results}: holds no result of {whole.name}; run 'vstain infer' on it first.")
     if len(slides) + len(models) > MAX_PANES:
         raise InputError(f"{slides[-1].name}: the viewer shows at most {MAX_PANES} slides and models; give fewer.")
@@ -111,9 +124,10 @@ def open_scene(
         for slide, same in zip(slides, aligned, strict=True)
         if not same
     ]
-    for verdict in _results(results, given[:1], r"\.trust\.json"):
+    for verdict in verdicts:
         if stored_value(verdict, "verdict") == "review":
-            notes.append(f"Review this stain: {stored_value(verdict, 'reason')}")
+            which = "this stain" if len(verdicts) == 1 else f"the stain of {verdict.name.removesuffix('.trust.json')}"
+            notes.append(f"Review {which}: {stored_value(verdict, 'reason')}")
     paths = {path.resolve(): path for path in (*files, *(Path(name).expanduser() for name in overlays))}
     drawn = [_overlay(path, slides, matrices) for path in paths.values()]
     makers = [_maker(name, device) for name in models]

@@ -211,3 +211,29 @@ def test_a_named_pair_is_scored_by_mouse(page, tmp_path):
         expect(page.locator("#heading")).to_have_text("Thank you")
     vstain("study", "analyse", folder)
     assert ',generated,quality,"Keeps it, with slight differences",4,' in (folder / "results/answers.csv").read_text()
+
+
+def test_grades_from_zero_are_typed_and_scored_as_themselves(page, tmp_path):
+    (tmp_path / "form.yaml").write_text("questions: [{name: fibrosis, scale: [0, 1, 2, 3]}]")
+    folder, plan = create(write_cases(tmp_path, 1), "--form", tmp_path / "form.yaml", "--readers", "A")
+    with in_thread(study_app(folder, plan)) as address:
+        page.goto(f"{address}/{plan.readers[0].token}/")
+        page.get_by_role("button", name="Start").click()
+        for number in (1, 2):
+            page.keyboard.type("0" if shown(page, number)[1] == "real" else "24")  # There is no grade 4.
+            expect(page.locator("#questions kbd")).to_have_text(list("0123"))
+            page.keyboard.press("Enter")
+        expect(page.locator("#heading")).to_have_text("Thank you")
+    vstain("study", "analyse", folder)
+    answers, statistics = ((folder / f"results/{name}.csv").read_text() for name in ("answers", "statistics"))
+    assert set(re.findall(r"(\w+),fibrosis,(\d),(\d)", answers)) == {("real", "0", "0"), ("generated", "2", "2")}
+    assert dict(re.findall(r"fibrosis,mean,A,,(\w+),1,([\d.]+)", statistics)) == {"real": "0.0", "generated": "2.0"}
+
+
+def test_the_pointer_tells_two_overlays_of_one_kind_apart(page, tmp_path):
+    write_png(tmp_path / "he.png", np.full((200, 200, 3), 235, np.uint8))
+    files = [write_regions(tmp_path / f"{n}.geojson", ([square(0, 0, 200)], {"name": "tumour"})) for n in "ab"]
+    with in_thread(slide_app(open_scene([tmp_path / "he.png"], overlays=files), "token")) as address:
+        page.goto(f"{address}/token/")
+        page.locator(".pane").hover()
+        expect(page.locator("#readout")).to_contain_text("a.geojson: tumour b.geojson: tumour")

@@ -14,7 +14,7 @@ from monai_vstain.slides import open_slide, write_png
 from monai_vstain.utils import InputError
 from monai_vstain.viewer.study.answers import AnswerStore
 from monai_vstain.viewer.study.app import study_app
-from monai_vstain.viewer.study.form import read_form
+from monai_vstain.viewer.study.form import Question, read_form
 from monai_vstain.viewer.study.plan import Case, draw_trials, held, read_plan
 from tests.helpers import disk_full_at, fails, stain, vstain
 from tests.viewer.tools import create, decoded, identity, picture, write_cases, write_enlarger
@@ -57,7 +57,9 @@ def test_the_ready_made_forms_are_the_papers():
     [
         ("questions: [{name: a, scale: [x, y]}]\nblind: true", "unknown key 'blind'"),
         ("questions: [{name: a, scale: [x, y]}]\nblinded: maybe", "write true or false"),
-        ("questions: [{name: a, scale: [x, X]}]", "2 to 9 different"),
+        ("questions: [{name: a, scale: [x, X]}]", "scale of question 'a' must list 2 to 9 different"),
+        ("questions: [{name: a, scale: [x, y], reference: b}]", "write choices: for scale:"),
+        ("title: Kidney: a pilot", "line 1: .*in quotation marks"),
         ("questions: [{name: a}]", "needs either a scale"),
         ("questions: [{name: a, scale: [x, y]}, {name: a, choices: [x, y]}]", "one name"),
         ("questions:\n- name: a\n  scale: [x, y]\n  name: b", "line 2: a key is repeated"),
@@ -70,6 +72,30 @@ def test_a_faulty_form_is_named(text, message, tmp_path):
     (tmp_path / "form.yaml").write_text(text)
     with pytest.raises(InputError, match=f"form.yaml.*{message}"):
         read_form(tmp_path / "form.yaml")
+
+
+@pytest.mark.parametrize(
+    ("options", "scores", "digits"),
+    [
+        ("0,1+,2+", [0, 1, 2], [0, 1, 2]),
+        ("3 - good,2: fair,1 (poor)", [3, 2, 1], [3, 2, 1]),
+        ("-1,0,+1", [-1, 0, 1], [1, 2, 3]),
+        ("8,9,10", [8, 9, 10], [1, 2, 3]),
+        ("0,1 to 5,6 or more", [1, 2, 3], [1, 2, 3]),
+        ("0,1-5,many", [1, 2, 3], [1, 2, 3]),
+    ],
+)
+def test_steps_that_are_numbered_keep_their_numbers(options, scores, digits):
+    question = Question("a", "a", options.split(","), True, "")
+    assert (question.scores, question.digits) == (scores, digits)
+
+
+@pytest.mark.parametrize(("shown", "reference"), [("orgn", "reference"), ("organ", "referenz")])
+def test_a_misspelt_column_in_a_form_is_refused(shown, reference, tmp_path):
+    form = tmp_path / "form.yaml"
+    form.write_text(f"show: [{shown}]\nquestions: [{{name: a, choices: [x, y], reference: {reference}}}]")
+    with pytest.raises(SystemExit, match=r"nothing in a column '(orgn|referenz)'"):
+        create(write_cases(tmp_path, 1), "--form", form)
 
 
 @pytest.mark.parametrize("count", [2, 3, 10, 25])

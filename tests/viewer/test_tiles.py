@@ -122,6 +122,20 @@ def test_nuclei_are_outlines_from_near_and_a_density_from_afar(he, tmp_path):
     assert client.get("/token/scene").json["overlays"][0]["summary"] == "26 nuclei."
 
 
+def test_a_stain_shows_its_own_verdict_and_no_other_stains_map(he, tmp_path):
+    for name in ("he.stained", "other"):
+        write_png(tmp_path / f"{name}.png", HE, (0.5, 0.5))
+    for name in ("he", "other"):
+        (tmp_path / f"{name}.trust.json").write_text(json.dumps({"verdict": "review", "reason": name}))
+        write_regions(tmp_path / f"{name}.trust.geojson")
+    for results in (None, tmp_path):
+        assert open_scene([tmp_path / "he.stained.png"], results=results).notes == ["Review this stain: he"]
+    scene = open_scene([he, tmp_path / "other.png"], results=tmp_path)
+    assert [overlay.about["name"] for overlay in scene.overlays] == ["he.trust.geojson"]
+    assert scene.notes == ["Review this stain: he"]
+    assert "has no 'geometry'" in fails("view", he, "--overlay", tmp_path / "he.trust.json")
+
+
 def test_empty_overlays_say_so(he, tmp_path):
     files = write_regions(tmp_path / "he.trust.geojson"), write_nuclei(tmp_path / "he.nuclei.geojson", (300, 520), [])
     client = client_of(he, overlays=files)

@@ -32,8 +32,9 @@ export class Sheet {
       row.element.append(row.list, make("span", { className: "faint" }, "Type to find a choice; Esc leaves the list."));
       return row.element;
     }
+    const key = (n) => make("kbd", {}, `${row.digits[n]}`);
     const button = (option, n) =>
-      make("button", { className: "row", onclick: () => this.choose(index, n) }, make("kbd", {}, `${n + 1}`), option);
+      make("button", { className: "row", onclick: () => this.choose(index, n) }, key(n), option);
     const words = row.options.flatMap((option) => option.split(" "));
     const compact = this.rows.length > 2 && row.options.length <= 4 && words.every((word) => word.length <= 12);
     row.buttons = row.options.map(button);
@@ -41,9 +42,13 @@ export class Sheet {
     return row.element;
   }
 
+  press(digit) {
+    const option = this.rows[this.active].digits.indexOf(digit);
+    if (option >= 0) this.choose(this.active, option);
+  }
+
   choose(index, option) {
     const row = this.rows[index];
-    if (option >= row.options.length) return;
     this.choices[row.image][row.n] = option;
     this.activate(row.list ? index : index + 1);
     this.onchange();

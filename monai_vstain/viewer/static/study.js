@@ -158,8 +158,8 @@ function pressed(event) {
     if (key === "Escape") target.blur();
     return false;
   }
-  const action = /^[1-9]$/.test(key)
-    ? () => sheet.choose(sheet.active, key - 1)
+  const action = /^\d$/.test(key)
+    ? () => sheet.press(Number(key))
     : {
         backspace: () => sheet.activate(sheet.active - 1),
         " ": !target.matches("button") && (() => sheet.activate(sheet.active + 1)),

@@ -186,7 +186,8 @@ function point(from, event) {
   const { lng: x, lat: y } = event.latlng;
   pointing = setTimeout(async () => {
     const found = overlays.length ? await (await request(`at?${new URLSearchParams({ x, y })}`)).json() : [];
-    const lines = found.flatMap((texts, n) => texts.map((text) => `${scene.overlays[n].title}: ${text}`));
+    const label = ({ title, name }) => (scene.overlays.filter((o) => o.title === title).length > 1 ? name : title);
+    const lines = found.flatMap((texts, n) => texts.map((text) => `${label(scene.overlays[n])}: ${text}`));
     byId("readout").textContent = [`x ${Math.floor(x)}, y ${Math.floor(y)}`, ...lines].join("\n");
     byId("readout").hidden = !byId("panes").matches(":hover");
   }, 80);

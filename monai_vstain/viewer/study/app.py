@@ -71,7 +71,7 @@ def study_app(folder: Path, plan: Plan) -> Flask:
         return {
             "title": form.title,
             "instructions": form.instructions,
-            "questions": [{"text": q.text, "options": q.options, "ordered": q.ordered} for q in form.questions],
+            "questions": [{"text": q.text, "options": q.options, "digits": q.digits} for q in form.questions],
             "timed": form.timed,
             "simulated": plan.simulated,
             "maxComment": MAX_COMMENT,

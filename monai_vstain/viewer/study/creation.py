@@ -22,6 +22,7 @@ from monai_vstain.viewer.study.plan import IMAGES, KINDS, PLAN_FILE, Case, Plan,
 
 _MARK = {"description": "From a blinded reader study, so perhaps a synthetic image. Not for diagnosis."}
 _TELLING = {"id", "input", "target", "image", *KINDS, *(f"{kind}_region" for kind in KINDS)}
+_OPTIONAL = {"", "reference", "organ"}  # The ready-made forms do without these columns.
 
 
 def _check_folder(folder: Path, overwrite: bool) -> None:
@@ -41,6 +42,11 @@ def _settle_choices(form: Form, rows: Sequence[Row], manifest: Path) -> None:
         raise InputError(
             f"{manifest}: its column {telling[0]!r} would unblind readers; take it out of the form's show."
         )
+    for column in (*form.show, *(question.reference for question in form.questions)):
+        if column not in _OPTIONAL and not any(cell(row, column) for row in rows):
+            raise InputError(
+                f"{manifest}: has nothing in a column {column!r}, which the form names; correct one of the two."
+            )
     for question in form.questions:
         if not question.options:
             found = {text.casefold(): text for row in rows if (text := cell(row, question.reference))}

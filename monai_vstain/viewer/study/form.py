@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,17 +20,31 @@ _READY_MADE = {path.stem: path for path in sorted(Path(__file__).with_name("form
 _MAX_BYTES, _MAX_QUESTIONS, _MAX_STEPS = 1 << 16, 20, 9
 _FORM_KEYS = ("format_version", "title", "instructions", "layout", "blinded", "timed", "show", "questions")
 _QUESTION_KEYS = ("name", "text", "scale", "choices", "reference")
+_NUMBERED = re.compile(r"([-+]?\d{1,3})(\+|[\s:.=()-]+[^\W\d].*)?")
 
 
 @dataclass
 class Question:
-    """``options`` that are ``ordered`` score 1, 2, ...; ``reference`` is the manifest's column of right answers."""
+    """``options`` that are ``ordered`` are a scale; ``reference`` is the manifest's column of right answers."""
 
     name: str
     text: str
     options: list[str]
     ordered: bool
     reference: str
+
+    @property
+    def scores(self) -> list[int]:
+        """The options' own numbers where those count up or down by one, as ``0, 1+, 2+`` do; otherwise 1, 2, ..."""
+        own = [int(match[1]) for match in map(_NUMBERED.fullmatch, self.options) if match]
+        steps = {after - before for before, after in itertools.pairwise(own)}
+        numbered = len(own) == len(self.options) and steps in ({1}, {-1})
+        return own if numbered else list(range(1, len(self.options) + 1))
+
+    @property
+    def digits(self) -> list[int]:
+        """The key that picks each option: its score, where all of those are digits."""
+        return self.scores if set(self.scores) <= set(range(10)) else list(range(1, len(self.options) + 1))
 
 
 @dataclass
@@ -68,11 +84,11 @@ def _text(entries: dict[str, Any], key: str, default: str = "") -> str:
     return value.strip() or default
 
 
-def _texts(entries: dict[str, Any], key: str, least: int, most: int) -> list[str]:
+def _texts(entries: dict[str, Any], key: str, least: int, most: int, of: str = "") -> list[str]:
     values = entries.get(key, [])
     plain = isinstance(values, list) and all(isinstance(value, str) and value.strip() for value in values)
     if not plain or not least <= len({value.strip().casefold() for value in values}) == len(values) <= most:
-        raise ValueError(f"{key} must list {least} to {most} different texts; write them as [first, second]")
+        raise ValueError(f"{key}{of} must list {least} to {most} different texts; write them as [first, second]")
     return [value.strip() for value in values]
 
 
@@ -89,10 +105,12 @@ def _question(content: Any, number: int) -> Question:
     name, reference, ordered = _text(entries, "name"), _text(entries, "reference"), "scale" in entries
     if not name:
         raise ValueError(f"question {number} has no name; give it one")
+    if ordered and reference:
+        raise ValueError(f"question {name!r} has a reference, which a scale cannot use; write choices: for scale:")
     if ordered == bool("choices" in entries or reference):
-        raise ValueError(f"question {name!r} needs either a scale, or choices or a reference; give one kind")
+        raise ValueError(f"question {name!r} needs either a scale or choices; give one, as in scale: [Poor, Good]")
     key, most = ("scale", _MAX_STEPS) if ordered else ("choices", MAX_CHOICES)
-    options = _texts(entries, key, 2, most) if key in entries else []
+    options = _texts(entries, key, 2, most, f" of question {name!r}") if key in entries else []
     return Question(name, _text(entries, "text", name), options, ordered, reference)
 
 
@@ -128,7 +146,9 @@ def read_form(source: Path | str) -> Form:
         return _form(yaml.load(path.read_bytes(), _Loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}, line {line}: {error.problem}; correct the YAML.") from None
+        hint = ": indent with spaces, and put text that holds a colon or starts with a sign in quotation marks"
+        hint *= isinstance(error, yaml.scanner.ScannerError)
+        raise InputError(f"{path}, line {line}: {error.problem}; correct the YAML{hint}.") from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{path}: is not YAML in UTF-8; save it as that.") from None
     except ValueError as error:

@@ -35,7 +35,7 @@ def _answer_rows(plan: Plan, reader: Reader, store: AnswerStore) -> Iterator[dic
                     "kind": kind,
                     "question": question.name,
                     "answer": question.options[option],
-                    "score": option + 1 if question.ordered else None,
+                    "score": question.scores[option] if question.ordered else None,
                     "right_answer": reference,
                     "correct": reference and reference == question.options[option],
                     **{name: value for name, value in answer._asdict().items() if name != "choices"},
@@ -62,9 +62,9 @@ def analyse_study(folder: Path, output_dir: Path, overwrite: bool = False) -> li
     times = times.assign(kind="pair") if plan.form.side_by_side else times
 
     statistics = [
-        {"question": question.name} | entry
-        for question in plan.form.questions
-        for entry in question_statistics(answers[answers.question == question.name], question.options, question.ordered)
+        {"question": q.name} | entry
+        for q in plan.form.questions
+        for entry in question_statistics(answers[answers.question == q.name], q.options, q.ordered, q.scores)
     ] + [{"question": ""} | entry for entry in time_statistics(times)]
     marks = {"simulated": plan.simulated, "format_version": FORMAT_VERSION}
     statistics = [dict.fromkeys((*_STATISTICS, "p_groups")) | entry | marks for entry in statistics]
@@ -74,8 +74,9 @@ def analyse_study(folder: Path, output_dir: Path, overwrite: bool = False) -> li
         if (done := int((trials.reader == reader.name).sum())) < len(reader.trials):
             notes.append(f"{reader.name} has answered {done} of {len(reader.trials)}.")
     if len(times) < len(trials):
-        notes.append(f"Reading times leave out {len(trials) - len(times)} trials that were opened more than once.")
-    about = {"form": asdict(plan.form), "cases": len(plan.cases), "seed": plan.seed, "notes": notes, **marks}
+        notes.append(f"Reading times leave out the trials that were opened more than once: {len(trials) - len(times)}.")
+    form = asdict(plan.form) | {"questions": [asdict(q) | {"scores": q.scores} for q in plan.form.questions]}
+    about = {"form": form, "cases": len(plan.cases), "seed": plan.seed, "notes": notes, **marks}
     with all_or_nothing():
         write_csv(output_dir / _FILES[0], rows)
         write_csv(output_dir / _FILES[1], statistics)
