@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ def run_bundle(name: str, run_id: str, **options: Any) -> None:
     """Run an installed bundle's ``training``, ``evaluation`` or ``inference``. Like a command, it exits on failure."""
     config = bundle_folder(name) / "configs" / _CONFIGS[run_id]
     overrides = {option: as_literal(value) for option, value in options.items()}
+    logging.getLogger(ConfigWorkflow.__module__).setLevel(logging.WARNING)  # It announces its logging.conf.
     workflow = ConfigWorkflow(str(config), run_id=run_id, workflow_type=run_id, **overrides)
     workflow.initialize()
     workflow.run()

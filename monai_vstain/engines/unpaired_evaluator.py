@@ -153,7 +153,9 @@ class UnpairedEvaluator(FieldEvaluator):
         if self.counter is None or not tissue.any():
             return math.nan
         white = np.divide(self.model.facts.background, 255).tolist()
-        return 1e6 * float(self.counter.find(image, mpp and float(np.mean(mpp)), white).max()) / int(tissue.sum())
+        return (
+            1e6 * float(self.counter.find(image, float(np.mean(mpp)) if mpp else None, white).max()) / int(tissue.sum())
+        )
 
     @cached_property
     def _real(self) -> tuple[_Sample, float]:
@@ -175,7 +177,7 @@ class UnpairedEvaluator(FieldEvaluator):
         if self.thorough:
             images["baseline_"] = unit_range(stained.through(self.model.tone_map()).read(location, size))
         section.close()
-        scores = {}
+        scores: dict[str, float] = {}
         for prefix, image in images.items():
             kept = score_kept(prepared, image, facts.thresholds, facts.background)
             density = {"nuclei_density": self._density(image, tissue, section.input.mpp)} if self.counter else {}

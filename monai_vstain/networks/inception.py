@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -34,7 +34,7 @@ class _Mixed(nn.Module):
         pooled: the pooled branch's width. With 0, the block halves the size, and that branch is a plain maximum.
     """
 
-    def __init__(self, in_channels: int, branches: dict[str, Sequence[_Step]], pooled: int) -> None:
+    def __init__(self, in_channels: int, branches: Mapping[str, Sequence[_Step]], pooled: int) -> None:
         super().__init__()
         self.paths = [[name + suffix for suffix, _, _ in steps] for name, steps in branches.items()]
         for path, steps in zip(self.paths, branches.values(), strict=True):

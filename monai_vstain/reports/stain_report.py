@@ -49,5 +49,7 @@ def write_stain_report(
                 **paired_test(virtual, real, groups),
             }
             panels[title] = {"Virtual": virtual, "Real": real}
+        missing, real, invented = (table[f"nuclei_{name}"].sum() for name in ("missing", "real", "invented"))
+        about["notes"] = [*about["notes"], f"Of {real} real nuclei {missing} are missing; {invented} are invented."]
     page = {"template": "stain.html", "baseline": "linear colour map", "boxes": box_plots(panels)}
     return write_report(folder, fields, about, ("psnr", "ssim", "sharpness", "drift_px"), page, **options)
