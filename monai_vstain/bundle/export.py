@@ -31,7 +31,7 @@ def import_onnx() -> tuple[Any, Any]:
         import onnx
         import onnxruntime
     except ModuleNotFoundError:
-        raise InputError("export: needs an extra; run pip install 'monai-vstain[export]'.") from None
+        raise InputError("export: needs an extra; run pip install '.[export]' in the checkout.") from None
     return onnx, onnxruntime
 
 

@@ -105,9 +105,10 @@ class BudgetTrainer(Trainer):
         gradients = [p.grad for name in names for p in self.networks[name].parameters() if p.grad is not None]
         broken = nn.utils.get_total_norm(gradients).isfinite().logical_not().float()
         for name in names:
-            optimizer: Any = self.optimizers[name]
+            optimizer = self.optimizers[name]
             if isinstance(optimizer, torch.optim.Adam) and optimizer.defaults["fused"]:
-                optimizer.found_inf = broken  # As GradScaler does: the kernel skips, and the host need not wait.
+                # As GradScaler does: the kernel skips the step, and the host need not wait.
+                optimizer.found_inf = broken  # type: ignore[attr-defined]
                 optimizer.step()
             elif not broken:
                 optimizer.step()
@@ -164,7 +165,8 @@ class BudgetTrainer(Trainer):
 
     def _on_device(self, values: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if values.ndim == 4 else torch.preserve_format
-        return values[: self._most_patches].to(self.device, memory_format=layout, non_blocking=values.is_pinned())
+        moved = values[: self._most_patches].to(self.device, non_blocking=values.is_pinned())
+        return moved.to(memory_format=layout)  # type: ignore[call-overload]
 
     def _step_in_memory(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         while True:

@@ -62,7 +62,7 @@ class TileRunner:
         self, network: torch.nn.Module, context: Context, half: bool, backend: str | None, tile_size: int
     ) -> None:
         self.network, self.context, self.half = network, context, half
-        self._compiled = torch.compile(network, backend=backend, dynamic=False) if backend else network
+        self._compiled = torch.compile(network, backend=backend, dynamic=False) if backend else None
         self._tile_size, self._calls = tile_size, 0
         self._most_tiles = self._side = 1 << 30
 
@@ -86,7 +86,17 @@ class TileRunner:
         sides = [length * enlargement_of(self.network) for length in inputs.shape[2:]]
         halos = *keep.location, sides[0] - keep.bottom, sides[1] - keep.right
         usual = keep.size == (self._tile_size,) * 2 and min(halos) == max(halos)
-        network = self._compiled if usual else self.network
+        if usual and self._compiled is not None:
+            try:
+                return self._through(self._compiled, inputs, keep)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:  # If the network itself is at fault, it raises again below.
+                self._compiled = None
+                logger.warning("torch.compile failed (%s); going on without it.", str(error).strip().partition("\n")[0])
+        return self._through(self.network, inputs, keep)
+
+    def _through(self, network: Callable, inputs: torch.Tensor, keep: Window) -> torch.Tensor:
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         with torch.autocast(inputs.device.type, torch.float16, enabled=self.half):
             if getattr(self.network, "takes_keep", False):

@@ -47,7 +47,7 @@ def _within(area: _Area, outer: _Area) -> _Area:
 
 
 def _cut(x: torch.Tensor, area: _Area) -> torch.Tensor:
-    return x[..., *area].contiguous(memory_format=torch.channels_last)
+    return x[..., area[0], area[1]].contiguous(memory_format=torch.channels_last)
 
 
 class _Up(nn.Module):
@@ -187,4 +187,12 @@ class AttentionUNet(Traceable):
         made = _finer(areas[0], self.fold)
         if self.unfold is not None:
             x = self.unfold(x, _cut(padded, made))
+            if (
+                min(span.start for span in keep) > 1
+                and keep[0].stop < padded.shape[2]
+                and keep[1].stop < padded.shape[3]
+            ):
+                # Inside the image the head needs no padding, on which torch 2.13's compiler fails.
+                inner = _within(_coarser(keep, 1, 1), made)
+                return F.conv2d(x[..., *inner], self.head.weight, self.head.bias)
         return self.head(x)[..., *_within(keep, made)]

@@ -38,7 +38,7 @@ class PlainUNet(BasicUNet):
         return super().forward(pad_to_multiple(x, self.stride))[..., : x.shape[-2], : x.shape[-1]]
 
 
-def _flipped(image: torch.Tensor, axes: Sequence[int]) -> torch.Tensor:
+def _flipped(image: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
     return image.flip(axes) if axes else image  # ONNX has no flip over no axes.
 
 

@@ -129,5 +129,5 @@ def test_refusals(run_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "trace", lambda _, inputs: torch.jit.trace(torch.nn.Conv2d(2, 3, 1), inputs))
     assert "model.ts: would not give what the model does" in fails(*arguments)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "monai-vstain[export]" in fails(*arguments)
+    assert ".[export]" in fails(*arguments)
     assert not (tmp_path / "out").exists()

@@ -87,3 +87,12 @@ def test_the_usual_tile_is_compiled_as_one_graph(network):
     found = run(pixels, network, tile_size=64, backend=lambda graph, _: graphs.append(graph) or graph.forward)
     assert np.abs(found - whole(pixels, network)).max() <= 0.51
     assert len(graphs) == 1
+
+
+def test_a_compiler_that_fails_does_not_stop_the_slide(network, caplog):
+    def broken(*_):
+        raise OSError("no C compiler")
+
+    pixels = scan((192, 192))
+    assert np.abs(run(pixels, network, tile_size=64, backend=broken) - whole(pixels, network)).max() <= 0.51
+    assert caplog.text.count("torch.compile failed") == 1
