@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from torch import nn
 
@@ -84,6 +84,8 @@ def ecut_facts(
     initial: TrainedModel | None = None,
 ) -> EcutFacts:
     """Of a stain that learns from the two lists of ``data``."""
+    if initial and cast(EcutFacts, initial.facts).preparation["invert"] != data.prepare.invert:
+        data.notes.append("The --init model learned from nuclei of the opposite brightness; check --nuclei.")
     return EcutFacts(
         **_common("ecut", preset, network, data, initial),
         **_of_a_stain(data),

@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_vstain.engines import explain as explain_tile
 from monai_vstain.models import load_discriminator, load_model
-from monai_vstain.reports import PANELS
+from monai_vstain.reports import captioned
 from monai_vstain.slides import stem_of, write_png
 from monai_vstain.utils import InputError, all_or_nothing, staged_file
 
@@ -27,7 +27,7 @@ def explain(
     device: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write ``NAME.xX_yY.explained.png``, and the attribution's values as ``.npy``."""
+    """Write ``NAME.xX_yY_SIZEpx.explained.png``, and the attribution's values as ``.npy``."""
     if input is None:
         raise InputError("--input is missing; give a label-free image.")
     if size > _MAX_PX:
@@ -38,7 +38,7 @@ def explain(
         x, y = at or (slide.shape[1] // 2, slide.shape[0] // 2)
         if y >= slide.shape[0] or x >= slide.shape[1]:
             raise InputError(f"--at {x},{y}: lies outside {slide.name}, which is {slide.shape[1]} x {slide.shape[0]}.")
-        picture = output_dir / f"{stem_of(slide.files[0])}.x{x}_y{y}.explained.png"
+        picture = output_dir / f"{stem_of(slide.files[0])}.x{x}_y{y}_{size}px.explained.png"
         values = picture.with_suffix(".npy")
         if not overwrite and (taken := [path for path in (picture, values) if path.exists()]):
             raise InputError(f"{taken[0]}: exists; pass --overwrite, or use another --output_dir.")
@@ -47,11 +47,11 @@ def explain(
         corner = np.clip(centre - sides / 2, 0, stained.shape - sides).astype(int)
         found = explain_tile(loaded, discriminator, stained, corner.tolist(), sides.tolist())
     with all_or_nothing():
-        write_png(picture, found.picture, None, loaded.provenance("Synthetic virtual stain, explained"))
+        write_png(picture, captioned(found.picture), None, loaded.provenance("Synthetic virtual stain, explained"))
         with staged_file(values) as file:
             np.save(file, found.attribution.values)
     total, difference = found.attribution.values.sum(), found.attribution.difference
     print(
         f"The attributions sum to {total:.4g}; the discriminator's score differs from mid-grey's by {difference:.4g}."
     )
-    print(f"Wrote {picture}: {', '.join(PANELS).lower()}")
+    print(f"Wrote {picture}")

@@ -62,8 +62,8 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
     manifest = rows[0].table
     if not given and not any(keys):
         raise InputError(
-            f"{manifest}: has neither a group nor a split column; add the patient of each row as 'group', "
-            "or pass --group_by row if the rows are independent."
+            f"{manifest}: has neither a group nor a split column; add the patient of each row as 'group' "
+            "(for folders, a subfolder for each patient), or pass --group_by row if the rows are independent."
         )
     key_of = {row.where: key for row, key in zip(rows, keys, strict=True)}
 
@@ -170,6 +170,6 @@ def inner_split(keys: Sequence[str], counts: np.ndarray, seed: int = 0) -> np.nd
         part_of = _deal(by_key, parts, seed)
         options = [np.array([part_of[key] == part for key in keys]) for part in range(parts)]
         for held in sorted(options, key=lambda held: counts[held].sum()):
-            if counts[~held].sum(axis=0).all() and (classes := np.count_nonzero(counts[held].sum(axis=0))) > most:
+            if counts[~held].sum(axis=0).all() and (classes := int(counts[held].any(axis=0).sum())) > most:
                 chosen, most = held, classes
     return chosen

@@ -153,7 +153,9 @@ class UnpairedTrainingSet(LabelFreeSet):
         self.prepare = fit_preparation(sample["image"].numpy(), source.glass, nuclei == "bright", preprocess)
         self._fit_tones(sample["image"], sample["label"].numpy(), thresholds)
         if source.glass and source.glass.bright == (nuclei == "bright"):
-            self.notes.append(f"Glass is {nuclei} in these inputs, as --nuclei says that nuclei are. Check the masks.")
+            self.notes.append(
+                f"Glass and nuclei are both {nuclei} here, so small gaps may be stained as nuclei; see the masks."
+            )
 
     def _survey_input(self, row: Row) -> _Surveyed:
         with self._open_input(row) as stored:

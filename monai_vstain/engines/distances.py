@@ -25,14 +25,14 @@ class TileFeatures:
 
     Attributes:
         name: of the network and weights. Distances under different names cannot be compared.
-        missing: why there are no features, if there are none.
+        missing: why features that were asked for cannot be had.
     """
 
     def __init__(
         self, network: str = "resnet18", weights_file: Path | str | None = None, device: torch.device | str = "cpu"
     ) -> None:
         self.name, self.device, self.network = "", device, None
-        self.missing = "FID and KID are missing: 'vstain evaluate' computes them unless --features is none."
+        self.missing = ""
         if network != "none":
             build, source = _NETWORKS[network]
             try:
@@ -42,7 +42,7 @@ class TileFeatures:
                     raise
                 self.missing = f"FID and KID are missing. {error}"
             else:
-                self.name, self.missing = f"{network} ({Path(weights_file).name if weights_file else source})", ""
+                self.name = f"{network} ({Path(weights_file).name if weights_file else source})"
 
     @torch.inference_mode()
     def __call__(self, tiles: torch.Tensor) -> torch.Tensor:

@@ -33,7 +33,7 @@ def explain(
 ) -> Explanation:
     """Of ``size`` (rows, columns) from ``location`` in ``stained``, which ``model.stain`` gave."""
     stain = unit_range(stained.read(location, size))
-    prepared = model.prepare(stained.scale(stained.source.read(location, size))).numpy()
+    prepared = model.prepared(stained, location, size)
     attribution = integrated_gradients(discriminator, stain)
     strip = explanation_strip(prepared, stain, attribution.values, model.facts.thresholds, model.facts.background)
     return Explanation(strip, attribution)

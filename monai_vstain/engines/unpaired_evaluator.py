@@ -171,11 +171,11 @@ class UnpairedEvaluator(FieldEvaluator):
     def score(self, position: int) -> ScoredField:
         (section, scale, location, size), facts = self.fields[position], self.model.facts
         stained, stored = self.model.stain(section.input, section.mask, scale), section.input.read(location, size)
-        prepared = self.model.prepare(stained.scale(stored)).numpy()
+        prepared = self.model.prepared(stained, location, size)
         tissue = 255 * prepared.mean(axis=0) < GLASS_GREY
         images = {"": unit_range(stained.read(location, size))}
         if self.thorough:
-            images["baseline_"] = unit_range(stained.through(self.model.tone_map()).read(location, size))
+            images["baseline_"] = unit_range(self.model.tone_mapped(stained).read(location, size))
         section.close()
         scores: dict[str, float] = {}
         for prefix, image in images.items():

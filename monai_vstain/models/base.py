@@ -19,6 +19,7 @@ from monai_vstain.models.facts import Facts
 from monai_vstain.networks import freeze
 from monai_vstain.slides import ArraySlide, Slide, Source, paths_of
 from monai_vstain.utils import InputError, digest_values
+from monai_vstain.utils.choices import on_disk
 
 Channels = Sequence[int | str] | None
 _T = TypeVar("_T")
@@ -68,7 +69,7 @@ class TrainedModel:
     def _remembered(self, slide: Source, mpp: float | None, channels: Channels, prepare: Callable[[], _T]) -> _T:
         """``prepare()``, which masks a whole slide, unless the last call was for the same one."""
         files = () if isinstance(slide, Slide) else paths_of(slide)
-        identity = [(path, path.exists() and path.stat().st_mtime_ns) for path in files] or slide
+        identity = [*files, *(path.exists() and path.stat().st_mtime_ns for path in on_disk(files))] or slide
         key, recent = (identity, mpp, channels and tuple(channels)), self._recent
         if recent[0] != key:
             recent = self._recent = key, prepare()

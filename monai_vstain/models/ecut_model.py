@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import nn
 
 from monai_vstain.models.facts import StainFacts
 from monai_vstain.models.stain_model import StainModel
+from monai_vstain.models.stained import StainedSlide
 from monai_vstain.networks import ToneMap, freeze
-from monai_vstain.transforms import PrepareLabelFree
+from monai_vstain.slides import Slide, TissueMask
+from monai_vstain.transforms import PrepareLabelFree, ScaleChannels
 
 
 @dataclass(kw_only=True)
@@ -60,6 +64,21 @@ class EcutModel(StainModel, bundle="ecut"):
     def _frozen(self) -> nn.Module:
         return Prepared(self.prepare, freeze(self.network))
 
-    def tone_map(self) -> nn.Module:
+    def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
+        """As for any stain. Where glass is on the nuclei's side, its removal follows the slide's own level."""
+        stained, ramp = super().stain(on_grid, mask, scale), self.prepare.glass
+        if not ramp or ramp[1] > ramp[0] or mask.glass is None:
+            return stained
+        plain = PrepareLabelFree(**self.facts.preparation | {"glass": None})
+        level = float(plain(stained.scale(mask.glass[:, None, None])).mean())
+        rise = max(level + ramp[0] - 2 * ramp[1], 0)  # The ramp ends one of its own widths above the glass.
+        followed = PrepareLabelFree(**self.facts.preparation | {"glass": [grey + rise for grey in ramp]})
+        return stained.through(Prepared(followed, cast(Prepared, self._frozen).network))
+
+    def prepared(self, stained: StainedSlide, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
+        """What the generator sees of a region of what :meth:`stain` gave: (C, rows, columns) in [0, 1]."""
+        return cast(Prepared, stained.network).prepare(stained.scale(stained.source.read(location, size))).numpy()
+
+    def tone_mapped(self, stained: StainedSlide) -> StainedSlide:
         """The trivial baseline: the input's grey, matched to the real stains' histogram."""
-        return Prepared(self.prepare, ToneMap(self.facts.tone_map))
+        return stained.through(Prepared(cast(Prepared, stained.network).prepare, ToneMap(self.facts.tone_map)))

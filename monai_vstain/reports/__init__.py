@@ -2,7 +2,7 @@
 
 from monai_vstain.reports.class_report import write_class_report
 from monai_vstain.reports.comparison import write_comparison
-from monai_vstain.reports.explanation import PANELS, explanation_strip, mask_picture
+from monai_vstain.reports.explanation import captioned, explanation_strip, mask_picture
 from monai_vstain.reports.morphometry_report import write_morphometry_report
 from monai_vstain.reports.msr_report import write_msr_report
 from monai_vstain.reports.nuclei_report import write_nuclei_report
@@ -14,10 +14,10 @@ from monai_vstain.reports.stain_report import write_stain_report
 from monai_vstain.reports.unpaired_report import write_unpaired_report
 
 __all__ = [
-    "PANELS",
     "REPORT_FILES",
     "FieldPictures",
     "ScoredField",
+    "captioned",
     "explanation_strip",
     "false_colour",
     "flow_picture",

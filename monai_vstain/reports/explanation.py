@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from monai_vstain.data import GLASS_GREY, smooth_grey, stain_glass_grey
 from monai_vstain.reports.pictures import to_picture
 
-PANELS = ("Prepared input", "Its masks", "Virtual stain (synthetic)", "Its masks", "Attribution")
+PANELS = ("Prepared input", "Its masks", "Synthetic stain", "Its masks", "Attribution")
+_CAPTION_PX = 16
 _NUCLEUS, _TISSUE, _GLASS = (40, 30, 110), (200, 200, 200), (255, 255, 255)
 
 
@@ -45,3 +47,11 @@ def explanation_strip(
             attribution_picture(attribution),
         ]
     )
+
+
+def captioned(strip: np.ndarray) -> np.ndarray:
+    """An :func:`explanation_strip` with each panel's name below it."""
+    image = Image.fromarray(np.pad(strip, [(0, _CAPTION_PX), (0, 0), (0, 0)], constant_values=255))
+    for index, name in enumerate(PANELS):
+        ImageDraw.Draw(image).text((index * image.width / len(PANELS) + 2, len(strip) + 2), name, "black")
+    return np.asarray(image)

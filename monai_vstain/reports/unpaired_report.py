@@ -17,7 +17,7 @@ _SETS = {
     "model": "Virtual stain",
     "tone_map": "Histogram-matched colour map",
     "grey": "The input's grey",
-    "real": "Half of the real tiles: the floor",
+    "real": "Real against real",
 }
 
 
@@ -32,7 +32,7 @@ def write_unpaired_report(
     about, table, sets = dict(about), table_of(fields), about["distances"]["sets"]
     name, title = ("kid", "KID") if "kid" in sets["model"] else ("patch_distance", "Patch distance")
     found = "; ".join(f"{_SETS[key].lower()} {scores[name]:.3g}" for key, scores in sets.items() if name in scores)
-    about["notes"] = [*about["notes"], f"{title} to real stains: {found}."]
+    about["notes"] = [*about["notes"], f"{title} to real stains, lower being nearer: {found}."]
     if about["inverted"]:
         about["failure"] = (
             f"{folder / 'report.html'}: the stain is INVERTED: {about['inverted']}; do not use this model. "

@@ -36,6 +36,13 @@ def _dilated(x: torch.Tensor) -> torch.Tensor:
     return F.max_pool2d(F.max_pool2d(x, (side, 1), 1, (half, 0)), (1, side), 1, (0, half))
 
 
+def _mostly(likeness: torch.Tensor) -> torch.Tensor:
+    """Areas where most pixels are like glass, out to their edges. On dark glass, grain that stayed would be nuclei."""
+    share = F.avg_pool2d(likeness, _LEAST_GLASS_PX, 1, _LEAST_GLASS_PX // 2, count_include_pad=False)
+    inside = (5 * share - 2.5).clamp(0, 1)
+    return torch.maximum(inside, _dilated(inside) * likeness)
+
+
 class PrepareLabelFree(Transform):
     """Contrast, inversion, denoising and background removal. (C, H, W) or a batch gives 3 or more channels, 0 to 1.
 
@@ -76,5 +83,5 @@ class PrepareLabelFree(Transform):
         if self.glass:
             grey = F.avg_pool2d(x.mean(dim=-3, keepdim=True), 3, 1, 1, count_include_pad=False)
             likeness = ((grey - self.glass[0]) / (self.glass[1] - self.glass[0])).clamp(0, 1)
-            x = x + (1 - x) * _dilated(-_dilated(-likeness))
+            x = x + (1 - x) * (_mostly(likeness) if self.glass[1] < self.glass[0] else _dilated(-_dilated(-likeness)))
         return with_channels(x, 3)

@@ -26,5 +26,10 @@ def test_dark_glass_turns_white_and_dark_nuclei_stay():
     assert np.allclose(prepared[:, :40], image[0, :, :40])
 
 
+def test_grain_does_not_keep_dark_glass_from_turning_white():
+    image = np.random.default_rng(0).normal(0.06, 0.09, (1, 64, 64)).astype(np.float32)
+    assert PrepareLabelFree([0], [1], glass=[0.12, 0.1])(image).mean() > 0.98
+
+
 def test_two_channels_gain_their_grey():
     assert with_channels(torch.tensor([0.25, 0.75]).view(2, 1, 1), 3).flatten().tolist() == [0.25, 0.75, 0.5]
