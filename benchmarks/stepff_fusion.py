@@ -3,8 +3,9 @@
     python benchmarks/stepff_fusion.py runs/fusion
 
 Each simulated tile has three independent cues, and its label is their majority: fibres in the label-free image only,
-fibres in the H&E's stroma only, and nuclei that are a little larger. A model that sees one or two cues can reach 0.75.
-The images hold the third cue too, but faintly.
+fibres in the H&E's stroma only, and whether its two nuclei lie far apart. A model that sees one or two cues can reach
+an accuracy of 0.75. The nuclei show in the images too, but further apart than the compact encoder sees in the
+small crops that it learns from here.
 """
 
 import json
@@ -18,7 +19,7 @@ from common import table, vstain
 from PIL import Image
 from scipy import ndimage
 
-SIDE, PATIENTS, TILES = 64, 20, 12
+SIDE, PATIENTS, TILES = 128, 20, 8
 NUCLEUS, STROMA = np.array([0.35, 0.2, 0.55]), np.array([0.92, 0.65, 0.8])
 
 
@@ -27,12 +28,13 @@ def noise(random, sigma):
     return values / values.std()
 
 
-def tile(random, in_scan, in_stain, large):
-    """A label-free image and an H&E. The number of nuclei varies far more than their size."""
-    grid = np.mgrid[10:SIDE:22, 10:SIDE:22].reshape(2, -1).T
-    centres = random.permutation(grid)[: random.integers(3, 10)] + random.uniform(-2, 2, 2)
+def tile(random, in_scan, in_stain, far):
+    """A label-free image and an H&E."""
+    angle = random.uniform(0, 2 * np.pi)
+    half = np.array([np.cos(angle), np.sin(angle)]) * (random.uniform(90, 104) if far else random.uniform(64, 78)) / 2
+    centres = random.uniform(10 + abs(half), SIDE - 10 - abs(half)) + np.array([half, -half])
     distance = np.linalg.norm(np.indices((SIDE, SIDE))[..., None] - centres.T[:, None, None], axis=0).min(axis=-1)
-    nuclei = ((6.3 if large else 5.5) + random.normal(0, 0.1) - distance + 0.5).clip(0, 1)
+    nuclei = (random.uniform(7, 8) - distance).clip(0, 1)
     scan = 2000 + 6000 * nuclei + 500 * noise(random, (0.6, 4) if in_scan else 1.2) * (1 - nuclei)
     stroma = STROMA + 0.04 * noise(random, (0.6, 4) if in_stain else 1.2)[..., None]
     stain = stroma + (NUCLEUS - stroma) * nuclei[..., None]
@@ -49,7 +51,7 @@ if __name__ == "__main__":
         Image.fromarray(stain).save(out / f"{n}.png")
         rows.append({"input": f"{n}.tif", "image": f"{n}.png", "label": int(sum(cues) > 1), "group": n // TILES})
     pd.DataFrame(rows).to_csv(out / "manifest.csv", index=False)
-    options = "--mpp", 0.5, "--arms", "all", "--max_steps", 100, "--output_dir", out / "run"
+    options = "--mpp", 0.5, "--arms", "all", "--max_steps", 100, "--patch_size", 32, "--output_dir", out / "run"
     vstain("train", "stepff", "--manifest", out / "manifest.csv", *options)
     report, lines = json.loads((out / "run/report/metrics.json").read_text()), []
     for name, arm in report["arms"].items():

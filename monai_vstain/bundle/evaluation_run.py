@@ -69,7 +69,9 @@ class EvaluationRun:
                 raise_failure(stored_value(self.folder / "metrics.json", "failure"))
                 return
         self.folder.mkdir(parents=True, exist_ok=True)
-        bar = progress_bar(total=len(self.evaluator.fields), desc="Scoring", unit="field")
+        bar = progress_bar(
+            total=len(self.evaluator.fields), desc="Scoring", unit=getattr(self.evaluator, "unit", "field")
+        )
         with all_or_nothing():  # Checks may write files too.
             with bar, self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update()):
                 self.evaluator.run()

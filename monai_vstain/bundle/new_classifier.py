@@ -85,8 +85,9 @@ def stepff_facts(
     if network.arguments.get("imagenet"):
         terms.append("Its encoders started from ImageNet weights, whose terms hold too.")
     said = [term for term in terms[1:] if term not in terms[0]]
+    common |= {"trained_on": earlier + data.record, "license": " ".join([terms[0], *said]).strip()}
     return StepffFacts(
-        **common | {"trained_on": earlier + data.record, "license": " ".join([terms[0], *said]).strip()},
+        **common,
         classes=list(data.classes),
         chain=asdict(data.chain.settings),
         helpers={name: asdict(model.facts) for name, model in helpers.items()},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +14,7 @@ MAX_CLASSES = 64
 
 def class_key(label: str) -> str:
     """A label without what people and spreadsheets vary: letter case, spaces, and ``1.0`` for ``1``."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", "".join(label.casefold().split()))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", "".join(unicodedata.normalize("NFKC", label).casefold().split()))
 
 
 class Classes(tuple[str, ...]):

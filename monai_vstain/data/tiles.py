@@ -132,11 +132,12 @@ def tiles_in_regions(
     regions.sort(key=lambda region: -np.ptp(np.concatenate(region[0].rings), axis=0).prod())
     marks = [(drawn, numbers[class_key(label)]) for drawn, label in regions]
     for drawn, number in [*marks, *((drawn, _EXCLUDED) for drawn in shapes if drawn.excluding)]:
-        part, inside = drawn.cells((0, 0), owner.shape, np.multiply(mask.cell_px, step))
+        part, inside = drawn.cells((0, 0), owner.shape, np.multiply(mask.cell_px, step).tolist())
         owner[part][inside] = number
 
     tiles: dict[Edges, Tile] = {}
-    for box, label in [(_bounds(drawn, shape, step), label) for drawn, label in regions] or [(None, default)]:
+    boxes = [(_bounds(drawn, shape, step), label) for drawn, label in regions]
+    for box, label in boxes or [((0, 0, shape[0], shape[1]), default)]:
         for tile in lay_tiles(mask, shape, side, box) if label or not by_class else ():
             top, left, bottom, right = np.rint(np.divide(tile.seen, np.tile(mask.cell_px, 2))).astype(int)
             under = owner[top : max(bottom, top + 1), left : max(right, left + 1)]

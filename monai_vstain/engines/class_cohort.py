@@ -74,7 +74,10 @@ class CohortClassifier(CohortRunner):
 
     def _line(self, item: CohortItem, output: Path) -> dict[str, Any]:
         summary = json.loads(ClassFiles.beside(output).summary.read_bytes())
-        if not summary["tiles"]:
+        if summary["tiles"]:
+            called, chance = summary["label"], max(summary["probabilities"])
+            logger.info("%s: %s (%.2f); its map is %s", item.name, called, chance, ClassFiles.beside(output).picture)
+        else:
             logger.warning("%s: has no tile with enough tissue, so it gets no label.", item.paths[0])
         own = {"id": item.row.get("id") or item.name, "label": summary["label"]}
         for name, chance in zip(summary["classes"], summary["probabilities"], strict=True):

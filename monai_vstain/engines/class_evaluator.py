@@ -47,6 +47,7 @@ def _pictures(record: np.ndarray) -> FieldPictures:
 
 
 class _CaseScorer(FieldEvaluator):
+    unit = "row"
     scored: list[ScoredCase]  # type: ignore[assignment]
 
     def __init__(self, cases: Sequence[Case], tiles: TileReader | TileCache, model: Any, pictures: int) -> None:

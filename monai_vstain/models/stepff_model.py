@@ -138,7 +138,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
         specimen = prepare() if self._needed(image) is not None else self._remembered(slide, mpp, channels, prepare)
         if min(size) < 1 or min(location) < 0 or (np.add(location, size) > specimen.stored.shape).any():
             raise InputError(f"{specimen.stored.name}: the region {tuple(size)} at {tuple(location)} is not inside it.")
-        box = np.rint(np.divide([location, np.add(location, size)], specimen.step)).astype(int).ravel().tolist()
+        box = np.rint(np.cumsum([location, size], axis=0) / specimen.step).astype(int).ravel().tolist()
         tiles = lay_tiles(specimen.mask, specimen.shape, self.chain.settings.field_size, tuple(box))
         return self._mean(self._classify(specimen, tiles))
 

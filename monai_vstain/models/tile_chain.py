@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -28,12 +28,15 @@ from monai_vstain.slides import (
     find_tissue,
     match_channels,
     open_slide,
+    summarise,
 )
 from monai_vstain.slides.views import JoinedSlide
 from monai_vstain.transforms import ScaleChannels, ToColourRange, check_stain_range, tissue_moments, unit_range
+from monai_vstain.transforms.scaling import white_of
 from monai_vstain.utils import InputError
 
 _AREA_TOLERANCE = 0.02
+_BLANK_LEVEL, _BLANK_SPAN = 0.85, 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +156,8 @@ class TileChain:
                     on_grid, mask, scale if self.stainer.facts.scaling == "slide" else None
                 )
             else:
-                mask = find_tissue(telling).resized(telling.shape, grid.shape)
+                mask = (_stained_tissue if "image" in self.columns else find_tissue)(telling)
+                mask = mask.resized(telling.shape, grid.shape)
             by_slide = "label_free" in views and self.settings.scaling == "slide"
             yield Specimen(stored, views, mask, (scale or tissue_moments(grid, mask).scaling()) if by_slide else None)
 
@@ -214,7 +218,9 @@ class TileChain:
             features += [count * settings.field_size**2 / image[0].size, *sizes]
         if scale:
             values["label_free"] = scale(values["label_free"]).numpy()
-        parts = {name: self._reduced(part, name) for name, part in values.items()} | {"features": np.float32(features)}
+        parts = {name: self._reduced(part, name) for name, part in values.items()} | {
+            "features": np.array(features, np.float32)
+        }
         return np.array(tuple(parts.values()), [(name, part.dtype, part.shape) for name, part in parts.items()])
 
     def _reduced(self, values: np.ndarray, source: str) -> np.ndarray:
@@ -238,6 +244,14 @@ def _open_stain(source: Source, mpp: float | None = None, channels: Channels = N
         middle = np.maximum(np.subtract(slide.shape, 256) // 2, 0).tolist()
         check_stain_range(slide, float(unit_range(slide.read(middle, (256, 256))).max()))
     return slide
+
+
+def _stained_tissue(stain: Slide) -> TissueMask:
+    """``find_tissue`` takes all for tissue when in doubt, as with glass of two shades. Blank white never is."""
+    view, white = summarise(stain), white_of(stain.dtype)
+    mask = find_tissue(stain, overview=view)
+    blank = ((view.low >= _BLANK_LEVEL * white) & (view.high - view.low <= _BLANK_SPAN * white)).all(axis=0)
+    return replace(mask, cells=mask.cells & ~blank)
 
 
 def _over(stain: Slide, scan: Slide, shape: tuple[int, int]) -> Slide:

@@ -55,8 +55,11 @@ def _plots(cases: Sequence[ScoredCase], classes: Classes, arms: Sequence[str]) -
             marks += panels[0].plot(*ClassScores(*tiles[:2]).roc(number), **style)
             panels[1].plot(*ClassScores(*by_patient(*tiles)[:2]).roc(number), **style)
         for axes, level in zip(panels, ("tiles", "patients and labels"), strict=False):
-            found = f"{classes[1][:30]} found" if two else "True positive rate"
-            axes.set(title=f"ROC of {level}", xlabel="False positive rate", ylabel=found)
+            axes.set(
+                title=f"ROC of {level}" + f": {classes[1][:20]}" * two,
+                xlabel="False positive rate",
+                ylabel="True positive rate",
+            )
         panels[0].legend(marks, [title[:30] for *_, title in lines], loc="lower right", fontsize=8)
         size, confidence, hit_rate = ClassScores(*pooled(cases, "full")[:2]).reliability()
         panels[2].scatter(confidence, hit_rate, 20 + 400 * size / size.sum())

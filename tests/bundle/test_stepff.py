@@ -13,9 +13,10 @@ from sklearn import metrics
 
 from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder
-from monai_vstain.data import Classes, Row
+from monai_vstain.data import Classes, Row, lay_tiles
 from monai_vstain.engines import StepFFTrainer, TileReader
 from monai_vstain.engines.class_chain import new_chain
+from monai_vstain.models import ChainSettings, TileChain
 from monai_vstain.networks import resnet18_trunk
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import simulate_label_free
@@ -298,3 +299,10 @@ def test_rows_of_one_slide_share_a_scaling_that_undoes_its_exposure(tmp_path):
     seen = [next(reader.batches(case))["label_free"] for case in reader.cases]
     np.testing.assert_allclose(seen[:2], seen[2:], atol=1e-3)
     assert seen[1].mean() > seen[0].mean() + 0.5
+
+
+def test_glass_of_two_shades_gets_no_tiles():
+    shades = [np.full((3, 64, width), level, np.uint8) for width, level in ((64, 252), (192, 245))]
+    slide = ArraySlide(np.dstack([np.rint(tissue("sparse", 0, (64, 64)) * 255).astype(np.uint8), *shades]))
+    with TileChain(ChainSettings(sources=["real"], field_size=64, side=64, counter="none")).open(slide) as found:
+        assert [tile.cell for tile in lay_tiles(found.mask, found.shape, 64)] == [(0, 0, 64, 64)]

@@ -11,11 +11,16 @@ mpp: null
 channels: null
 tile_size: 1024
 batch_size: 8
+half: null
 device: $monai_vstain.models.select_device()
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
-inferer: {_target_: monai_vstain.inferers.SlideInferer, tile_size: "@tile_size", batch_size: "@batch_size"}
+inferer:
+  _target_: monai_vstain.inferers.SlideInferer
+  tile_size: "@tile_size"
+  batch_size: "@batch_size"
+  half: "@half"
 model:
   _target_: monai_vstain.models.load_model
   path: "@bundle_root"
