@@ -200,9 +200,18 @@ class CohortSegmenter(CohortRunner):
         self.field_size = field_size
         self.page = Path(output_dir) / f"{stem_of(Path(source).resolve())}.morphometry.html"
         self._compared = len(dataset) > 1 or Path(source).is_dir() or bool(dataset[0].row.values)
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._tell_count)
 
     def options(self, item: CohortItem) -> dict[str, Any]:
         return {"field_size": self.field_size}
+
+    def _tell_count(self) -> None:
+        index = cast(int, self.state.batch)
+        if index in self.share and index not in self.failures:
+            paths = nuclei_paths(self.outputs[index])
+            count = stored_value(paths["summary"], "morphometry")["count"]
+            tables = paths["nuclei"].name, paths["tiles"].name
+            logger.info("%s nuclei; their measures are beside the outlines, in %s and %s", f"{count:,}", *tables)
 
     def sum_up(self) -> None:
         """This only restates the slides' own results, so it is always made anew."""
