@@ -25,7 +25,8 @@ def main(manifest, folder, minutes=1.5):
     torch.set_num_threads(1)
     rows, fields = [], None
     for preset in PRESETS:
-        options = {"preset": preset, "max_minutes": float(minutes), "patch_size": 24, "device": "cpu"}
+        options = {"preset": preset, "max_minutes": float(minutes), "patch_size": 24, "degradation": "bicubic"}
+        options |= {"device": "cpu"}
         options |= {"manifest": Path(manifest), "output_dir": Path(folder) / preset, "presets::compact::validations": 1}
         # The trainer's clock counts CPU time here, so that other work on the machine takes nothing from a network.
         with mock.patch("monai_vstain.engines.trainer.time", SimpleNamespace(monotonic=time.process_time)):

@@ -56,7 +56,9 @@ def open_colour_scan(source: Source, mpp: float | None = None, channels: Sequenc
     if slide.provenance.get("synthetic"):
         raise InputError(f"{slide.name}: is itself a generated image; give a real scan.")
     if slide.channels != 3:
-        raise InputError(f"{slide.name}: has {slide.channels} channels; give an RGB scan, or pick three by --channels.")
+        cause = "is grey" if slide.channels == 1 else f"has {slide.channels} channels"
+        choice = ", or pick three by --channels" if slide.channels > 3 else ""
+        raise InputError(f"{slide.name}: {cause}; give an RGB scan{choice}.")
     if slide.dtype.kind != "f" and slide.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{slide.name}: holds {slide.dtype} values; save it as 8-bit or 16-bit RGB.")
     return slide
@@ -99,6 +101,8 @@ def _scale_within(ratio: float, high: Slide) -> int:
 
 
 def _simulated(high: Slide, model_mpp: float | None) -> tuple[Slide, Slide, int]:
+    if model_mpp and not high.mpp:
+        raise InputError(f"{high.name}: has no pixel size, and the model needs one; give the image's by --mpp.")
     scale = _scale_within(model_mpp / max(high.mpp), high) if model_mpp and high.mpp else SCALES[-1]
     target = at_pixel_size(high, model_mpp and model_mpp / scale)
     grid = ResampledSlide(target, (max(target.shape[0] // scale, 1), max(target.shape[1] // scale, 1)))

@@ -117,7 +117,7 @@ class MsrEvaluator(FieldEvaluator):
     def _count(
         check: NucleiCheck, images: Mapping[str, np.ndarray], real: np.ndarray, mpp: float | None
     ) -> dict[str, float]:
-        white, scores = glass_colour(real[:, ::2, ::2]).tolist(), {}
+        white, scores = glass_colour(real[:, ::2, ::2]).tolist(), dict[str, float]()
         labels = check.find(real, mpp, white)
         for prefix in [prefix for prefix in ("", "baseline_") if prefix in images]:
             agreement = NucleiAgreement.of(check.find(images[prefix], mpp, white), labels)

@@ -24,6 +24,10 @@ from monai_vstain.utils import InputError, digest_values
 
 logger = logging.getLogger(__name__)
 
+_CLEAN_INPUTS_ONLY = (
+    "This model learned from lossless, ideally reduced images. On a JPEG-compressed scan, as most are, it may be worse "
+    "than plain zoom and draw false nuclei; first run 'vstain train msr --init MODEL --degradation realistic'."
+)
 _MOST_TOO_FINE = 1.5
 _MAX_ARRAY_PIXELS = 32768**2
 
@@ -49,6 +53,7 @@ class MsrModel(TrainedModel, bundle="msr"):
     """
 
     facts: MsrFacts
+    _cautioned = False
 
     def open(self, source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
         """``source`` at its own size, if the model can enlarge it."""
@@ -59,6 +64,9 @@ class MsrModel(TrainedModel, bundle="msr"):
                 "so invented detail would replace real; give a low-magnification scan, or correct its --mpp."
             )
         at_pixel_size(slide, wanted)
+        if self.facts.degradation == "bicubic" and not self._cautioned:
+            self._cautioned = True
+            logger.warning(_CLEAN_INPUTS_ONLY)
         return slide
 
     def locate_tissue(self, slide: Slide) -> tuple[Slide, TissueMask]:
@@ -115,7 +123,9 @@ class MsrModel(TrainedModel, bundle="msr"):
         self.check_scale(scale)
         shape, on_grid, mask = self._remembered(slide, mpp, channels, prepare)
         if min(size) < 1 or np.add(location, size).min() <= 0 or np.greater_equal(location, shape).any():
-            raise InputError(f"{on_grid.name}: {tuple(size)} px at (row, column) {tuple(location)} hold none of it.")
+            raise InputError(
+                f"{on_grid.name}: {tuple(size)} px at (row, column) {tuple(location)} lie outside it; it has {shape}."
+            )
         enlarged = self.enlarge(on_grid, mask, scale)
         ratio = np.divide(enlarged.shape, shape)
         return _read(enlarged, np.rint(ratio * location).tolist(), np.maximum(np.rint(ratio * size), 1).tolist())

@@ -33,8 +33,10 @@ class RandScanDegradation(Randomizable, Transform):
     Args:
         blur_px: the Gaussian's standard deviation, in output pixels.
         noise: the standard deviation of shot noise on white; it falls with the root of the brightness.
-        quality: of the JPEG, which halves the colour resolution in half of the cases.
+        quality: of the JPEG, which halves the colour resolution in seven cases of ten.
         lossless: the share of scans without JPEG.
+        sharp: the share of scans without blur and noise, on which JPEG does a network most harm.
+        clean: the share of scans that are only halved, whatever the other shares.
     """
 
     def __init__(
@@ -43,18 +45,25 @@ class RandScanDegradation(Randomizable, Transform):
         noise: tuple[float, float] = (0.0, 0.015),
         quality: tuple[int, int] = (70, 95),
         lossless: float = 0.1,
+        sharp: float = 0.0,
+        clean: float = 0.0,
     ) -> None:
         self.blur_px, self.noise, self.quality, self.lossless = blur_px, noise, quality, lossless
+        self.sharp, self.clean = sharp, clean
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
-        sigma = 2 * self.R.uniform(*self.blur_px)
+        clean = self.R.random() < self.clean
+        optics = not clean and self.R.random() >= self.sharp
+        sigma = 2 * self.R.uniform(*self.blur_px) * optics
         blurred = torch.from_numpy(ndimage.gaussian_filter(np.asarray(image), (0, sigma, sigma)))
         scan = halvings(blurred[None], 2)[0][0].clamp(0, 1)
-        grain = self.R.normal(0, self.R.uniform(*self.noise), tuple(scan.shape))
+        grain = self.R.normal(0, self.R.uniform(*self.noise) * optics, tuple(scan.shape))
         scan = to_8_bits(scan + scan.sqrt() * torch.from_numpy(grain).float())
-        if self.R.random() < self.lossless:
+        if clean or self.R.random() < self.lossless:
             return scan
         picture = (scan * 255).round().byte().permute(1, 2, 0).numpy()
+        top, left = self.R.randint(16, size=2)  # JPEG's blocks lie anywhere in a patch.
+        picture = np.pad(picture, [(top, 0), (left, 0), (0, 0)], "symmetric")
         quality = int(self.R.randint(self.quality[0], self.quality[1] + 1))
-        decoded = np.array(Image.open(as_jpeg(picture, quality, "4:2:0" if self.R.random() < 0.5 else "4:4:4")))
-        return torch.from_numpy(decoded).permute(2, 0, 1) / 255
+        decoded = np.array(Image.open(as_jpeg(picture, quality, "4:2:0" if self.R.random() < 0.7 else "4:4:4")))
+        return torch.from_numpy(decoded[top:, left:]).permute(2, 0, 1) / 255

@@ -53,7 +53,7 @@ def steps(monkeypatch):
 
 def test_training_beats_bicubic_and_the_report_says_by_how_much(tmp_path):
     manifest = write_scans(tmp_path, ("train", "train", "val", "test", "test"), (0.25, 0.5, 0.25, 0.25, 0.5))
-    model = train(manifest, tmp_path / "run", max_steps=120, learning_rate=0.02)
+    model = train(manifest, tmp_path / "run", max_steps=120, learning_rate=0.02, degradation="bicubic")
     report = evaluate(tmp_path / "run", manifest, tmp_path / "scores", "--counter", "classical")
     assert (report["rows"], model.facts.mpp) == ("test", 2.0)
     assert "Too coarse to score at x8: 1 of the fields." in report["notes"]
@@ -88,7 +88,7 @@ def test_the_paper_preset_uses_all_three_losses_after_its_warm_up(tmp_path, step
 
 def test_fine_tuning_on_20x_images_drops_x8_and_its_adversary_sees_nothing(tmp_path, steps):
     manifest = write_scans(tmp_path, sizes=(0.5,) * 4)
-    options = {"init": "msr", "adversary": True, "degradation": "realistic", "max_steps": 1}
+    options = {"init": "msr", "adversary": True, "max_steps": 1}
     facts = train(manifest, tmp_path / "run", **options).facts
     assert (facts.mpp, facts.scales, facts.degradation) == (2.0, [2, 4], "realistic")
     assert "CC BY-NC-SA" in facts.license

@@ -96,6 +96,8 @@ def test_each_part_of_the_degradation_does_what_it_says():
     assert kept == pytest.approx(np.exp(-((np.pi / 4) ** 2) / 2), abs=0.01)
     good, poor = ((degraded(image, quality=(q, q), lossless=0) - clean).abs().mean() for q in (95, 30))
     assert 0 < good < poor
+    for spared in ({"sharp": 1}, {"clean": 1, "lossless": 0}):
+        assert torch.equal(degraded(image, blur_px=(1, 1), noise=(0.1, 0.1), **spared), clean)
 
 
 def test_all_bad_rows_are_listed(tmp_path):

@@ -16,13 +16,13 @@ from tests.scans import reduced, save_rgb, to_bytes
 LOW = to_bytes(stain((50, 77)))
 
 
-def made_up(tile_size=1024, **options):
+def made_up(tile_size=1024, degradation="real", **options):
     """A model whose random network adds strong detail and a tint."""
     torch.manual_seed(0)
     network = CompactEnlarger(8, 2)
     for head in network.heads:
         torch.nn.init.normal_(head.weight, 0.3, 0.3)
-    about = {"scales": [2, 4, 8], "degradation": "bicubic", "losses": ["pixel"], "mpp": 2.0}
+    about = {"scales": [2, 4, 8], "degradation": degradation, "losses": ["pixel"], "mpp": 2.0}
     facts = MsrFacts(bundle="msr", preset="compact", network=describe_network(network), **about)
     return MsrModel(facts, network, SlideInferer(tile_size, **options))
 
@@ -51,7 +51,7 @@ def test_a_region_has_the_pixels_of_the_whole_and_is_white_beyond_it():
     assert region.shape == (3, 120, 36)
     assert np.abs(region[:, :76] - whole(model, LOW, 4)[:, 124:, 160:196]).max() <= 0.51
     assert (region[:, 76:] == 255).all()
-    with pytest.raises(InputError, match="hold none of it"):
+    with pytest.raises(InputError, match="lie outside it"):
         model.predict_region(slide, (50, 0), (4, 4))
 
 
@@ -79,6 +79,15 @@ def test_another_pixel_size_is_resampled_with_a_warning(caplog, monkeypatch):
     assert not caplog.records
     assert made_up().predict(LOW, 4.0, scale=2).shape == (3, 200, 308)
     assert "resampled from 4 µm/px to the model's 2" in caplog.text
+
+
+def test_a_model_of_clean_inputs_warns_of_jpeg_once(caplog, monkeypatch):
+    monkeypatch.setattr("monai_vstain.models.msr_model.logger.handlers", [caplog.handler])
+    monkeypatch.setattr("monai_vstain.models.msr_model.logger.propagate", False)
+    model = made_up(degradation="bicubic")
+    for _ in range(2):
+        model.predict(LOW, 2.0, scale=2)
+    assert caplog.text.count("JPEG-compressed") == 1
 
 
 @pytest.mark.parametrize(

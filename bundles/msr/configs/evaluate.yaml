@@ -46,6 +46,7 @@ evaluator:
   degradation:
     _target_: monai_vstain.transforms.RandScanDegradation
     _disabled_: $@degradation != 'realistic'
+    sharp: 0.55
   counter: "$@counter if @stain == 'he' else None"
   device: "@device"
 evaluation_run:

@@ -9,7 +9,7 @@ output_dir: runs/msr
 dataset_dir: null
 init: null
 preset: "$@initial.facts.preset if @initial else 'compact'"
-degradation: "$'realistic' if @initial and @initial.facts.degradation == 'realistic' else 'bicubic'"
+degradation: "$'bicubic' if @recipe['published'] else 'realistic'"
 perceptual: $@recipe['perceptual']
 weights_file: null
 adversary: $@recipe['adversary']
@@ -34,7 +34,7 @@ presets:
   compact:
     network: CompactEnlarger
     arguments: {width: 48, blocks: 6}
-    published: false  # The paper's optimiser, schedule, pixel loss, curriculum and discriminator; no warps or jitter.
+    published: false  # The paper's optimiser, schedule, pixel loss, curriculum, discriminator and patches.
     steps: 11000
     validations: 10
     patch_size: 32
@@ -87,6 +87,8 @@ scanner:
   blur_px: [0.0, 0.7]
   noise: [0.0, 0.015]
   quality: [70, 95]
+  sharp: 0.55
+  clean: 0.35
 curriculum:
   _target_: monai_vstain.data.FlatnessCurriculum
   rise: "$0.01 if @recipe['published'] else 0.0"
@@ -197,7 +199,6 @@ train:
     folder: $str(@output_dir) + '/report/tensorboard'
     pictures: $@validate::evaluator.strips
   - {_target_: monai_vstain.handlers.TrainingProgress, scores: [psnr_x2, psnr_x4, psnr_x8]}
-  - "@curriculum"
   trainer:
     _target_: monai_vstain.engines.MsrTrainer
     device: "@chosen_device"
@@ -219,7 +220,7 @@ train:
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
     max_epochs: $@recipe['validations']
-    handlers: "@train::handlers"
+    handlers: $[*@train::handlers, @curriculum]
 
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
