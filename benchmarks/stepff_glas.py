@@ -20,7 +20,7 @@ from monai_vstain.data import read_manifest
 from monai_vstain.slides import at_pixel_size, open_slide
 from monai_vstain.transforms import simulate_label_free, unit_range
 
-MPP, FIELD, SHUFFLES = 0.62, 512, 3
+MPP, FIELD, SHUFFLES = 0.62, 512, 1
 
 
 def train(rows, folder, *options):

@@ -81,7 +81,9 @@ def stepff_facts(
     common, helpers = _common("stepff", preset, network, data, initial), _helpers(data)
     earlier = [{k: v for k, v in entry.items() if k != "fold"} for entry in initial.facts.trained_on] if initial else []
     terms = [common["license"] if initial or not license else "", license or ""]
-    terms += [f"It carries a {_TITLES[name]}, whose terms hold too: {m.facts.license}" for name, m in helpers.items()]
+    for name, model in helpers.items():
+        theirs = "." if model.facts.license == terms[0] else f": {model.facts.license}"
+        terms.append(f"It carries a {_TITLES[name]}, whose terms hold too{theirs}")
     if network.arguments.get("imagenet"):
         terms.append("Its encoders started from ImageNet weights, whose terms hold too.")
     said = [term for term in terms[1:] if term not in terms[0]]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from monai_vstain.data import Row, check_each
-from monai_vstain.models import ChainSettings, NucleiModel, StainModel, TileChain, load_model, read_facts
+from monai_vstain.models import ChainSettings, EcutModel, NucleiModel, StainModel, TileChain, load_model, read_facts
 from monai_vstain.models.base import Channels
 from monai_vstain.slides import ArraySlide, ChannelView, Slide, at_pixel_size, open_slide
 from monai_vstain.utils import InputError, installed_bundles
@@ -32,6 +32,15 @@ def _counter(choice: str, mpp: float | None, flips: bool, device: torch.device |
     model.network.flips = model.network.arguments["flips"] = flips and model.network.flips
     model.facts.network["arguments"]["flips"] = model.network.flips
     return model
+
+
+def _polarity(nuclei: str | None, stainer: StainModel | None) -> str:
+    if not isinstance(stainer, EcutModel):
+        return nuclei or "bright"
+    known = "bright" if stainer.facts.preparation["invert"] else "dark"
+    if nuclei not in (None, known):
+        raise InputError(f"--nuclei {nuclei}: the stainer learned from {known} nuclei; leave --nuclei out.")
+    return known
 
 
 def _stain_source(rows: Sequence[Row]) -> str:
@@ -88,7 +97,7 @@ def new_chain(
         mpp: the images' pixel size in µm, for rows without one in an ``mpp`` column.
         channels: picks and orders the label-free channels.
         scaling: ``fixed`` or ``slide``; by default as the stainer's.
-        nuclei: ``bright`` (the default) or ``dark``, as they look in the label-free image.
+        nuclei: ``bright`` or ``dark``, as they look without a stain; by default as an ecut stainer's, or bright.
         nuclei_channel: the channel that shows them; by default the first, or an RGB file's largest component.
         device: where the two models run.
     """
@@ -120,7 +129,7 @@ def new_chain(
         side=min(side or field_size, field_size),
         counter="network" if finder else "none" if str(counter) == "none" else "classical",
         scaling=scaling or (stain.facts.scaling if stain else "fixed"),
-        nuclei=nuclei or "bright",
+        nuclei=_polarity(nuclei, stain),
         **(_label_free_format(slides, nuclei_channel) if main == "input" else {}),
     )
     return TileChain(settings, model_mpp, stain, finder)

@@ -29,6 +29,7 @@ class CohortClassifier(CohortRunner):
         dataset: from :func:`monai_vstain.data.list_inputs`.
         output_dir: where results go.
         source: the file, folder or manifest that ``dataset`` came from.
+        trust: run the trust check of the model's stainer.
         shared: ``mpp``, ``channels`` and ``overwrite``, as for :class:`CohortRunner`.
     """
 
@@ -38,10 +39,11 @@ class CohortClassifier(CohortRunner):
         dataset: Sequence[CohortItem],
         output_dir: Path | str,
         source: Path | str = "",
+        trust: bool = True,
         **shared: Any,
     ) -> None:
         super().__init__(model, dataset, [Path(output_dir) / f"{i.name}.classes.geojson" for i in dataset], **shared)
-        self.table = Path(output_dir) / "predictions.csv"
+        self.table, self.trust = Path(output_dir) / "predictions.csv", trust
         refuse_inputs(dataset, [path for output in self.outputs for path in ClassFiles.beside(output)])
         if Path(source).resolve() == self.table.resolve():
             raise InputError(f"{source}: is both the manifest and a result; use another --output_dir.")
@@ -69,6 +71,7 @@ class CohortClassifier(CohortRunner):
         return {
             "image": row.paths("image") if both and row.get("image") else None,
             "regions": row.paths("regions")[0] if row.get("regions") else None,
+            "trust": self.trust,
             "scale": self._scalings.get(row.where),
         }
 
@@ -79,13 +82,17 @@ class CohortClassifier(CohortRunner):
             logger.info("%s: %s (%.2f); its map is %s", item.name, called, chance, ClassFiles.beside(output).picture)
         else:
             logger.warning("%s: has no tile with enough tissue, so it gets no label.", item.paths[0])
+        for doubt in summary["review"]:
+            logger.warning("%s: review. %s", item.name, doubt)
         own = {"id": item.row.get("id") or item.name, "label": summary["label"]}
         for name, chance in zip(summary["classes"], summary["probabilities"], strict=True):
             own[f"p_{name}"] = chance
         own |= {"tiles": summary["tiles"]} | {
             f"tiles_{k}": n for k, n in zip(summary["classes"], summary["counts"], strict=True)
         }
-        return beside_manifest(own | {"name": item.name, "model": summary["model"]}, item.row)
+        return beside_manifest(
+            own | {"review": " ".join(summary["review"]), "name": item.name, "model": summary["model"]}, item.row
+        )
 
     def sum_up(self) -> None:
         done = [n for n in range(len(self.items)) if n not in self.failures]

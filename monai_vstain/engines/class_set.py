@@ -76,6 +76,8 @@ class ClassTrainingSet:
         self.cases, self.tiles, self.notes = reader.cases, TileCache(reader, cache_dir), notes_of(rows) + reader.notes
         self._counts = np.array([np.bincount(case.labels, minlength=len(self.classes)) for case in self.cases])
         self._divide(group_by, seed)
+        if self.chain.stainer and self.mpp and not self.chain.stainer.facts.mpp:
+            self.notes.append(f"The stainer has no pixel size, and may not have learned at these {self.mpp:.3g} µm/px.")
         self._check_real(wanted=arms is not None and "all" not in [arm.casefold() for arm in arms])
         contents = [(self.tiles.paths[c.row.where].stem, c.labels.tolist(), c.row.values) for c in self.cases]
         self.digest = digest_values(contents, self.classes, self.record)
@@ -83,6 +85,8 @@ class ClassTrainingSet:
             f"{count} {name}" for name, count in zip(self.classes, self._counts.sum(axis=0), strict=True)
         )
         logger.info("Tiles of %d px in %d rows: %s.", self.chain.settings.field_size, len(self.cases), totals)
+        if "label_free" in self.chain.settings.sources and self.chain.settings.features:
+            logger.info("Label-free nuclei are taken to be %s (see --nuclei).", self.chain.settings.nuclei)
 
     def _arms(self, wanted: Sequence[str], rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
         settings = self.chain.settings

@@ -16,7 +16,7 @@ from monai_vstain.utils import all_or_nothing, write_atomically, write_csv, writ
 
 FORMAT_VERSION = 1
 _MAP_PX, _LEGEND_PX, _LINE_PX = 1536, 360, 26
-_OPACITY = 0.6
+_OPACITY, _UNDECIDED = 0.6, np.array((250, 240, 170))
 _FIRST_COLOURS = ((0, 130, 255), (190, 0, 170), (255, 160, 0), (0, 170, 90), (230, 40, 30), (120, 90, 40))
 
 
@@ -58,34 +58,45 @@ def _backdrop(slide: Slide) -> np.ndarray:
     return 60 + 195 * ((grey - low) / max(high - low, 1e-12)).clip(0, 1)
 
 
-def _legend(classes: Sequence[str], colours: np.ndarray) -> Image.Image:
-    lines = [f"{name}: probability 1" if len(classes) == 2 else name for name in classes]
-    note = "Between them the colours mix." if len(classes) == 2 else "The paler a tile, the less certain."
-    image = Image.new("RGB", (_LEGEND_PX, _LINE_PX * (len(classes) + 3)), "white")
+def _shade(chances: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """The likeliest class's colour when it is certain, fading to a neutral one where all are equally likely."""
+    certainty = (chances.max() * len(chances) - 1) / (len(chances) - 1)
+    return _UNDECIDED + (colours[chances.argmax()] - _UNDECIDED) * certainty
+
+
+def _legend(classes: Sequence[str], colours: np.ndarray, review: bool) -> Image.Image:
+    """For each class, a bar of its shades."""
+    count = len(classes)
+    notes = [
+        f"Bars: probability from {1 / count:.2f} to 1.",
+        "Grey: not classified.",
+        "An estimate; not for diagnosis.",
+    ]
+    notes += ["REVIEW: see predictions.csv."] * review
+    image = Image.new("RGB", (_LEGEND_PX, _LINE_PX * (count + len(notes))), "white")
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(15)
-    for number, (line, colour) in enumerate(zip(lines, colours, strict=True)):
-        draw.rectangle([10, 8 + number * _LINE_PX, 40, 26 + number * _LINE_PX], tuple(colour))
-        draw.text((48, 8 + number * _LINE_PX), line, "black", font)
-    text = f"{note}\nGrey: not classified.\nA model's estimate; not for diagnosis."
-    draw.multiline_text((10, 12 + len(classes) * _LINE_PX), text, "dimgrey", font)
+    for number, name in enumerate(classes):
+        top = 8 + number * _LINE_PX
+        for x, chances in enumerate(np.linspace(np.full(count, 1 / count), np.eye(count)[number], 100), 10):
+            draw.line([x, top, x, top + 18], tuple(_shade(chances, colours).astype(int)))
+        draw.text((118, top), name, "black", font)
+    draw.multiline_text((10, 12 + count * _LINE_PX), "\n".join(notes), "dimgrey", font)
     return image
 
 
-def class_map(slide: Slide, tiles: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> Image.Image:
+def class_map(
+    slide: Slide, tiles: Sequence[Mapping[str, Any]], classes: Sequence[str], review: bool = False
+) -> Image.Image:
     """The tiles' probabilities in colour over the slide's grey thumbnail, with a legend on its right."""
     grey, colours = _backdrop(slide), class_colours(len(classes))
     picture, (down, across) = np.repeat(grey[..., None], 3, axis=2), np.divide(grey.shape, slide.shape)
     for tile in tiles:
-        chances = np.array([tile[f"p_{name}"] for name in classes])
-        two = len(classes) == 2
-        colour, opacity = (
-            (chances @ colours, _OPACITY) if two else (colours[chances.argmax()], _OPACITY * chances.max())
-        )
+        colour = _shade(np.array([tile[f"p_{name}"] for name in classes]), colours)
         top, left = int(tile["y"] * down), int(tile["x"] * across)
         bottom, right = int((tile["y"] + tile["height"]) * down), int((tile["x"] + tile["width"]) * across)
         part = np.s_[top : max(bottom, top + 1), left : max(right, left + 1)]
-        picture[part] = grey[part][..., None] * (1 - opacity) + colour * opacity
-    legend = _legend(classes, colours)
+        picture[part] = grey[part][..., None] * (1 - _OPACITY) + colour * _OPACITY
+    legend = _legend(classes, colours, review)
     page = Image.new("RGB", (grey.shape[1] + legend.width, max(len(grey), legend.height)), "white")
     page.paste(Image.fromarray(np.rint(picture).astype(np.uint8)))
     page.paste(legend, (grey.shape[1], 0))
@@ -101,11 +112,11 @@ def write_class_files(
         files: their paths.
         slide: the input, at its own size.
         tiles: each with its box in that size, its ``label`` and a ``p_CLASS`` for each class.
-        summary: with the ``classes``.
+        summary: with the ``classes``, and any reasons for ``review``.
     """
     classes, picture = list(summary["classes"]), io.BytesIO()
     colours = class_colours(len(classes))
-    class_map(slide, tiles, classes).save(picture, "PNG")
+    class_map(slide, tiles, classes, bool(summary["review"])).save(picture, "PNG")
     features = ",\n".join(json.dumps(_feature(tile, classes, colours)) for tile in tiles)
     with all_or_nothing():
         write_atomically(files.tiles, f'{{"type":"FeatureCollection","features":[\n{features}\n]}}\n')

@@ -89,7 +89,9 @@ class StepffModel(TrainedModel, bundle="stepff"):
     def _classify(self, specimen: Specimen, tiles: Sequence[Tile], progress: bool = False) -> list[dict[str, Any]]:
         names, lines = [*(f"p_{name}" for name in self.classes), *self.chain.settings.features], []
         remaining = iter(tiles)
-        with progress_bar(progress, total=len(tiles), desc=specimen.stored.name[-40:], unit="tile") as bar:
+        with progress_bar(
+            progress and bool(tiles), total=len(tiles), desc=specimen.stored.name[-40:], unit="tile"
+        ) as bar:
             for records in self.chain.records(specimen, tiles):
                 for chances, features in zip(self.probabilities(records), records["features"], strict=True):
                     tile, values = next(remaining), np.r_[chances, features].round(6).tolist()
@@ -153,6 +155,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
         overwrite: bool = False,
         progress: bool = False,
         scale: ScaleChannels | None = None,
+        trust: bool = True,
     ) -> Path:
         """Classify a whole slide's tiles, and return the path of their GeoJSON.
 
@@ -165,6 +168,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
             overwrite: replace earlier results.
             progress: show a bar.
             scale: for a model that scales by slide, the scaling in place of this image's own.
+            trust: run the stainer's trust check. A failure is stated under ``review`` in the summary, and on the map.
         """
         files, image = ClassFiles.beside(Path(output)), self._needed(image)
         if files.tiles.suffix != ".geojson":
@@ -176,7 +180,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
         if taken := {path.resolve() for path in files} & {path.resolve() for path in on_disk(require_files(named))}:
             raise InputError(f"{taken.pop()}: is both an input and a result; choose another output.")
         digests, pooled = [_digest(source) for source in inputs], scale and [scale.mean.tolist(), scale.std.tolist()]
-        fingerprint = digest_values(digests, self.id, mpp, channels, pooled) if all(digests) else None
+        fingerprint = digest_values(digests, self.id, mpp, channels, pooled, trust) if all(digests) else None
         found = [path for path in files if path.exists()]
         if found and not overwrite:
             require_same(found[0], stored_value(files.summary, "fingerprint"), fingerprint)
@@ -186,7 +190,8 @@ class StepffModel(TrainedModel, bundle="stepff"):
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)
-            write_class_files(files, specimen.stored, lines, self._summary(lines) | {"fingerprint": fingerprint})
+            about = {"review": self.chain.doubts(specimen, trust and bool(lines), progress), "fingerprint": fingerprint}
+            write_class_files(files, specimen.stored, lines, self._summary(lines) | about)
         return files.tiles
 
     def _summary(self, lines: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from monai_vstain.models.base import Channels
 from monai_vstain.models.nuclei_features import NUCLEI_FEATURES, NucleiFeatures
 from monai_vstain.models.nuclei_model import NucleiModel
 from monai_vstain.models.stain_model import StainModel
+from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import (
     ChannelView,
     ResampledSlide,
@@ -191,6 +193,19 @@ class TileChain:
             )
         return slide
 
+    def doubts(self, specimen: Specimen, trust: bool = True, progress: bool = False) -> list[str]:
+        """Why an input's result needs review: it is generated, or, with ``trust``, the stainer's trust check fails."""
+        found = [
+            f"{Path(view.name).name} is a generated image, and the model learned from real ones."
+            for source, view in specimen.views.items()
+            if view.provenance and source != "virtual"
+        ]
+        if trust and self.stainer and self.stainer.calibration:
+            stained = cast(StainedSlide, specimen.views["virtual"])
+            mapped = self.stainer._map_trust(stained, specimen.stored.shape, progress=progress)
+            found += [f"Its stain cannot be trusted: {mapped.explain()}"] if mapped.verdict != "ok" else []
+        return found
+
     def records(self, specimen: Specimen, tiles: Sequence[Tile]) -> Iterator[np.ndarray]:
         """The records of ``tiles``, in order, a batch at a time."""
         views, settings, stretch = dict(specimen.views), self.settings, None
@@ -239,7 +254,7 @@ def as_batch(records: np.ndarray, device: torch.device) -> dict[str, torch.Tenso
 def _open_stain(source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
     slide = open_slide(source, mpp, channels)
     if slide.channels != 3:
-        raise InputError(f"{slide.name}: has {slide.channels} channels where an H&E is expected; give an RGB image.")
+        raise InputError(f"{slide.name}: is not RGB, so it cannot be an H&E; give the stained image.")
     if slide.dtype != np.uint8:
         middle = np.maximum(np.subtract(slide.shape, 256) // 2, 0).tolist()
         check_stain_range(slide, float(unit_range(slide.read(middle, (256, 256))).max()))

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from unittest.mock import Mock
 
 import monai.bundle
 import numpy as np
@@ -15,12 +16,12 @@ from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder
 from monai_vstain.data import Classes, Row, lay_tiles
 from monai_vstain.engines import StepFFTrainer, TileReader
-from monai_vstain.engines.class_chain import new_chain
-from monai_vstain.models import ChainSettings, TileChain
+from monai_vstain.engines.class_chain import _polarity, new_chain
+from monai_vstain.models import ChainSettings, EcutModel, TileChain
 from monai_vstain.networks import resnet18_trunk
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import simulate_label_free
-from tests.helpers import GLASS, fails, painted, save_scan, save_stain, scattered, vstain
+from tests.helpers import GLASS, fails, painted, save_scan, save_stain, scan, scattered, vstain
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 SMALL = ("--folds", 3, "--batch_size", 4, "--device", "cpu", "--field_size", 48)
@@ -286,10 +287,10 @@ def test_the_configs_have_the_properties_that_monai_requires(chain_run, run_fold
 
 
 def test_rows_of_one_slide_share_a_scaling_that_undoes_its_exposure(tmp_path):
-    scan = scanned(tissue("sparse", 0)).astype(np.float32)
+    pixels = scanned(tissue("sparse", 0)).astype(np.float32)
     rows = [
         Row(
-            {"input": save_scan(tmp_path / f"{n}.ome.tif", scan * gain).name, "slide": slide, "label": "a"},
+            {"input": save_scan(tmp_path / f"{n}.ome.tif", pixels * gain).name, "slide": slide, "label": "a"},
             str(n),
             tmp_path,
         )
@@ -306,3 +307,27 @@ def test_glass_of_two_shades_gets_no_tiles():
     slide = ArraySlide(np.dstack([np.rint(tissue("sparse", 0, (64, 64)) * 255).astype(np.uint8), *shades]))
     with TileChain(ChainSettings(sources=["real"], field_size=64, side=64, counter="none")).open(slide) as found:
         assert [tile.cell for tile in lay_tiles(found.mask, found.shape, 64)] == [(0, 0, 64, 64)]
+
+
+def test_an_unfamiliar_scan_is_marked_for_review(chain_run, tmp_path):
+    for name, pixels in (("sound", scan((96, 128), 1)), ("dim", scan((96, 128), 1) // 5)):
+        save_scan(tmp_path / f"{name}.ome.tif", pixels)
+    vstain("infer", chain_run, "--input", tmp_path, "--output_dir", tmp_path / "out")
+    review = pd.read_csv(tmp_path / "out/predictions.csv", index_col="id", keep_default_na=False).review
+    assert (review["sound"], "cannot be trusted" in review["dim"]) == ("", True)
+
+
+def test_a_generated_image_is_doubted_by_a_model_of_real_ones():
+    slide = ArraySlide(np.zeros((3, 32, 32), np.uint8))
+    slide.provenance = {"synthetic": "true"}
+    for source, doubts in (("real", 1), ("virtual", 0)):
+        chain = TileChain(ChainSettings(sources=[source], field_size=32, side=32, counter="none"))
+        with chain.open(slide) as specimen:
+            assert len(chain.doubts(specimen)) == doubts
+
+
+def test_nuclei_look_as_an_unpaired_stainer_learned_them():
+    stainer = Mock(EcutModel, facts=Mock(preparation={"invert": False}))
+    assert (_polarity(None, stainer), _polarity(None, None)) == ("dark", "bright")
+    with pytest.raises(ValueError, match="learned from dark nuclei"):
+        _polarity("bright", stainer)

@@ -12,6 +12,7 @@ channels: null
 tile_size: 1024
 batch_size: 8
 half: null
+trust: true
 device: $monai_vstain.models.select_device()
 overwrite: false
 
@@ -40,6 +41,7 @@ evaluator:
   dataset: "@dataset"
   output_dir: "@output_dir"
   source: "@input"
+  trust: "@trust"
   mpp: "@mpp"
   channels: "@channels"
   overwrite: "@overwrite"
