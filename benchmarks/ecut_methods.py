@@ -56,7 +56,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=("methods", "hidden"))
     parser.add_argument("manifest", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--paired_model", type=Path, help="a registain run on the same manifest")
     given = parser.parse_args()
     shared = given.manifest, given.folder, given.steps

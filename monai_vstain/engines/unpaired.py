@@ -17,6 +17,7 @@ from monai_vstain.networks import pooling_statistics
 from monai_vstain.transforms import with_channels
 from monai_vstain.utils import InputError
 
+_KEEPING = ("saliency", "glass", "structure")
 _Terms = dict[str, torch.Tensor]
 
 
@@ -29,14 +30,14 @@ class UnpairedTrainer(BudgetTrainer):
         learning_rate: of the generators and heads.
         discriminator_rate: of the discriminators.
         prepare: from a batch of scaled inputs to the generator's, in [0, 1].
-        losses: ``adversarial`` (MONAI's ``PatchAdversarialLoss``), and ``saliency`` and ``glass``, which take the
-            stain and then the label-free image.
+        losses: ``adversarial`` (MONAI's ``PatchAdversarialLoss``), and ``saliency``, ``glass`` and ``structure``,
+            which take the stain and then the label-free image.
         weights: by term; a term that is absent or zero is not computed.
         inferer: calls the generator.
         shared: the other arguments of :class:`BudgetTrainer`.
     """
 
-    terms: tuple[str, ...] = ("adversarial", "saliency", "glass")
+    terms: tuple[str, ...] = ("adversarial", *_KEEPING)
 
     def __init__(
         self,
@@ -69,7 +70,7 @@ class UnpairedTrainer(BudgetTrainer):
         raise NotImplementedError
 
     def _kept(self, stain: torch.Tensor, source: torch.Tensor) -> _Terms:
-        return {name: self.losses[name](stain, source) for name in ("saliency", "glass") if name in self.weights}
+        return {name: self.losses[name](stain, source) for name in _KEEPING if name in self.weights}
 
     def step(self, batch: dict[str, torch.Tensor]) -> _Terms:
         adversarial = self.losses["adversarial"]

@@ -10,6 +10,7 @@ from monai_vstain.losses.perceptual import PerceptualFeatureLoss
 from monai_vstain.losses.rmse import RootMeanSquareLoss
 from monai_vstain.losses.saliency import SaliencyLoss, saliency_mask
 from monai_vstain.losses.structure import LocalStructureLoss
+from monai_vstain.losses.structure_floor import StructureFloorLoss
 from monai_vstain.losses.variation import FlowSmoothnessLoss, TotalVariationLoss
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "PerceptualFeatureLoss",
     "RootMeanSquareLoss",
     "SaliencyLoss",
+    "StructureFloorLoss",
     "TotalVariationLoss",
     "saliency_mask",
 ]

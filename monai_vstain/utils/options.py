@@ -129,7 +129,7 @@ OPTIONS = {
     "arms": Option(names, "stepff: the ablations to train beside the full model, joined by commas, or all"),
     "readers": Option(names, "stepff: the manifest's columns that hold readers' labels, joined by commas"),
     "pretrained": Option(flag, "stepff: start from ImageNet weights"),
-    "degradation": Option(one_of("bicubic", "realistic"), "msr: bicubic (default), or realistic: blur, noise and JPEG"),
+    "degradation": Option(one_of("bicubic", "realistic"), "msr: realistic (compact trains so) or bicubic inputs"),
     "perceptual": Option(one_of("none", "vgg19", "resnet18"), "msr: the perceptual loss: none, vgg19 or resnet18"),
     "scale": Option(lambda value: int(one_of("2", "4", "8")(value)), "msr: enlarge by 2, 4 or 8 (default)"),
     "half": Option(flag, "float16, while it stays within 2/255 of float32 (default: true on a GPU)"),

@@ -6,7 +6,7 @@ import skimage.data
 import torch
 from monai.networks.nets import BasicUNet
 
-from monai_vstain.losses import PatchNCELoss, SaliencyLoss, saliency_mask
+from monai_vstain.losses import PatchNCELoss, SaliencyLoss, StructureFloorLoss, saliency_mask
 
 
 def test_patch_nce_agrees_with_a_loop_over_places():
@@ -68,3 +68,12 @@ def test_saliency_has_a_gradient_on_a_real_image(options):
     stain = real.flip(3).requires_grad_()
     SaliencyLoss(**options)(stain, real).backward()
     assert (stain.grad.abs() * stain.numel() > 0.1).float().mean() > 0.05
+
+
+def test_the_structure_floor_is_what_numpys_correlation_lacks():
+    torch.manual_seed(0)
+    source, loss = torch.rand(2, 1, 8, 8), StructureFloorLoss(0.9, window=1)
+    stain = source + torch.rand(2, 1, 8, 8)
+    assert loss(stain, source).item() == pytest.approx(0.9 - np.corrcoef(stain.ravel(), source.ravel())[0, 1], abs=1e-4)
+    assert loss(source / 2 + 0.3, source) == 0
+    assert loss(stain, torch.ones_like(source)) == 0

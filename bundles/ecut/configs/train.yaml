@@ -44,7 +44,7 @@ presets:
     saliency: {slope: 8.0, window: 9}
     contrastive: {adversarial: 1.0, nce: 0.02, nce_identity: 0.02}
     cyclic: {adversarial: 1.0, cycle: 1.0, identity: 0.0}
-    explainable: {saliency: 0.1, glass: 0.3}
+    explainable: {saliency: 0.1, glass: 0.3, structure: 5.0}
     learning_rate: 3.0e-3
     discriminator_rate: 3.0e-3
     optimizer: {_target_: monai_vstain.engines.Soap, _mode_: callable, betas: [0.5, 0.99], refresh: 50}
@@ -122,6 +122,7 @@ losses:
     generated_threshold: $monai_vstain.data.stain_glass_grey(@data.background)
     slope: $@recipe['saliency']['slope']
     window: $@recipe['saliency']['window']
+  structure: {_target_: monai_vstain.losses.StructureFloorLoss, floor: 0.85, window: 3}
 weights: {}  # Entries here replace the preset's.
 
 validate:
