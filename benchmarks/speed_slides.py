@@ -4,14 +4,13 @@ import math
 import multiprocessing
 import resource
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import tifffile
 import torch
-from common import table, tiled_slide
+from common import clock, table, tiled_slide
 from monai.data import WSIReader
 from monai.inferers import SlidingWindowInferer
 from PIL import Image
@@ -28,11 +27,11 @@ STOCK_PX = 512
 
 
 def timed(call, device):
-    start = time.perf_counter()
+    start = clock()
     result = call()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
 def stock(model, slide, output, device):

@@ -1,12 +1,11 @@
 """The part of speed.py that trains."""
 
 import io
-import time
 from contextlib import redirect_stdout
 
 import numpy as np
 import torch
-from common import table
+from common import clock, table
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 from PIL import Image
@@ -83,7 +82,7 @@ def steps_per_second(loop, trainer):
         if step in (first, last):
             if trainer.device.type == "cuda":
                 torch.cuda.synchronize(trainer.device)
-            times.append(time.perf_counter())
+            times.append(clock())
 
     loop(trainer, tick)
     return (last - first) / (times[1] - times[0])
