@@ -1,6 +1,6 @@
 """Whether the stain report finds nuclei that were painted out of and into real H&E.
 
-In each field of a split, labelled nuclei that touch no other are covered with nucleus-free tissue from nearby, and as many
+In each field, labelled nuclei that touch no other are covered with nucleus-free tissue from nearby, and as many
 are copied onto nucleus-free tissue. The changed image stands in for a virtual stain.
 
     python benchmarks/nuclei_painted.py DATA/monuseg/manifest.csv

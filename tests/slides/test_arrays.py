@@ -144,5 +144,5 @@ def test_objects_are_never_unpickled(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     path = save(tmp_path / "v73.mat", VOLUME)
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(InputError, match=r"monai-vstain\[mat\]', or save it with -v7"):
+    with pytest.raises(InputError, match=r"'\.\[mat\]' in the checkout, or save it with -v7"):
         open_slide(path)
