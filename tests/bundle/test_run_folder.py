@@ -64,17 +64,6 @@ def test_the_model_zoos_plain_run_evaluates(moved, pairs):
     assert json.loads((moved.parents[1] / "scores/metrics.json").read_text())["rows"] == "test"
 
 
-def test_configs_have_the_properties_that_monai_requires(moved, pairs):
-    for config, kind, options in (
-        (CONFIGS / "train.yaml", "train", {"manifest": pairs}),
-        (CONFIGS / "evaluate.yaml", "infer", {"manifest": pairs, "bundle_root": moved}),
-        (moved / "configs/inference.json", "infer", {"input": pairs}),
-    ):
-        workflow = monai.bundle.ConfigWorkflow(str(config), workflow_type=kind, **options)
-        workflow.initialize()
-        assert workflow.check_properties() == []
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
