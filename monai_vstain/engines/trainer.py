@@ -166,7 +166,7 @@ class BudgetTrainer(Trainer):
     def _on_device(self, values: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if values.ndim == 4 else torch.preserve_format
         moved = values[: self._most_patches].to(self.device, non_blocking=values.is_pinned())
-        return moved.to(memory_format=layout)  # type: ignore[call-overload]
+        return moved.to(memory_format=layout)
 
     def _step_in_memory(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         while True:

@@ -64,15 +64,19 @@ class EcutModel(StainModel, bundle="ecut"):
     def _frozen(self) -> nn.Module:
         return Prepared(self.prepare, freeze(self.network))
 
+    def _with_glass(self, ramp: Sequence[float] | None) -> PrepareLabelFree:
+        arguments: dict[str, Any] = {**self.facts.preparation, "glass": ramp}
+        return PrepareLabelFree(**arguments)
+
     def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
         """As for any stain. Where glass is on the nuclei's side, its removal follows the slide's own level."""
         stained, ramp = super().stain(on_grid, mask, scale), self.prepare.glass
         if not ramp or ramp[1] > ramp[0] or mask.glass is None:
             return stained
-        plain = PrepareLabelFree(**self.facts.preparation | {"glass": None})
+        plain = self._with_glass(None)
         level = float(plain(stained.scale(mask.glass[:, None, None])).mean())
         rise = max(level + ramp[0] - 2 * ramp[1], 0)  # The ramp ends one of its own widths above the glass.
-        followed = PrepareLabelFree(**self.facts.preparation | {"glass": [grey + rise for grey in ramp]})
+        followed = self._with_glass([grey + rise for grey in ramp])
         return stained.through(Prepared(followed, cast(Prepared, self._frozen).network))
 
     def prepared(self, stained: StainedSlide, location: Sequence[int], size: Sequence[int]) -> np.ndarray:

@@ -67,7 +67,10 @@ class Enlarger(Traceable):
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         raise NotImplementedError
 
-    def forward(self, image: torch.Tensor, scales: Sequence[int] = SCALES) -> list[torch.Tensor]:
+    def forward(self, image: torch.Tensor, scales: Sequence[int] | int = SCALES) -> Any:
+        """Given one number in place of a list of scales, it gives that image alone."""
+        if isinstance(scales, int):
+            return self.forward(image, [scales])[0]
         if image.ndim != 4 or image.shape[1] != 3:
             raise ValueError(f"image must be (B, 3, H, W), got {tuple(image.shape)}.")
         if not scales or not set(scales) <= set(SCALES):

@@ -16,7 +16,8 @@ def missing_properties(config, kind, **options):
     return workflow.check_properties()
 
 
-def verify_network(config, **options):
+def verify_network(name, config, **options):
+    options["extra_forward_args"] = {"scales": 8} if name == "msr" else {}
     monai.bundle.verify_net_in_out("network_def", str(config.with_name("metadata.json")), str(config), **options)
 
 
@@ -32,16 +33,17 @@ def test_a_bundle_and_its_run_pass_monais_checks(name, jobs):
     run_bundle(name, "training", **options)
     assert missing_properties(configs / "train.yaml", "train", **options) == []
     table = {"manifest": options["manifest"]} | ({"target_mpp": 0.5, "features": "none"} if name == "ecut" else {})
+    source = options["manifest"].parent if name == "msr" else options["manifest"]  # Its manifest has no inputs.
     for config, given in (
         (configs / "evaluate.yaml", table | {"bundle_root": run}),
-        (configs / "inference.yaml", {"input": options["manifest"], "bundle_root": run}),
+        (configs / "inference.yaml", {"input": source, "bundle_root": run}),
         (run / "configs/evaluate.json", table),
-        (run / "configs/inference.json", {"input": options["manifest"]}),
+        (run / "configs/inference.json", {"input": source}),
     ):
         assert missing_properties(config, "infer", **given) == [], config
-    verify_network(run / "configs/inference.json")
+    verify_network(name, run / "configs/inference.json")
 
 
 @pytest.mark.parametrize("name", ["msr", "nuclei"])
 def test_shipped_weights_fit_their_metadata(name):
-    verify_network(bundle_folder(name) / "configs/inference.yaml", bundle_root=str(bundle_folder(name)))
+    verify_network(name, bundle_folder(name) / "configs/inference.yaml", bundle_root=str(bundle_folder(name)))
