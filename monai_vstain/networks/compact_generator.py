@@ -40,7 +40,8 @@ class CompactGenerator(TappedGenerator):
     """A residual U-Net without normalisation, so that colour never depends on the tile.
 
     It adds its result to the input's smoothed grey. It therefore starts with dark nuclei and white glass, where a
-    generator that starts from noise may as well learn the two swapped.
+    generator that starts from noise may as well learn the two swapped. The output is linear, so clip it for
+    display: one bad step could saturate a sigmoid for good.
 
     Args:
         in_channels: of the prepared label-free image.
@@ -95,4 +96,4 @@ class CompactGenerator(TappedGenerator):
         x = F.leaky_relu(_doubled(self.narrow[-1](x)) + self.detail(taps[0]), _SLOPE, inplace=True)
         grey = F.avg_pool2d(taps[0].mean(dim=1, keepdim=True), self.stride)
         grey = F.interpolate(grey, scale_factor=float(self.stride), mode="bilinear")
-        return (self.head(x) + 1.5 * grey).sigmoid()
+        return 0.5 + (self.head(x) + 1.5 * grey) / 4

@@ -64,9 +64,9 @@ class Scan:
         low, middle, high = np.percentile(values.mean(axis=0), [0.5, 50, 99.5])
         full = np.iinfo(slide.dtype).max if slide.dtype.kind != "f" else 1
         self.bright = bool(middle > (0.33 * full if slide.rgb else low + 0.6 * (high - low)))
-        if self.bright and not slide.rgb:  # Fluorescent tissue that fills the image. Glass of zero may be padding.
+        if self.bright and not slide.rgb:  # Fluorescent tissue that fills the image. Zero may be padding.
             found = find_tissue(ArraySlide(self.overview))
-            self.bright = not (found.background == "dark" and np.any(found.glass))
+            self.bright = not (found.background == "dark" and self.overview.min() > 0)
         self._black, self.white = np.percentile(values, [0.5, 99], axis=1)[..., None, None].astype(np.float32)
         self._soft = np.maximum(np.abs(values - self._black[..., 0]).mean(axis=1), _TINY)[:, None, None]
         self._mix = self._principal_mixes(_band(self._compress(small)).reshape(len(small), -1))

@@ -38,6 +38,11 @@ def write_unpaired_report(
             f"{folder / 'report.html'}: the stain is INVERTED: {about['inverted']}; do not use this model. "
             "Check --nuclei and the masks in the report, then train again with --method ecut or another --seed."
         )
+    elif sets["model"]["patch_distance"] > 2 * sets["grey"]["patch_distance"]:
+        about["failure"] = (
+            f"{folder / 'report.html'}: training has collapsed, for the stain is far less like real ones than its "
+            "input is; do not use this model. Train again with a lower --learning_rate or another --seed."
+        )
     panels = {TITLES[n][0]: {"Model": table[n], "Baseline": table[f"baseline_{n}"]} for n in _MAIN}
     page = {"template": "unpaired.html", "baseline": "histogram-matched colour map", "boxes": box_plots(panels)}
     return write_report(

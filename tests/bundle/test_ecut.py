@@ -98,8 +98,9 @@ def test_a_patient_cannot_be_tested_in_one_list_and_trained_in_the_other(lists, 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_bright_discs_on_black_become_dark_discs_on_white(tmp_path, seed):
-    folder = train(write_lists(tmp_path, stroma=500), tmp_path / "run", max_steps=60, seed=seed)
-    found, wanted = load_model(folder).predict(label_free(7, 500)[None]).mean(axis=0) < 170, nuclei_of(7)
+    folder = train(write_lists(tmp_path, stroma=500), tmp_path / "run", max_steps=120, seed=seed)
+    grey = load_model(folder).predict(label_free(7, 500)[None]).mean(axis=0)
+    found, wanted = grey < 170, nuclei_of(7)
     assert 2 * (found & wanted).sum() / (found.sum() + wanted.sum()) > 0.8
 
 
@@ -161,6 +162,15 @@ def test_an_inverted_stain_fails_its_evaluation_every_time(model, lists, tmp_pat
         options = "--manifest", lists, "--output_dir", tmp_path / "scores", "--features", "none"
         assert "the stain is INVERTED" in fails("evaluate", tmp_path / "run", *options)
     assert "INVERTED" in (tmp_path / "scores/report.html").read_text()
+
+
+def test_a_collapsed_stain_fails_its_evaluation(model, lists, tmp_path):
+    shutil.copytree(model, tmp_path / "run")
+    state = torch.load(model / "models/model.pt")
+    state["head.bias"][:2] = -50  # All blue.
+    torch.save(state, tmp_path / "run/models/model.pt")
+    options = "--manifest", lists, "--output_dir", tmp_path / "scores", "--features", "none"
+    assert "do not use this model" in fails("evaluate", tmp_path / "run", *options)
 
 
 def test_explaining_a_tile(model, lists, tmp_path, capsys):

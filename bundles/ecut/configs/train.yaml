@@ -44,8 +44,8 @@ presets:
     saliency: {slope: 8.0, window: 9}
     contrastive: {adversarial: 1.0, nce: 0.02, nce_identity: 0.02}
     cyclic: {adversarial: 1.0, cycle: 1.0, identity: 0.0}
-    explainable: {saliency: 0.1, glass: 0.3, structure: 5.0}
-    learning_rate: 3.0e-3
+    explainable: {saliency: 0.1, glass: 0.3, structure: 2.0}
+    learning_rate: 2.0e-3
     discriminator_rate: 3.0e-3
     optimizer: {_target_: monai_vstain.engines.Soap, _mode_: callable, betas: [0.5, 0.99], refresh: 50}
     rate_schedule: {warm_up: 0.01, decay_from: 0.5}
