@@ -33,7 +33,7 @@ bundle_root: $monai_vstain.bundle.own_folder()
 recipe: $@presets[@preset]
 presets:
   compact:
-    steps: 6000
+    steps: 3000
     validations: 10
     patch_size: 64
     batch_size: 4
