@@ -20,9 +20,7 @@ def msr_facts(
     license: str | None = None,
 ) -> MsrFacts:
     """Of an enlarger that learns from ``data`` with those options. ``license`` holds the data's terms."""
-    common = _common("msr", preset, network, data, initial)
-    if license:
-        common["license"] = f"{common['license']} {license}" if initial else license
+    common = _common("msr", preset, network, data, initial, license)
     return MsrFacts(
         **common,
         scales=data.scales,

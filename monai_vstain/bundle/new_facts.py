@@ -29,11 +29,16 @@ def _common(
     network: nn.Module,
     data: _TrainingSet,
     initial: TrainedModel | None,
+    license: str | None = None,
 ) -> dict[str, Any]:
-    """A fine-tuned model keeps the licence of the one that it started from, and the record of its rows."""
+    """A fine-tuned model keeps the licence of the one that it started from, and the record of its rows.
+
+    ``license`` holds the terms of the new data.
+    """
     if initial and initial.facts.preset != preset:
         raise InputError(f"--preset {preset}: the --init model is {initial.facts.preset}; leave --preset out.")
     earlier = [row for row in initial.facts.trained_on if row not in data.record] if initial else []
+    terms = f"{initial.facts.license} {license}" if initial and license else license
     return {
         "bundle": bundle,
         "preset": preset,
@@ -41,7 +46,7 @@ def _common(
         "mpp": data.mpp,
         "trained_on": earlier + data.record,
         "training": {"notes": data.notes, "initial_model": initial.id if initial else None},
-        "license": initial.facts.license if initial else _LICENSE,
+        "license": terms or (initial.facts.license if initial else _LICENSE),
     }
 
 
@@ -108,7 +113,5 @@ def nuclei_facts(
     """Of a nuclei model. ``split`` holds the arguments of ``SplitNuclei``, and ``license`` the data's terms."""
     if initial and len(initial.network.members) != len(data.train):  # type: ignore[arg-type]
         raise InputError(f"--folds {len(data.train)}: the --init model has another number; leave --folds out.")
-    common = _common("nuclei", preset, network, data, initial)
-    if license:
-        common["license"] = f"{common['license']} {license}" if initial else license
+    common = _common("nuclei", preset, network, data, initial, license)
     return NucleiFacts(**common, split=dict(split), oversample=data.oversample)

@@ -17,10 +17,11 @@ from monai_vstain import __version__
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.models.facts import Facts
 from monai_vstain.networks import freeze
-from monai_vstain.slides import ArraySlide, Slide, Source, paths_of
+from monai_vstain.slides import ArraySlide, Slide, Source, open_slide, paths_of
 from monai_vstain.utils import InputError, digest_values
 from monai_vstain.utils.choices import on_disk
 
+MAX_PNG_PIXELS = 8192**2
 Channels = Sequence[int | str] | None
 _T = TypeVar("_T")
 
@@ -78,6 +79,14 @@ class TrainedModel:
 
 def as_slide(array: np.ndarray | torch.Tensor) -> ArraySlide:
     return ArraySlide(array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array))
+
+
+def fingerprint_of(path: Path) -> str | None:
+    """What a generated image stores of the job that made it; None for any other file."""
+    try:
+        return open_slide(path).provenance.get("fingerprint")
+    except InputError:
+        return None
 
 
 def require_same(output: Path, stored: str | None, wanted: str | None) -> None:

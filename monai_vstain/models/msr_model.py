@@ -13,10 +13,9 @@ import numpy as np
 import torch
 
 from monai_vstain.data.scans import find_stained_tissue, open_colour_scan
-from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
+from monai_vstain.models.base import MAX_PNG_PIXELS, Channels, TrainedModel, as_slide, fingerprint_of, require_same
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
-from monai_vstain.models.stain_model import _MAX_PNG_PIXELS, _fingerprint_of
 from monai_vstain.networks import SCALES, AtScale, Enlarger
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size
 from monai_vstain.slides.base import MAX_SIDE_PX
@@ -162,7 +161,7 @@ class MsrModel(TrainedModel, bundle="msr"):
                 options = opened.mpp, channels, int(scale), compression
                 provenance["fingerprint"] = digest_values(opened.digest(), self.id, options)
             if output.exists() and not overwrite:
-                require_same(output, _fingerprint_of(output), provenance.get("fingerprint"))
+                require_same(output, fingerprint_of(output), provenance.get("fingerprint"))
             else:
                 self.enlarge(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
         return output
@@ -179,7 +178,7 @@ def _check_output(output: Path, source: Slide, shape: Sequence[int]) -> None:
         raise InputError(f"{output}: must end in .ome.tif or .png.")
     if output.exists() and any(output.samefile(path) for path in source.files):
         raise InputError(f"{output}: is the input; choose another output.")
-    if output.suffix.lower() == ".png" and math.prod(shape) > _MAX_PNG_PIXELS:
+    if output.suffix.lower() == ".png" and math.prod(shape) > MAX_PNG_PIXELS:
         raise InputError(f"{source.name}: enlarged, it is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
     if max(shape) > MAX_SIDE_PX:
         raise InputError(f"{source.name}: enlarged, it is above {MAX_SIDE_PX:,} px a side; use a lower --scale.")

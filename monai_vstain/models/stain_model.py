@@ -17,7 +17,7 @@ from torch import nn
 from monai_vstain.analysis import TrustCalibration, TrustMap, find_cause
 from monai_vstain.analysis.trust_signals import CellSignals
 from monai_vstain.inferers import TrustFiles
-from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
+from monai_vstain.models.base import MAX_PNG_PIXELS, Channels, TrainedModel, as_slide, fingerprint_of, require_same
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import Checkpoint, map_trust, sample_cells
@@ -36,7 +36,6 @@ from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
 from monai_vstain.utils import InputError, all_or_nothing, digest_values
 
 _TITLE = "Synthetic virtual stain"
-_MAX_PNG_PIXELS = 8192**2
 _CALIBRATION_MEGAPIXELS, _CALIBRATION_SLIDES = 16, 256
 
 Scan = tuple[Slide, TissueMask, ScaleChannels | None]
@@ -216,14 +215,14 @@ class StainModel(TrainedModel, bundle="registain"):
                     raise InputError(f"{result}: is the input; choose another output.")
             if (
                 output.suffix.lower() == ".png"
-                and math.prod(at_pixel_size(opened, self.facts.mpp).shape) > _MAX_PNG_PIXELS
+                and math.prod(at_pixel_size(opened, self.facts.mpp).shape) > MAX_PNG_PIXELS
             ):
                 raise InputError(f"{opened.name}: is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
             job = self._job(opened, channels, scale)
             provenance = self.provenance(_TITLE) | ({"fingerprint": digest_values(job, compression)} if job else {})
             stain_kept, map_kept = output.exists() and not overwrite, files.made_by(job)
             if stain_kept:
-                require_same(output, _fingerprint_of(output), provenance.get("fingerprint"))
+                require_same(output, fingerprint_of(output), provenance.get("fingerprint"))
             if trust and not overwrite and (taken := [path for path in files if path.exists()]):
                 require_same(taken[-1], files.fingerprint, job)
             if stain_kept and (map_kept or not trust):
@@ -249,10 +248,3 @@ class StainModel(TrainedModel, bundle="registain"):
             return None
         options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
         return digest_values(opened.digest(), self.id, options)
-
-
-def _fingerprint_of(path: Path) -> str | None:
-    try:
-        return open_slide(path).provenance.get("fingerprint")
-    except InputError:
-        return None
