@@ -25,11 +25,6 @@ def vstain(*arguments, threads=None):
     return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def clock():
-    """Seconds; those of this process's CPU where BENCHMARK_CLOCK=cpu is set, for a machine that is shared."""
-    return time.process_time() if os.environ.get("BENCHMARK_CLOCK") == "cpu" else time.perf_counter()
-
-
 def fields_of(manifest, column, split):
     rows = [row for row in read_manifest(manifest, [column]) if row.split == split]
     return [open_slide(row.paths(column)).read().transpose(1, 2, 0) for row in rows]

@@ -26,14 +26,9 @@ from monai_vstain.utils import reuse_freed_memory, usable_cores
 PARTS = ("memory", "slides", "training", "precision")
 BUNDLES = ("registain", "ecut", "nuclei", "stepff", "msr")
 DEFAULTS = {
-    "cpu": {"compact_side": 4096, "paper_side": 2048, "megapixels": 10, "steps": 20, "presets": ["compact"]},
-    "gpu": {
-        "compact_side": 16384,
-        "paper_side": 8192,
-        "megapixels": 250,
-        "steps": 200,
-        "presets": ["compact", "paper"],
-    },
+    # On 3,072 px the stock way's overlap costs what it does on a whole slide: 1.78 pixels run for each one made.
+    "cpu": {"side": 3072, "megapixels": 10, "steps": 60, "presets": ["compact"]},
+    "gpu": {"side": 12288, "megapixels": 250, "steps": 200, "presets": ["compact", "paper"]},
 }
 
 
@@ -42,8 +37,8 @@ def options():
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:3])
     parser.add_argument("--device")
     parser.add_argument("--image", type=Path, help="8-bit RGB, all tissue, of 512 px or more (default: scikit-image's)")
-    parser.add_argument("--compact_side", type=int, help="slides: in pixels")
-    parser.add_argument("--paper_side", type=int, help="slides: in pixels")
+    parser.add_argument("--side", type=int, help="slides: in pixels")
+    parser.add_argument("--rounds", type=int, default=3, help="slides: the median of so many timings counts")
     parser.add_argument("--megapixels", type=float, help="memory: of the smaller slide")
     parser.add_argument("--steps", type=int, help="training: in each run; the first quarter is not timed")
     parser.add_argument("--presets", nargs="+", help="training: compact, paper or both")
@@ -76,8 +71,7 @@ if __name__ == "__main__":
         if "memory" in given.parts:  # First, since a new process's peak starts from its parent's memory.
             speed_slides.report_memory(run, picture, folder, given.megapixels, given.device)
         if "slides" in given.parts:
-            sides = {"paper": given.paper_side, "compact": given.compact_side}
-            speed_slides.report_speed(run, picture, folder, sides, given.device)
+            speed_slides.report_speed(run, picture, folder, given.side, given.rounds, given.device)
         if "training" in given.parts:
             speed_training.report(manifest, given.bundles, given.presets, given.steps, given.device)
         if "precision" in given.parts:

@@ -1,16 +1,18 @@
 """The parts of speed.py that stain."""
 
+import itertools
 import math
 import multiprocessing
 import resource
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import tifffile
 import torch
-from common import clock, table, tiled_slide
+from common import table, tiled_slide
 from monai.data import WSIReader
 from monai.inferers import SlidingWindowInferer
 from PIL import Image
@@ -23,15 +25,15 @@ from monai_vstain.slides import TILE_PX, PyramidWriter, open_slide
 from monai_vstain.transforms import ScaleChannels
 from monai_vstain.utils import reuse_freed_memory, usable_cores
 
-STOCK_PX = 512
+STOCK_PX, LEAST_S = 512, 4.0
 
 
 def timed(call, device):
-    start = clock()
+    start = time.perf_counter()
     result = call()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return clock() - start, result
+    return time.perf_counter() - start, result
 
 
 def stock(model, slide, output, device):
@@ -88,37 +90,55 @@ def encode(path, picture, side):
         writer.finish()
 
 
-def measure(model, picture, folder, side, device):
-    """By way of staining: its Mpx/s, and the pixels that the network saw for each one made."""
-    slide, output = tiled_slide(folder / "slide.tif", [picture], side), folder / "stain.ome.tif"
-    mask = model.locate_tissue(model.open(slide))[1]
+def sustained(call):
+    """The mean seconds of a call that gives its own, with its pixels run. A short one is repeated for a while."""
+    results, end = [call()], time.perf_counter() + LEAST_S
+    while time.perf_counter() + results[0][0] < end:
+        results.append(call())
+    return np.mean([seconds for seconds, _ in results]), results[0][1]
+
+
+def ways_of(model, picture, slide, side, device):
+    """By name, calls that each give their seconds, and the pixels that the network saw."""
+    mask, folder = model.locate_tissue(model.open(slide))[1], slide.parent
     if not all(mask.touches(tile.location, tile.size) for tile in Window(0, 0, side, side).split(TILE_PX)):
         sys.exit("--image: has so much glass that tiles would be skipped; give one that is all tissue.")
-    ours = partial(model.predict_slide, slide, output, overwrite=True)
-    model.predict_slide(tiled_slide(folder / "warm.tif", [picture], 256), output, overwrite=True)
-    if device.type != "cpu":  # A GPU loads kernels and takes memory for each new shape.
-        stock(model, slide, folder / "stock.ome.tif", device)
-        ours()
-    alone = network_alone(model, side, device)
-    times = {
-        "The stock way": stock(model, slide, folder / "stock.ome.tif", device),
-        "Ours": (timed(partial(ours, trust=False), device)[0], alone[1]),
-        "Ours with the trust map": (timed(ours, device)[0], None),
-        "The network alone": alone,
-        "Decoding alone": (timed(partial(decode, slide), device)[0], None),
-        "Encoding alone": (timed(partial(encode, folder / "plain.ome.tif", picture, side), device)[0], None),
+
+    def way(call, *arguments, **options):
+        return lambda: (timed(partial(call, *arguments, **options), device)[0], None)
+
+    ours = partial(way, model.predict_slide, slide, folder / "stain.ome.tif", overwrite=True)
+    ways = {
+        "The stock way": partial(stock, model, slide, folder / "stock.ome.tif", device),
+        "Ours": ours(trust=False),
+        "Ours with the trust map": ours(),
+        "The network alone": partial(network_alone, model, side, device),
+        "Decoding alone": way(decode, slide),
+        "Encoding alone": way(encode, folder / "plain.ome.tif", picture, side),
     }
-    return {name: (side**2 / 1e6 / seconds, seen and seen / side**2) for name, (seconds, seen) in times.items()}
+    ways["Ours with the trust map"]()  # A first pass takes memory, and on a GPU loads kernels for each new shape.
+    if device.type != "cpu":
+        ways["The stock way"]()
+    return ways
 
 
-def report_speed(run, picture, folder, sides, device):
-    compact = load_model(run, device)
-    paper = make_model(compact.facts, AttentionUNet(3).to(device), compact.inferer)
-    models = {"paper": paper, "compact": compact}
-    found = {preset: measure(models[preset], picture, folder, side, device) for preset, side in sides.items()}
-    header = [cell for preset, side in sides.items() for cell in (f"`{preset}`, {side} px: Mpx/s", "Pixels run")]
+def report_speed(run, picture, folder, side, rounds, device):
+    compact, slide = load_model(run, device), tiled_slide(folder / "slide.tif", [picture], side)
+    models = {"paper": make_model(compact.facts, AttentionUNet(3).to(device), compact.inferer), "compact": compact}
+    ways = {preset: ways_of(model, picture, slide, side, device) for preset, model in models.items()}
+    times = {preset: {name: [] for name in ways[preset]} for preset in models}
+    for _, name, preset in itertools.product(range(rounds), ways["paper"], models):  # In turn, so that all share noise.
+        times[preset][name].append(sustained(ways[preset][name]))
+    found = {
+        preset: {
+            name: (side**2 / 1e6 / np.median([seconds for seconds, _ in each]), each[0][1] and each[0][1] / side**2)
+            for name, each in times[preset].items()
+        }
+        for preset in models
+    }
+    header = [cell for preset in models for cell in (f"`{preset}`, {side} px: Mpx/s", "Pixels run")]
     rows = [
-        [name, *(f"{value:.3g}" if value else "" for preset in sides for value in found[preset][name])]
+        [name, *(f"{value:.3g}" if value else "" for preset in models for value in found[preset][name])]
         for name in found["paper"]
     ]
     print()
@@ -131,7 +151,7 @@ def report_speed(run, picture, folder, sides, device):
         return [f"`{preset}`", *stocks, limit, f"{rates['Ours'] / rates[limit]:.0%}"]
 
     print()
-    table(["Ours", "Times the stock way", "Times that with `paper`", "Limit", "Share of it"], map(ratios, sides))
+    table(["Ours", "Times the stock way", "Times that with `paper`", "Limit", "Share of it"], map(ratios, models))
 
 
 def stain_alone(run, slide, device):

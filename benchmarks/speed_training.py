@@ -1,11 +1,12 @@
 """The part of speed.py that trains."""
 
 import io
+import time
 from contextlib import redirect_stdout
 
 import numpy as np
 import torch
-from common import clock, table
+from common import table
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 from PIL import Image
@@ -82,9 +83,10 @@ def steps_per_second(loop, trainer):
         if step in (first, last):
             if trainer.device.type == "cuda":
                 torch.cuda.synchronize(trainer.device)
-            times.append(clock())
+            times.append(time.perf_counter())
 
-    loop(trainer, tick)
+    with redirect_stdout(io.StringIO()):
+        loop(trainer, tick)
     return (last - first) / (times[1] - times[0])
 
 

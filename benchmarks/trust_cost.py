@@ -27,7 +27,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path, help="its val inputs are tiled")
     parser.add_argument("model", type=Path)
-    parser.add_argument("--side", type=int, default=4096, help="of the slide that is timed")
+    parser.add_argument("--side", type=int, default=8192, help="of the slide that is timed")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--memory_sides", type=int, nargs="*", default=[4096, 16384])
     given = parser.parse_args()
@@ -44,8 +44,7 @@ if __name__ == "__main__":
         if rows:
             table(["Slide side, px", "Peak memory of the map alone, with Python, MB"], rows)
         if given.rounds:
-            seconds(model, tiled_slide(path, fields, 1024, model.facts.mpp), True)
-            tiled_slide(path, fields, given.side, model.facts.mpp)
+            seconds(model, tiled_slide(path, fields, given.side, model.facts.mpp), True)  # Takes its memory.
             pairs = [(seconds(model, path, False), seconds(model, path, True)) for _ in range(given.rounds)]
             table(["Without, s", "With, s", "Added"], [[f"{a:.2f}", f"{b:.2f}", f"{b / a - 1:.0%}"] for a, b in pairs])
             print(f"Median added: {statistics.median(b / a - 1 for a, b in pairs):.0%}.")

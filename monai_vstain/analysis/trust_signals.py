@@ -52,7 +52,7 @@ def _measure_spots(image: torch.Tensor) -> torch.Tensor:
     spots = image.unfold(1, SPOT_PX, SPOT_PX).unfold(2, SPOT_PX, SPOT_PX).contiguous()
     mean, peak = spots.mean(dim=(3, 4)), spots.amax(dim=(3, 4))
     # A plateau shows clipping at any ceiling, such as 4095 in a 16-bit file. A dark one is only a hole.
-    clipping = (spots == peak[..., None, None]).sum(dim=(3, 4), dtype=torch.int16) * (peak > 0) / SPOT_PX**2
+    clipping = (1 + (spots - peak[..., None, None]).sign_().mean(dim=(3, 4))) * (peak > 0)
     detail = spots - mean[..., None, None]
     covariance = (detail[:-1] * detail[1:]).mean(dim=(3, 4))
     variances = []
@@ -94,9 +94,9 @@ def measure_cells(
 
 
 def probe_layout(stride: int) -> tuple[int, int]:
-    """The side of a probe and the distance between probes, in pixels. They cover at most a sixteenth of the area."""
+    """The side of a probe and the distance between probes, in pixels. They cover at most a 36th of the area."""
     side = math.ceil(_PROBE_PX / stride) * stride
-    return side, 2 ** math.ceil(math.log2(4 * side))
+    return side, CELL_PX * math.ceil(6 * side / CELL_PX)
 
 
 @torch.inference_mode()
@@ -117,7 +117,7 @@ def flip_disagreement(
     )
     probes = torch.stack([image[:, top : top + side, left : left + side] for top in tops for left in lefts])
     both = torch.cat([probes, probes.flip(2, 3)]).contiguous(memory_format=torch.channels_last)
-    upright, flipped = network(both).float().clamp(0, 1).chunk(2)
     inner = slice(_PROBE_RIM_PX, -_PROBE_RIM_PX)
-    change = (upright - flipped.flip(2, 3))[..., inner, inner].abs().mean(dim=(1, 2, 3)).cpu().numpy()
+    upright, flipped = network(both)[..., inner, inner].float().contiguous().clamp(0, 1).chunk(2)
+    change = (upright - flipped.flip(2, 3)).abs().mean(dim=(1, 2, 3)).cpu().numpy()
     return change.reshape(len(tops), len(lefts))[np.ix_(*(np.arange(count) * SPOT_PX // pitch for count in spots))]

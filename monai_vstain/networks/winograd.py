@@ -23,7 +23,8 @@ _TO_INPUT = [
 _TO_FILTER_24THS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
 _TO_OUTPUT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 _LEAST_WIDTH = 96
-_SQUARES_AT_ONCE = 256  # Enough for fast matrix products, and few enough to stay in the cache.
+_LEAST_SQUARES = 256
+_SQUARES_AT_ONCE = 512  # Enough for fast products, and few enough to stay in the cache.
 
 
 def _along_both_axes(matrix: list[list[int]]) -> torch.Tensor:
@@ -37,13 +38,18 @@ class WinogradConv2d(nn.Module):
     to_input: torch.Tensor
     to_output: torch.Tensor
     filters: torch.Tensor
+    offsets: torch.Tensor
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
         self.conv, self.mode = conv, conv.padding_mode.replace("zeros", "constant")
-        taps = conv.weight.detach().permute(2, 3, 1, 0).reshape(9, -1)
-        filters = (_along_both_axes(_TO_FILTER_24THS) / 24**2 @ taps).view(36, conv.in_channels, conv.out_channels)
+        taps = conv.weight.detach().permute(2, 3, 0, 1).reshape(9, -1)
+        filters = (_along_both_axes(_TO_FILTER_24THS) / 24**2 @ taps).view(-1, conv.in_channels, 1, 1)
+        offsets = torch.zeros(36, conv.out_channels)
+        if conv.bias is not None:
+            offsets[7] = conv.bias.detach()  # This one product is added to all 16 pixels.
         self.register_buffer("filters", filters, persistent=False)
+        self.register_buffer("offsets", offsets.ravel(), persistent=False)
         self.register_buffer("to_input", _along_both_axes(_TO_INPUT), persistent=False)
         self.register_buffer("to_output", _along_both_axes(_TO_OUTPUT), persistent=False)
 
@@ -62,22 +68,22 @@ class WinogradConv2d(nn.Module):
             return self.conv(x)
         (count, channels, rows, columns), width = x.shape, self.conv.out_channels
         down, across = math.ceil(rows / 4), math.ceil(columns / 4)
-        if down * across < _SQUARES_AT_ONCE or x.requires_grad:
+        if down * across < _LEAST_SQUARES or x.requires_grad:
             return self.conv(x)
         extra = (0, -columns % 4, 0, -rows % 4)
         if self.mode == "constant":
             padded = F.pad(x, [1 + more for more in extra])
         else:
             padded = F.pad(F.pad(x, (1, 1, 1, 1), self.mode), extra)
-        squares = padded.unfold(2, 6, 4).unfold(3, 6, 4).permute(0, 4, 5, 2, 3, 1)
+        squares = padded.unfold(2, 6, 4).unfold(3, 6, 4).permute(0, 2, 3, 4, 5, 1)
         output = x.new_empty(count, down, 4, across, 4, width)
         step = math.ceil(_SQUARES_AT_ONCE / across)
         for image in range(count):
             for top in range(0, down, step):
-                inputs = self.to_input @ squares[image, :, :, top : top + step].reshape(36, -1)
-                products = torch.bmm(inputs.view(36, -1, channels), self.filters)
-                if self.conv.bias is not None:
-                    products[7] += self.conv.bias  # This one product is added to all 16 pixels.
-                pixels = (self.to_output @ products.view(36, -1)).view(4, 4, -1, across, width)
-                output[image, top : top + step] = pixels.permute(2, 0, 3, 1, 4)
+                inputs = self.to_input @ squares[image, top : top + step].reshape(-1, 36, channels)
+                # A grouped convolution, since torch's matrix products leave much of an AMD processor idle.
+                column = inputs.view(1, -1, 1, 36 * channels).permute(0, 3, 1, 2)
+                products = F.conv2d(column, self.filters, self.offsets, groups=36).permute(0, 2, 3, 1)
+                pixels = self.to_output @ products.reshape(-1, 36, width)
+                output[image, top : top + step] = pixels.view(-1, across, 4, 4, width).transpose(1, 2)
         return output.view(count, 4 * down, 4 * across, width)[:, :rows, :columns].permute(0, 3, 1, 2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import threading
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -85,5 +86,6 @@ def write_png(
     if provenance:
         text.add_text("Description", provenance.get("description", ""))
         text.add_text(PROVENANCE_KEY, json.dumps(dict(provenance)))
-    Image.fromarray(pixels).save(data, "PNG", pnginfo=text, dpi=mpp and (25400 / mpp[1], 25400 / mpp[0]))
+    dpi = mpp and (25400 / mpp[1], 25400 / mpp[0])
+    Image.fromarray(pixels).save(data, "PNG", pnginfo=text, dpi=dpi, compress_type=zlib.Z_RLE)  # As small, and faster.
     write_atomically(path, data.getbuffer())
