@@ -76,4 +76,4 @@ if __name__ == "__main__":
     table(["Statistics", "Seam", "KID"], rows)
     stains = tiles(next(iter(made.values())))
     found = [integrated_gradients(load_discriminator(given.folder), tile.numpy()) for tile in stains[::20]]
-    print("Attributions over the score difference:", *(f"{a.values.sum() / a.difference:.3f}" for a in found))
+    print("Attributions over the score difference:", *(f"{a.values.sum():.3g}/{a.difference:.3g}" for a in found))

@@ -1,7 +1,10 @@
+import argparse
 import re
 from pathlib import Path
 
 import pytest
+
+from monai_vstain.cli.main import _parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -20,3 +23,18 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def commands(parser, name="vstain"):
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for word, child in action.choices.items():
+                yield f"{name} {word}".removeprefix("vstain "), child
+                yield from commands(child, f"{name} {word}")
+
+
+def test_the_reference_has_every_option_of_every_command_and_no_other():
+    rows = re.findall(r"^\| `(--\w+)` \| ([^|]+) \|", (ROOT / "docs/options.md").read_text(), re.MULTILINE)
+    listed = {(option, command) for option, names in rows for command in names.split(", ")}
+    options = {(word, name) for name, parser in commands(_parser()) for word in parser._option_string_actions}
+    assert listed == {(word, name) for word, name in options if word not in ("-h", "--help")}

@@ -10,7 +10,6 @@ from monai_vstain.analysis.reader_study import fleiss_kappa, kappa_on_scale, que
 from monai_vstain.analysis.stain_qc import (
     StainMeasures,
     StainThresholds,
-    check_stain,
     fit_thresholds,
     held_out_accuracy,
     measure_stain,
@@ -41,7 +40,6 @@ __all__ = [
     "StainThresholds",
     "TrustCalibration",
     "TrustMap",
-    "check_stain",
     "cohen_kappa",
     "find_cause",
     "fit_thresholds",

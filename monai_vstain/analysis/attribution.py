@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
+_TOLERANCE, _MOST_DOUBLINGS = 0.02, 4
+
 
 class Attribution(NamedTuple):
     """``values``, (H, W), share out ``difference``: the image's summed patch scores less those of mid-grey."""
@@ -22,7 +24,8 @@ def integrated_gradients(discriminator: nn.Module, image: np.ndarray, steps: int
     Args:
         discriminator: returns a list whose last item is its map of scores.
         image: a stain, real or generated.
-        steps: of the Gauss-Legendre rule along the straight path from mid-grey.
+        steps: of the Gauss-Legendre rule along the straight path from mid-grey. They double, up to four times,
+            while the values miss the difference by over 2%.
     """
     from captum.attr import IntegratedGradients
 
@@ -33,8 +36,11 @@ def integrated_gradients(discriminator: nn.Module, image: np.ndarray, steps: int
         return discriminator(0.5 + progress**3 * offset)[-1].flatten(1).sum(dim=1)
 
     end = torch.ones_like(offset)
-    with torch.enable_grad():
-        values = IntegratedGradients(score).attribute(end, 0.0, n_steps=steps, internal_batch_size=2)
     with torch.no_grad():
-        difference = score(end) - score(0 * end)
-    return Attribution(values[0].sum(dim=0).detach().float().cpu().numpy(), float(difference))
+        difference = float(score(end) - score(0 * end))
+    for doublings in range(_MOST_DOUBLINGS + 1):
+        with torch.enable_grad():
+            values = IntegratedGradients(score).attribute(end, 0.0, n_steps=steps << doublings, internal_batch_size=2)
+        if abs(float(values.detach().sum()) - difference) <= _TOLERANCE * abs(difference):
+            break
+    return Attribution(values[0].sum(dim=0).detach().float().cpu().numpy(), difference)

@@ -13,7 +13,6 @@ from monai_vstain.analysis.unmixing import nuclear_mask, optical_density, tissue
 from monai_vstain.registration import Box
 from monai_vstain.slides import ResampledSlide, Slide
 from monai_vstain.transforms import unit_range
-from monai_vstain.utils import InputError
 
 _WORKING_MPP, _PIECE_PX = 0.5, 1024
 _MIN_COLOUR_DIFFERENCE = 10.0
@@ -43,15 +42,6 @@ class StainThresholds(NamedTuple):
         """What is wrong with a field; nothing if it is well stained."""
         passed = {"few nuclei": nuclear_fraction > self[0], "pale eosin": eosin_intensity > self[1]}
         return [fault for fault, good in passed.items() if not good]
-
-
-def check_stain(slide: Slide) -> None:
-    """Refuse a slide that cannot be a brightfield stain."""
-    if slide.channels != 3 or (slide.dtype.kind != "f" and slide.dtype not in (np.uint8, np.uint16)):
-        raise InputError(
-            f"{slide.name}: has {slide.channels} channel{'s' * (slide.channels != 1)} of {slide.dtype}; "
-            "a stained slide must be 8-bit or 16-bit RGB."
-        )
 
 
 def measure_stain(slide: Slide, white: Sequence[float] | np.ndarray, box: Box | None = None) -> StainMeasures:

@@ -86,29 +86,31 @@ def measure_cells(
     """
     channels, features = len(image), feature_count(len(image))
     spots = _measure_spots(_extended(image, *(SPOT_PX * length for length in weights.shape))).cpu().numpy()
-    spots = np.concatenate([spots, np.broadcast_to(doubt, weights.shape)[None]], dtype=np.float64)
-    cells = pool_spots(spots * weights, step_px) / np.maximum(pool_spots(weights, step_px), 1e-12)
+    cells = pool_spots(spots.astype(np.float64) * weights, step_px) / np.maximum(pool_spots(weights, step_px), 1e-12)
     contrast = cells[channels : (_OCTAVES + 1) * channels].reshape(_OCTAVES, channels, *cells.shape[1:]).mean(axis=1)
     appearance = cells[:features].transpose(1, 2, 0)
-    return CellSignals(appearance, cells[features:-1].max(axis=0), contrast[2] - contrast[0], cells[-1])
+    # One probe speaks for a cell. A mean of several would calibrate limits that single probes overstep.
+    corners = np.ix_(*(np.arange(count) * step_px // SPOT_PX for count in cells.shape[1:]))
+    own = np.broadcast_to(np.asarray(doubt, np.float64), weights.shape)[corners]
+    return CellSignals(appearance, cells[features:].max(axis=0), contrast[2] - contrast[0], own)
 
 
-def probe_layout(stride: int) -> tuple[int, int]:
-    """The side of a probe and the distance between probes, in pixels. They cover at most a 36th of the area."""
+def probe_layout(stride: int, spacing: int) -> tuple[int, int]:
+    """The side of a probe, and the distance between probes: ``spacing`` sides, out to whole cells."""
     side = math.ceil(_PROBE_PX / stride) * stride
-    return side, CELL_PX * math.ceil(6 * side / CELL_PX)
+    return side, CELL_PX * math.ceil(spacing * side / CELL_PX)
 
 
 @torch.inference_mode()
 def flip_disagreement(
-    image: torch.Tensor, network: Callable[[torch.Tensor], torch.Tensor], stride: int = 1
+    image: torch.Tensor, network: Callable[[torch.Tensor], torch.Tensor], stride: int = 1, spacing: int = 4
 ) -> np.ndarray:
     """How much a stain changes when its input is flipped both ways, for each 16 px spot of (C, H, W) ``image``.
 
     Tissue has no upright, so any change is the network's guess. Staining everything twice would double the time;
     one small probe in the middle of each square speaks for that square.
     """
-    side, pitch = probe_layout(stride)
+    side, pitch = probe_layout(stride, spacing)
     spots = [math.ceil(length / SPOT_PX) for length in image.shape[1:]]
     image = _extended(image, side, side)
     tops, lefts = (

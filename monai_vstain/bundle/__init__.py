@@ -6,9 +6,8 @@ from monai_vstain.bundle.entry import run_component
 from monai_vstain.bundle.evaluation_run import EvaluationRun
 from monai_vstain.bundle.export import export_model
 from monai_vstain.bundle.installed import bundle_folder, run_bundle, run_model
-from monai_vstain.bundle.msr_facts import msr_facts
 from monai_vstain.bundle.new_classifier import carried_networks, start_classifier, stepff_facts
-from monai_vstain.bundle.new_facts import ecut_facts, nuclei_facts, stain_facts
+from monai_vstain.bundle.new_facts import ecut_facts, msr_facts, nuclei_facts, stain_facts
 from monai_vstain.bundle.training_run import TrainingRun
 
 __all__ = [

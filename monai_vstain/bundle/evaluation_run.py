@@ -17,6 +17,8 @@ from monai_vstain.utils import (
     digest_values,
     progress_bar,
     rank_and_world,
+    refuse_inputs,
+    require_same,
     stored_value,
 )
 
@@ -52,8 +54,7 @@ class EvaluationRun:
     ) -> None:
         self.evaluator, self.folder, self.overwrite = evaluator, Path(output_dir), overwrite
         self.by = find_column(rows.rows, by, "--by") if by else None
-        if rows.manifest.resolve() == (self.folder / "metrics.csv").resolve():
-            raise InputError(f"{rows.manifest}: is both the manifest and a result; use another --output_dir.")
+        refuse_inputs([self.folder / "metrics.csv"], [rows.manifest])
         columns = (*rows.columns, "regions")
         files = digest_files((p for row in rows.rows for c in columns if row.get(c) for p in row.paths(c)), strict=True)
         fingerprint = digest_values(evaluator.model.id, settings, files, [row.values for row in rows.rows])
@@ -62,8 +63,9 @@ class EvaluationRun:
     def run(self) -> None:
         taken = [self.folder / name for name in REPORT_FILES if (self.folder / name).exists()]
         if taken and not self.overwrite:
-            if stored_value(self.folder / "metrics.json", "fingerprint") != self.about["fingerprint"]:
-                raise InputError(f"{taken[-1]}: exists; pass --overwrite, or use another --output_dir.")
+            require_same(
+                taken[-1], stored_value(self.folder / "metrics.json", "fingerprint"), self.about["fingerprint"]
+            )
             if len(taken) == len(REPORT_FILES):
                 logger.info("Already scored: %s", self.folder / "report.html")
                 raise_failure(stored_value(self.folder / "metrics.json", "failure"))

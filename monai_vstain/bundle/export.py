@@ -16,7 +16,7 @@ from monai_vstain import __version__
 from monai_vstain.bundle.graphs import Graph, graph_of
 from monai_vstain.models import TrainedModel, load_model
 from monai_vstain.networks.tracing import trace, tracing
-from monai_vstain.utils import InputError, all_or_nothing, stored_value, write_atomically, write_json
+from monai_vstain.utils import InputError, all_or_nothing, require_same, stored_value, write_atomically, write_json
 
 FORMAT_VERSION = 1
 EXPORT_FILES = ("model.onnx", "model.ts", "export.json")
@@ -125,11 +125,8 @@ def _write(model: TrainedModel, graph: Graph, folder: Path) -> None:
 def _is_done(model: TrainedModel, graph: Graph, folder: Path) -> bool:
     taken = [folder / name for name in EXPORT_FILES if (folder / name).exists()]
     stored = [stored_value(folder / "export.json", key) for key in ("model", "enlargement")]
-    if taken and stored != [model.id, graph.about.get("enlargement")]:
-        raise InputError(
-            f"{taken[0]}: exists, and was not made from this model and options; "
-            "pass --overwrite, or use another --output_dir."
-        )
+    if taken:
+        require_same(taken[0], stored, [model.id, graph.about.get("enlargement")])
     return len(taken) == len(EXPORT_FILES)
 
 

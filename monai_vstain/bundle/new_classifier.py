@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from monai_vstain.bundle.new_facts import _common
+from monai_vstain.bundle.new_facts import common_facts
 from monai_vstain.engines import ClassTrainingSet
 from monai_vstain.models import StepffFacts, StepffModel, TrainedModel, describe_network
 from monai_vstain.networks import RESNET18, StepFFEnsemble, load_pretrained, resnet18_trunk
@@ -78,7 +78,7 @@ def stepff_facts(
     license: str | None = None,
 ) -> StepffFacts:
     """Its licence also states the terms of what it carries and of what it started from."""
-    common, helpers = _common("stepff", preset, network, data, initial), _helpers(data)
+    common, helpers = common_facts("stepff", preset, network, data, initial), _helpers(data)
     earlier = [{k: v for k, v in entry.items() if k != "fold"} for entry in initial.facts.trained_on] if initial else []
     terms = [common["license"] if initial or not license else "", license or ""]
     for name, model in helpers.items():

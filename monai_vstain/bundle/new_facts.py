@@ -7,9 +7,9 @@ from typing import Any, Protocol, cast
 
 from torch import nn
 
-from monai_vstain.data import LabelFreeSet, NucleiTrainingSet, UnpairedTrainingSet
+from monai_vstain.data import LabelFreeSet, NucleiTrainingSet, ScanTrainingSet, UnpairedTrainingSet
 from monai_vstain.engines import TargetAlignment
-from monai_vstain.models import EcutFacts, NucleiFacts, StainFacts, TrainedModel, describe_network
+from monai_vstain.models import EcutFacts, MsrFacts, MsrModel, NucleiFacts, StainFacts, TrainedModel, describe_network
 from monai_vstain.utils import InputError
 
 _LICENSE = "The weights belong to whoever trained them, subject to the terms of the training data."
@@ -23,7 +23,7 @@ class _TrainingSet(Protocol):
     notes: list[str]
 
 
-def _common(
+def common_facts(
     bundle: str,
     preset: str,
     network: nn.Module,
@@ -77,7 +77,9 @@ def stain_facts(
     """Of a stain that learns from the pairs of ``data``, from scratch or from ``initial``."""
     parts = {"network": alignment.network, "smooth": alignment.smooth} if alignment else {}
     registration = {name: describe_network(part) for name, part in parts.items()} or None
-    return StainFacts(**_common(bundle, preset, network, data, initial), **_of_a_stain(data), registration=registration)
+    return StainFacts(
+        **common_facts(bundle, preset, network, data, initial), **_of_a_stain(data), registration=registration
+    )
 
 
 def ecut_facts(
@@ -92,7 +94,7 @@ def ecut_facts(
     if initial and cast(EcutFacts, initial.facts).preparation["invert"] != data.prepare.invert:
         data.notes.append("The --init model learned from nuclei of the opposite brightness; check --nuclei.")
     return EcutFacts(
-        **_common("ecut", preset, network, data, initial),
+        **common_facts("ecut", preset, network, data, initial),
         **_of_a_stain(data),
         method=method,
         preparation=data.prepare.arguments,
@@ -113,5 +115,25 @@ def nuclei_facts(
     """Of a nuclei model. ``split`` holds the arguments of ``SplitNuclei``, and ``license`` the data's terms."""
     if initial and len(initial.network.members) != len(data.train):  # type: ignore[arg-type]
         raise InputError(f"--folds {len(data.train)}: the --init model has another number; leave --folds out.")
-    common = _common("nuclei", preset, network, data, initial, license)
+    common = common_facts("nuclei", preset, network, data, initial, license)
     return NucleiFacts(**common, split=dict(split), oversample=data.oversample)
+
+
+def msr_facts(
+    preset: str,
+    network: nn.Module,
+    data: ScanTrainingSet,
+    degradation: str = "bicubic",
+    perceptual: str = "none",
+    adversary: bool = False,
+    initial: MsrModel | None = None,
+    license: str | None = None,
+) -> MsrFacts:
+    """Of an enlarger that learns from ``data`` with those options. ``license`` holds the data's terms."""
+    common = common_facts("msr", preset, network, data, initial, license)
+    return MsrFacts(
+        **common,
+        scales=data.scales,
+        degradation="real" if all(scan.real for scan in data.train) else degradation,
+        losses=["pixel", *[perceptual] * (perceptual != "none"), *["adversarial"] * adversary],
+    )

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from monai.bundle import ConfigParser
 
-from monai_vstain.handlers import save_tensors
-from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, write_facts
+from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, save_tensors, write_facts
 from monai_vstain.reports import write_page
 from monai_vstain.utils import write_atomically, write_json
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,26 @@ from monai_vstain import __version__
 from monai_vstain.bundle.evaluation_run import raise_failure
 from monai_vstain.bundle.run_folder import BUNDLE_FILES, write_run_folder
 from monai_vstain.engines import BudgetTrainer, FieldEvaluator, KeepBest
-from monai_vstain.handlers import Checkpointer, save_tensors
-from monai_vstain.models import FACTS_FILE, REGISTRATION_FILE, WEIGHTS_FILE, locate_model, make_model, read_facts
+from monai_vstain.handlers import Checkpointer
+from monai_vstain.models import (
+    FACTS_FILE,
+    REGISTRATION_FILE,
+    WEIGHTS_FILE,
+    locate_model,
+    make_model,
+    read_facts,
+    save_tensors,
+)
 from monai_vstain.reports import REPORT_FILES
-from monai_vstain.utils import InputError, all_or_nothing, gather, hold, rank_and_world, stored_value
+from monai_vstain.utils import (
+    OVERWRITE,
+    InputError,
+    all_or_nothing,
+    gather,
+    held_folder,
+    rank_and_world,
+    stored_value,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +81,7 @@ class TrainingRun:
             raise InputError(f"{self.folder}: is what this run starts from; use another --output_dir.")
 
     def run(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
-            if rank_and_world()[0] == 0:
-                hold(descriptor, self.folder)
+        with nullcontext() if rank_and_world()[0] else held_folder(self.folder):
             if self._finished() and not self.overwrite:
                 logger.info("Already trained: %s", self.folder)
                 raise_failure(stored_value(self.folder / "report/metrics.json", "failure"))
@@ -80,8 +92,6 @@ class TrainingRun:
             with self.checkpoints.catching_signals():
                 self.trainer.run()
             self._write()
-        finally:
-            os.close(descriptor)
 
     def _finished(self) -> bool:
         """Whether the folder holds this very run's model."""
@@ -103,7 +113,8 @@ class TrainingRun:
             logger.info("Resuming from step %d.", self.trainer.state.step)
         elif (state is not None or taken) and not self.overwrite:
             what = "a run with other data or options" if state or str(FACTS_FILE) in taken else taken[0]
-            raise InputError(f"{self.folder}: holds {what}; pass --overwrite, or use another --output_dir.")
+            onward = " To train it further, give it as --init." * (str(FACTS_FILE) in taken)
+            raise InputError(f"{self.folder}: holds {what}; {OVERWRITE}{onward}")
         elif rank_and_world()[0] == 0:
             for path in self.checkpoints.files():
                 path.unlink()

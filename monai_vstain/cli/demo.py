@@ -16,7 +16,7 @@ from monai_vstain.registration import apply_flow
 from monai_vstain.reports import false_colour, to_picture
 from monai_vstain.slides import ArraySlide, Slide, find_tissue, open_slide, thumbnail, write_png
 from monai_vstain.transforms import SIMULATED_CHANNELS, random_flow, simulate_label_free, unit_range
-from monai_vstain.utils import InputError, all_or_nothing, write_atomically, write_csv
+from monai_vstain.utils import OVERWRITE, InputError, all_or_nothing, write_atomically, write_csv
 
 _NOTE = (
     "SIMULATED DATA: the label-free scan was computed from the real stain, and the training targets were warped on "
@@ -74,7 +74,7 @@ def _simulate(stain: Slide, folder: Path, seed: int, overwrite: bool) -> np.ndar
     whole, content = folder / "simulated.ome.tif", _scan_file(scan, stain.mpp)
     same = whole.is_file() and whole.read_bytes() == content
     if folder.exists() and any(folder.iterdir()) and not (same or overwrite):
-        raise InputError(f"{folder}: holds other files; pass --overwrite, or use another --output_dir.")
+        raise InputError(f"{folder}: holds other files; {OVERWRITE}")
     rows = []
     with all_or_nothing():
         for split, band in _bands(stain).items():

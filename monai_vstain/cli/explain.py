@@ -11,16 +11,14 @@ from monai_vstain.engines import explain as explain_tile
 from monai_vstain.models import load_discriminator, load_model
 from monai_vstain.reports import captioned
 from monai_vstain.slides import stem_of, write_png
-from monai_vstain.utils import InputError, all_or_nothing, staged_file
-
-_DEFAULT_PX, _MAX_PX = 256, 1024
+from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, staged_file
 
 
 def explain(
     model: str,
     input: Path | None = None,
     at: Sequence[int] | None = None,
-    size: int = _DEFAULT_PX,
+    size: int = 256,
     output_dir: Path = Path("explained"),
     mpp: float | None = None,
     channels: Sequence[str] | None = None,
@@ -30,8 +28,6 @@ def explain(
     """Write ``NAME.xX_yY_SIZEpx.explained.png``, and the attribution's values as ``.npy``."""
     if input is None:
         raise InputError("--input is missing; give a label-free image.")
-    if size > _MAX_PX:
-        raise InputError(f"--size {size}: must be at most {_MAX_PX}.")
     loaded = load_model(model, device, bundle="ecut")
     discriminator = load_discriminator(model).to(next(loaded.network.parameters()).device)
     with loaded.open(input, mpp, channels) as slide:
@@ -40,8 +36,7 @@ def explain(
             raise InputError(f"--at {x},{y}: lies outside {slide.name}, which is {slide.shape[1]} x {slide.shape[0]}.")
         picture = output_dir / f"{stem_of(slide.files[0])}.x{x}_y{y}_{size}px.explained.png"
         values = picture.with_suffix(".npy")
-        if not overwrite and (taken := [path for path in (picture, values) if path.exists()]):
-            raise InputError(f"{taken[0]}: exists; pass --overwrite, or use another --output_dir.")
+        refuse_existing((picture, values), overwrite)
         stained = loaded.stain(*loaded.locate_tissue(slide))
         sides, centre = np.minimum(size, stained.shape), np.divide(stained.shape, slide.shape) * (y, x)
         corner = np.clip(centre - sides / 2, 0, stained.shape - sides).astype(int)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from monai_vstain import __version__
-from monai_vstain.cli.export_grammar import add_export_command
 from monai_vstain.cli.grammar import Commands, add_own
 from monai_vstain.cli.pairing_grammar import add_pairing_commands
 from monai_vstain.cli.viewer_grammar import add_viewer_commands
@@ -77,11 +76,14 @@ def _parser() -> _Parser:
     sub = command("explain", "explain:explain", about, "input", "mpp", "channels", "device", "output_dir", "overwrite")
     sub.add_argument("model", metavar="MODEL", help="an ecut run's folder")
     place = (_point, "the tile's middle as X,Y in the input's pixels (default: the image's)")
-    add_own(sub, {"at": place, "size": (whole(32), "its side in the model's pixels (default: 256)")})
+    add_own(sub, {"at": place, "size": (whole(32, 1024), "the tile's side in the model's pixels (default: 256)")})
 
-    add_pairing_commands(command)
+    add_pairing_commands(commands)
     add_viewer_commands(commands)
-    add_export_command(commands)
+
+    about = "write a model as ONNX and TorchScript, with a description of its input"
+    sub = command("export", "export:export", about, "scale", "output_dir", "overwrite")
+    sub.add_argument("model", metavar="MODEL", help=_MODEL)
 
     sub = command("info", "info:info", "describe an image")
     sub.add_argument("file", metavar="FILE", type=Path)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Callable
-
-from monai_vstain.cli.grammar import OwnOptions, add_own, between
-from monai_vstain.utils.options import OPTIONS, flag, one_of, path, positive, whole
+from monai_vstain.cli.grammar import Commands, OwnOptions, add_own, between
+from monai_vstain.utils.options import OPTIONS, flag, path, positive, whole
 
 _SHARE = between(0, 1)
 _REGISTER: OwnOptions = {
@@ -15,12 +12,12 @@ _REGISTER: OwnOptions = {
     "write_moved": (flag, "also write MOVING on FIXED's grid, as moved.ome.tif"),
 }
 _STAIN: OwnOptions = {
-    "stain": (one_of("he", "other"), "he (default), or other to turn the H&E-only checks off"),
+    "stain": OPTIONS["stain"],
     "min_nuclear_fraction": (_SHARE, "well-stained tissue has more nuclear area than this (default: 0.01)"),
-    "min_eosin": (between(0, 3), "and a higher mean eosin density than this (default: 0.07)"),
+    "min_eosin": (between(0, 3), "well-stained tissue has a higher mean eosin density than this (default: 0.07)"),
 }
 _PAIR: OwnOptions = {
-    "target_mpp": (positive, "the stained slides' pixel size in µm, in place of what their files say"),
+    "target_mpp": OPTIONS["target_mpp"],
     "aligned": (flag, "the pairs are aligned already; an 'aligned' column says so row by row"),
     "field_size": (whole(64), "pixels a side (default: 2048, less on small slides)"),
     "margin": (whole(0), "pixels around a field that help to align it (default: 600 for 2048)"),
@@ -44,18 +41,18 @@ _QC: OwnOptions = {
 }
 
 
-def add_pairing_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    """Declare the three commands through :meth:`monai_vstain.cli.grammar.Commands.add`."""
+def add_pairing_commands(commands: Commands) -> None:
+    """Declare the three commands."""
     results = ("output_dir", "overwrite")
-    sub = command("register", "register:register", "align two slides", "mpp", "channels", "compression", *results)
+    sub = commands.add("register", "register:register", "align two slides", "mpp", "channels", "compression", *results)
     sub.add_argument("fixed", metavar="FIXED", help="the slide that stays, or its channel files joined by |")
     sub.add_argument("moving", metavar="MOVING", help="the slide that is laid onto it")
     add_own(sub, _REGISTER)
 
     about = "align and screen slide pairs for training"
-    sub = command("pair", "pair:pair", about, "manifest", "dataset_dir", "mpp", "channels", "device", *results)
+    sub = commands.add("pair", "pair:pair", about, "manifest", "dataset_dir", "mpp", "channels", "device", *results)
     add_own(sub, _PAIR)
 
-    sub = command("qc", "qc:qc", "grade the stain of slides, field by field", "dataset_dir", "mpp", *results)
+    sub = commands.add("qc", "qc:qc", "grade the stain of slides, field by field", "dataset_dir", "mpp", *results)
     sub.add_argument("source", metavar="PATH", help="a stained slide, a folder of them or a manifest")
     add_own(sub, _QC)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from monai_vstain import registration
-from monai_vstain.pairing.files import claim, read_landmarks
+from monai_vstain.pairing.files import read_landmarks
 from monai_vstain.registration.writing import check_compression
 from monai_vstain.slides import open_slide, write_png
-from monai_vstain.utils import InputError, all_or_nothing
+from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, refuse_inputs
 
 
 def register(
@@ -30,7 +30,8 @@ def register(
     moved = output_dir / "moved.ome.tif"
     with open_slide(fixed, mpp, channels) as here, open_slide(moving, moving_mpp) as there:
         results = [output_dir / name for name in ("transform.json", "transform.tfm", "overlay.png")]
-        claim([*results, moved], [*here.files, *there.files, *([landmarks] if landmarks else [])], overwrite)
+        refuse_inputs([*results, moved], filter(None, (*here.files, *there.files, landmarks)))
+        refuse_existing([*results, moved], overwrite)
         check_compression(there, compression)
         start = read_landmarks(landmarks, here, there) if landmarks else None
         scans = registration.Scan(here), registration.Scan(there)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 from monai_vstain.cli.grammar import Commands, OwnOptions, add_own
 from monai_vstain.utils.options import flag, names, path, text, whole
@@ -12,18 +10,9 @@ from monai_vstain.utils.options import flag, names, path, text, whole
 _MAX_READERS = 30
 
 
-def _up_to(least: int, most: int) -> Callable[[Any], int]:
-    def convert(value: Any) -> int:
-        if not str(value).isdecimal() or not least <= int(value) <= most:
-            raise ValueError(f"a whole number from {least} to {most}")
-        return int(value)
-
-    return convert
-
-
 def _readers(value: str) -> tuple[str, ...]:
     if value.isdecimal():
-        return tuple(f"reader {n + 1}" for n in range(_up_to(1, _MAX_READERS)(value)))
+        return tuple(f"reader {n + 1}" for n in range(whole(1, _MAX_READERS)(value)))
     readers = names(value)
     if len({name.casefold() for name in readers}) != len(readers) or len(readers) > _MAX_READERS:
         raise ValueError(f"at most {_MAX_READERS} different names")
@@ -38,7 +27,7 @@ def _url(value: str) -> str:
 
 def _serving(port: str) -> OwnOptions:
     return {
-        "port": (_up_to(0, 65535), f"to listen on; 0 takes a free one (default: {port})"),
+        "port": (whole(0, 65535), f"to listen on; 0 takes a free one (default: {port})"),
         "host": (text, "the IPv4 address to listen on (default: 127.0.0.1, which only this machine reaches)"),
         "url": (_url, "the address by which others reach the server, such as that of an HTTPS proxy"),
     }
@@ -53,8 +42,8 @@ _CREATE: OwnOptions = {
     "form": (text, "stain_quality (default), image_quality, diagnosis, tile_class, or a YAML file"),
     "readers": (_readers, "their names joined by commas, or their number (default: 3)"),
     "model": (path, "make the generated images with this model, from the manifest's held-out rows"),
-    "field_size": (_up_to(16, 4096), "show the middle of every image, this many pixels a side"),
-    "jpeg_quality": (_up_to(1, 100), "pass every image through JPEG once, to hide that only some were JPEG before"),
+    "field_size": (whole(16, 4096), "show the middle of every image, this many pixels a side"),
+    "jpeg_quality": (whole(1, 100), "pass every image through JPEG once, to hide that only some were JPEG before"),
     "seed": (whole(0), "fixes each reader's order, flips and turns (default: a random one, which is stored)"),
     "simulated": (flag, "mark the pages and results as simulated, for a dry run"),
 }

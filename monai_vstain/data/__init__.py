@@ -8,11 +8,12 @@ from monai_vstain.data.held_out import HeldOutRows
 from monai_vstain.data.label_free_set import LabelFreeSet, scalings_by_slide
 from monai_vstain.data.labelled import LabelledField, read_labelled
 from monai_vstain.data.levels import GLASS_GREY, smooth_grey, stain_glass_grey
-from monai_vstain.data.manifest import Row, check_each, read_manifest
+from monai_vstain.data.loader import StepLoader
+from monai_vstain.data.manifest import Row, carried, check_each, read_manifest
 from monai_vstain.data.nuclei_patches import NucleiPatches
 from monai_vstain.data.nuclei_set import NucleiTrainingSet
-from monai_vstain.data.pairs import Pair, check_stain, make_pair, open_target
-from monai_vstain.data.patches import PairedPatches, StepLoader, TissuePatches, UnpairedPatches
+from monai_vstain.data.pairs import Pair, make_pair, open_target
+from monai_vstain.data.patches import PairedPatches, TissuePatches, UnpairedPatches
 from monai_vstain.data.scan_patches import FlatnessCurriculum, ScanPatches
 from monai_vstain.data.scan_set import ScanTrainingSet
 from monai_vstain.data.scans import ScanPair, open_scan_pair
@@ -51,8 +52,8 @@ __all__ = [
     "UnpairedPatches",
     "UnpairedTrainingSet",
     "assign_splits",
+    "carried",
     "check_each",
-    "check_stain",
     "find_column",
     "lay_tiles",
     "list_inputs",

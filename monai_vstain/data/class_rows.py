@@ -9,7 +9,7 @@ from monai_vstain.data.classes import Classes
 from monai_vstain.data.held_out import HeldOutRows
 from monai_vstain.data.manifest import Row, check_each, read_manifest
 from monai_vstain.data.records import image_digest
-from monai_vstain.data.splits import find_column, group_keys, refuse_leaks
+from monai_vstain.data.splits import find_column, group_keys, refuse_group_leaks, refuse_leaks
 from monai_vstain.data.tables import MissingColumns
 from monai_vstain.data.tiles import labels_of
 from monai_vstain.utils import InputError
@@ -51,7 +51,7 @@ def rows_to_learn_from(rows: Sequence[Row], group_by: str | None) -> tuple[list[
         return "test" if row.split == "test" else "train"
 
     sides = check_each(rows, side_of)
-    refuse_leaks(rows, sides, group_keys(rows, None), "group, {row.group!r},")
+    refuse_group_leaks(rows, sides)
     refuse_leaks(rows, sides, keys, "value in the --group_by column")
     used = [row for row, side in zip(rows, sides, strict=True) if side == "train"]
     labels = [label for named in check_each(used, labels_of) for label in named]

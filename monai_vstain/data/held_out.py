@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
 from monai_vstain.data.records import image_digest
-from monai_vstain.data.splits import group_keys, refuse_leaks
+from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.utils import InputError
 
 
@@ -36,7 +36,7 @@ class HeldOutRows:
         self.manifest, self.columns = Path(manifest), columns
         rows = self._read(dataset_dir)
         splits = check_each(rows, lambda row: row.split)
-        refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+        refuse_group_leaks(rows, splits)
         self.which = next((split for split in ("test", "val") if split in splits), "untrained")
         rows = [row for row, split in zip(rows, splits, strict=True) if self.which in (split, "untrained")]
 

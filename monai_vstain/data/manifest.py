@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from monai_vstain.data.folder_table import read_folders
 from monai_vstain.data.locating import locate
-from monai_vstain.data.tables import read_table
+from monai_vstain.data.tables import plain_column, read_table
 from monai_vstain.utils import InputError, describe
 from monai_vstain.utils.choices import FLAT_FIELD, anchored, split_choices, with_choices
 
@@ -42,7 +42,10 @@ class Row:
     table: str = ""
 
     def get(self, column: str) -> str:
-        return self.values.get(column, "")
+        """A cell, however its header is capitalised or spaced; empty where there is no such column."""
+        if column in self.values:
+            return self.values[column]
+        return next((text for name, text in self.values.items() if plain_column(name) == plain_column(column)), "")
 
     @property
     def id(self) -> str:
@@ -70,6 +73,11 @@ class Row:
         if not all(names):
             raise InputError(f"{column} lacks a file name; fill it in, or delete the row.")
         return tuple(locate(name, self.folder) for name in names)
+
+
+def carried(cells: Mapping[str, str], own: Collection[str]) -> dict[str, str]:
+    """A row's cells for a table of results. One whose column is among that table's ``own`` goes under ``manifest_``."""
+    return {f"manifest_{name}" if name in own else name: text for name, text in cells.items() if name != "id"}
 
 
 def pixel_size(column: str, text: str) -> float | None:

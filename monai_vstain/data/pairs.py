@@ -9,6 +9,7 @@ import numpy as np
 from monai_vstain.data.manifest import Row
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.slides import MPP_TOLERANCE, ResampledSlide, Slide, TissueMask, open_slide
+from monai_vstain.transforms import check_stain
 from monai_vstain.utils import InputError
 
 
@@ -21,15 +22,6 @@ class Pair(Section):
     @property
     def slides(self) -> tuple[Slide, ...]:
         return self.input, self.target
-
-
-def check_stain(target: Slide) -> Slide:
-    """``target``, if it can be an RGB stain."""
-    if target.channels != 3:
-        raise InputError(f"{target.name}: has {target.channels} channels; the target must be the RGB stain.")
-    if target.dtype.kind != "f" and target.dtype not in (np.uint8, np.uint16):
-        raise InputError(f"{target.name}: holds {target.dtype} values; save the stain as 8-bit or 16-bit RGB.")
-    return target
 
 
 def open_target(row: Row, source: Slide) -> Slide:

@@ -22,7 +22,7 @@ from monai_vstain.slides import (
     open_slide,
     summarise,
 )
-from monai_vstain.transforms import check_stain_range, unit_range
+from monai_vstain.transforms import check_stain, check_stain_range, unit_range, white_of
 from monai_vstain.transforms.degradation import RandScanDegradation, to_8_bits
 from monai_vstain.utils import InputError
 
@@ -55,27 +55,16 @@ def open_colour_scan(source: Source, mpp: float | None = None, channels: Sequenc
     slide = open_slide(source, mpp, channels)
     if slide.provenance.get("synthetic"):
         raise InputError(f"{slide.name}: is itself a generated image; give a real scan.")
-    if slide.channels != 3:
-        cause = "is grey" if slide.channels == 1 else f"has {slide.channels} channels"
-        choice = ", or pick three by --channels" if slide.channels > 3 else ""
-        raise InputError(f"{slide.name}: {cause}; give an RGB scan{choice}.")
-    if slide.dtype.kind != "f" and slide.dtype not in (np.uint8, np.uint16):
-        raise InputError(f"{slide.name}: holds {slide.dtype} values; save it as 8-bit or 16-bit RGB.")
-    return slide
+    return check_stain(slide)
 
 
 def find_stained_tissue(slide: Slide) -> TissueMask:
     """Mask a scan from :func:`open_colour_scan`. This reads all of it, and refuses values that miss their bit depth."""
     overview = summarise(slide)
-    check_stain_range(slide, float(overview.high.max() / unit_white(slide)))
+    check_stain_range(slide, float(overview.high.max() / white_of(slide.dtype)))
     mask = find_tissue(slide, GlassPrior("bright"), overview)
     # At 5x, even tissue is so fine-grained that it can pass for noisy glass, and would be painted over.
-    return replace(mask, cells=mask.cells | (overview.noise.max(axis=0) > _MOST_GLASS_NOISE * unit_white(slide)))
-
-
-def unit_white(slide: Slide) -> int:
-    """The value of full white in a scan."""
-    return 1 if slide.dtype.kind == "f" else np.iinfo(slide.dtype).max
+    return replace(mask, cells=mask.cells | (overview.noise.max(axis=0) > _MOST_GLASS_NOISE * white_of(slide.dtype)))
 
 
 def open_scans(row: Row, mpp: float | None, channels: Sequence[int | str] | None) -> tuple[Slide, Slide | None]:

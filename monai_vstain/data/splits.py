@@ -46,6 +46,11 @@ def refuse_leaks(rows: Sequence[Row], splits: Sequence[str], keys: Sequence[str]
         )
 
 
+def refuse_group_leaks(rows: Sequence[Row], splits: Sequence[str]) -> None:
+    """Refuse a patient who is in both ``test`` and ``train``."""
+    refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+
+
 def _hold_out(keys: Sequence[str], seed: int) -> set[str]:
     """A tenth of the distinct keys, whatever their order."""
     distinct = sorted(set(keys), key=lambda key: digest_values(seed, key))
@@ -73,7 +78,7 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
         return row.split or "train"
 
     splits = check_each(rows, split_of)
-    refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+    refuse_group_leaks(rows, splits)
     if group_by:
         refuse_leaks(rows, splits, keys, "value in the --group_by column")
     train = [index for index, split in enumerate(splits) if split == "train"]

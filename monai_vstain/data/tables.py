@@ -7,6 +7,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class _Table(NamedTuple):
     lines: _Lines
 
 
+@lru_cache(1024)
 def plain_column(name: str) -> str:
     """A column's name without the letter case and word breaks that people vary."""
     return re.sub(r"[\s_-]+", "_", name.casefold())

@@ -8,17 +8,16 @@ from pathlib import Path
 
 from monai_vstain.data.held_out import HeldOutRows
 from monai_vstain.data.manifest import Row, read_manifest
-from monai_vstain.data.pairs import check_stain
-from monai_vstain.data.tables import plain_column
 from monai_vstain.slides import Slide, at_pixel_size, open_slide
+from monai_vstain.transforms import check_stain
 from monai_vstain.utils import InputError
 
 
 def _stain_of(row: Row) -> Row:
     """Beside an input, ``mpp`` and ``regions`` belong to that input."""
     own = {"mpp": "", "regions": ""} if row.get("input") else {}
-    stated = [value for name, value in row.values.items() if plain_column(name) == "target_mpp" and value]
-    return replace(row, values=row.values | own | ({"mpp": stated[0]} if stated else {}), image_column="target")
+    stated = {"mpp": row.get("target_mpp")} if row.get("target_mpp") else {}
+    return replace(row, values=row.values | own | stated, image_column="target")
 
 
 def read_lists(manifest: Path | str, dataset_dir: Path | str | None = None) -> tuple[list[Row], list[Row]]:

@@ -23,7 +23,7 @@ from monai_vstain.data.manifest import Row, notes_of
 from monai_vstain.data.patches import UnpairedPatches
 from monai_vstain.data.records import checked_splits, image_digest, record_of, shared_group_notes
 from monai_vstain.data.sections import Section, make_section
-from monai_vstain.data.splits import group_keys, refuse_leaks
+from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.data.survey import least_squares_colours
 from monai_vstain.data.unpaired_lists import open_stain, read_lists
 from monai_vstain.networks import ToneMap
@@ -183,7 +183,7 @@ class UnpairedTrainingSet(LabelFreeSet):
         if problems:
             raise InputError("\n".join(dict.fromkeys(problems)))
         rows = [*lists[0], *lists[1]]
-        refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+        refuse_group_leaks(rows, splits)
         self.record = record_of(rows, splits)
         self.notes = notes_of(rows) + shared_group_notes(lists[0], splits[: len(lists[0])])
         if not self.mpp:

@@ -3,22 +3,25 @@
 from monai_vstain.engines.class_cohort import CohortClassifier
 from monai_vstain.engines.class_evaluator import ClassEvaluator, ClassValidator, HeldOutTiles
 from monai_vstain.engines.class_set import ClassTrainingSet
-from monai_vstain.engines.cohort import CohortRunner, CohortSegmenter, CohortStainer
+from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.engines.distances import TileFeatures
 from monai_vstain.engines.evaluation import held_out_fields
 from monai_vstain.engines.explaining import ExplainTraining, explain
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.fields import Field, list_fields
 from monai_vstain.engines.flow_export import FlowExport
-from monai_vstain.engines.msr import HalvingSchedule, MsrTrainer
+from monai_vstain.engines.msr import MsrTrainer
 from monai_vstain.engines.msr_cohort import CohortEnlarger
 from monai_vstain.engines.msr_evaluator import MsrEvaluator, held_out_scans, scan_fields
+from monai_vstain.engines.norm_pooling import PoolNormStatistics
 from monai_vstain.engines.nuclei import NucleiTrainer
+from monai_vstain.engines.nuclei_cohort import CohortSegmenter
 from monai_vstain.engines.nuclei_evaluator import NucleiEvaluator, held_out_labels
 from monai_vstain.engines.registain import RegiStainTrainer
-from monai_vstain.engines.schedules import AlternatingSchedule, LinearDecay, Updates
+from monai_vstain.engines.schedules import AlternatingSchedule, HalvingSchedule, LinearDecay, Updates
 from monai_vstain.engines.soap import Soap
 from monai_vstain.engines.stain_checks import NucleiCheck, StainQualityCheck
+from monai_vstain.engines.stain_cohort import CohortStainer
 from monai_vstain.engines.stain_evaluator import StainedField, StainEvaluator
 from monai_vstain.engines.stepff import StepFFTrainer
 from monai_vstain.engines.target_alignment import TargetAlignment
@@ -27,7 +30,6 @@ from monai_vstain.engines.trainer import BudgetTrainer
 from monai_vstain.engines.unpaired import (
     CutTrainer,
     CycleTrainer,
-    PoolNormStatistics,
     UnpairedTrainer,
     unpaired_trainer,
 )

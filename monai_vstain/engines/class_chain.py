@@ -11,26 +11,26 @@ import numpy as np
 import torch
 
 from monai_vstain.data import Row, check_each
-from monai_vstain.models import ChainSettings, EcutModel, NucleiModel, StainModel, TileChain, load_model, read_facts
+from monai_vstain.models import (
+    ChainSettings,
+    EcutModel,
+    NucleiModel,
+    StainModel,
+    TileChain,
+    load_counter,
+    load_stainer,
+)
 from monai_vstain.models.base import Channels
-from monai_vstain.slides import ArraySlide, ChannelView, Slide, at_pixel_size, open_slide
-from monai_vstain.utils import InputError, installed_bundles
+from monai_vstain.slides import ChannelView, Slide, at_pixel_size, open_slide
+from monai_vstain.utils import InputError
 
 _FIELD_PX, _MIN_FIELD_PX, _MAX_FIELD_PX = 512, 32, 4096
 
 
 def _counter(choice: str, mpp: float | None, flips: bool, device: torch.device | str | None) -> NucleiModel | None:
-    if choice == "auto":
-        finest = read_facts(installed_bundles()["nuclei"]).mpp or 0
-        choice = "nuclei" if mpp and mpp <= 2 * finest else "classical"
-    if choice in ("classical", "none"):
-        return None
-    model = load_model(choice, device, bundle="nuclei")
-    at_pixel_size(
-        ArraySlide(np.zeros((1, 1)), (mpp, mpp) if mpp else None, f"--counter {choice}: the input"), model.facts.mpp
-    )
-    model.network.flips = model.network.arguments["flips"] = flips and model.network.flips
-    model.facts.network["arguments"]["flips"] = model.network.flips
+    model: Any = None if choice == "none" else load_counter(choice, [mpp], device)
+    if model and not flips:
+        model.network.flips = model.network.arguments["flips"] = model.facts.network["arguments"]["flips"] = False
     return model
 
 
@@ -101,9 +101,7 @@ def new_chain(
         nuclei_channel: the channel that shows them; by default the first, or an RGB file's largest component.
         device: where the two models run.
     """
-    main, stain = rows[0].image_column, load_model(stainer, device) if stainer else None
-    if stainer and not isinstance(stain, StainModel):
-        raise InputError(f"--stainer {stainer}: does not stain; give a registain or ecut model.")
+    main, stain = rows[0].image_column, load_stainer(stainer, device) if stainer else None
     if stain and main != "input":
         raise InputError(f"{rows[0].table}: has no label-free images to stain; add an input column, or drop --stainer.")
 

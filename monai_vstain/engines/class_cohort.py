@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_vstain.data import CohortItem
+from monai_vstain.data import CohortItem, carried
 from monai_vstain.data.tables import read_table
-from monai_vstain.engines.cohort import CohortRunner, refuse_inputs
+from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.inferers.class_files import ClassFiles
 from monai_vstain.models import StepffModel
-from monai_vstain.reports.class_scores import beside_manifest
-from monai_vstain.utils import InputError, write_csv
+from monai_vstain.utils import OVERWRITE, InputError, refuse_inputs, write_csv
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +43,8 @@ class CohortClassifier(CohortRunner):
     ) -> None:
         super().__init__(model, dataset, [Path(output_dir) / f"{i.name}.classes.geojson" for i in dataset], **shared)
         self.table, self.trust = Path(output_dir) / "predictions.csv", trust
-        refuse_inputs(dataset, [path for output in self.outputs for path in ClassFiles.beside(output)])
-        if Path(source).resolve() == self.table.resolve():
-            raise InputError(f"{source}: is both the manifest and a result; use another --output_dir.")
+        self.refuse_inputs(path for output in self.outputs for path in ClassFiles.beside(output))
+        refuse_inputs([self.table], [Path(source)])
         self._earlier = self._earlier_rows()
         self._scalings = model.chain.slide_scalings([item.row for item in dataset], self.mpp, self.channels)
 
@@ -61,9 +59,7 @@ class CohortClassifier(CohortRunner):
             names = {item.name for item in self.items}
             return [row for row in rows if row["name"] not in names]
         if not self.overwrite:
-            raise InputError(
-                f"{self.table}: exists, and is not this model's; pass --overwrite, or use another --output_dir."
-            )
+            raise InputError(f"{self.table}: exists, and is not this model's; {OVERWRITE}")
         return []
 
     def options(self, item: CohortItem) -> dict[str, Any]:
@@ -90,9 +86,8 @@ class CohortClassifier(CohortRunner):
         own |= {"tiles": summary["tiles"]} | {
             f"tiles_{k}": n for k, n in zip(summary["classes"], summary["counts"], strict=True)
         }
-        return beside_manifest(
-            own | {"review": " ".join(summary["review"]), "name": item.name, "model": summary["model"]}, item.row
-        )
+        own |= {"review": " ".join(summary["review"]), "name": item.name, "model": summary["model"]}
+        return own | carried(item.row.values, own)
 
     def sum_up(self) -> None:
         done = [n for n in range(len(self.items)) if n not in self.failures]

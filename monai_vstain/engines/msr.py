@@ -13,16 +13,6 @@ from monai_vstain.engines.trainer import BudgetTrainer
 from monai_vstain.networks import SCALES
 
 
-class HalvingSchedule:
-    """A factor on the learning rate, by progress from 0 to 1, that halves after each of ``parts`` equal parts."""
-
-    def __init__(self, parts: int = 4) -> None:
-        self.parts = parts
-
-    def __call__(self, progress: float) -> float:
-        return 0.5 ** min(int(progress * self.parts), self.parts - 1)
-
-
 class MsrTrainer(BudgetTrainer):
     """Trains an enlarger on all three scales at once. A patch counts at the scales that its scan shows.
 
@@ -70,7 +60,7 @@ class MsrTrainer(BudgetTrainer):
         self.pixel_loss, self.pixel_weights, self.perceptual_weights = pixel_loss, pixel_weights, perceptual_weights
         self.adversarial_loss, self.adversarial_weight = adversarial_loss, adversarial_weight
         self.warm_up, self.inferer = warm_up, inferer or SimpleInferer()
-        super().__init__(networks=networks, optimizers=optimizers, **shared)
+        super().__init__(networks=networks, optimizers=optimizers, unscheduled=["discriminator"], **shared)
         self.perceptual_loss = None if perceptual_loss is None else perceptual_loss.to(self.device)
 
     def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -93,11 +83,9 @@ class MsrTrainer(BudgetTrainer):
                     terms["perceptual"] = over_scales(self.perceptual_loss, self.perceptual_weights)
             if "discriminator" in self.networks:
                 report["discriminator"] = self._teach({True: targets[-1], False: outputs[-1].detach()}, known[-1])
-                critic = self.networks["discriminator"].requires_grad_(False)
-                terms["adversarial"] = self.adversarial_weight * self._judge(
-                    critic, outputs[-1], known[-1], True, False
-                )
-                critic.requires_grad_(True)
+                with self.judging("discriminator") as critic:
+                    verdict = self._judge(critic, outputs[-1], known[-1], True, False)
+                terms["adversarial"] = self.adversarial_weight * verdict
         total = torch.stack(list(terms.values())).sum()
         self.update("network", total)
         return report | terms | {"generator": total}
@@ -110,10 +98,6 @@ class MsrTrainer(BudgetTrainer):
 
     def _teach(self, images: Mapping[bool, torch.Tensor], known: torch.Tensor) -> torch.Tensor:
         """A step on real images and one on generated ones, as the paper's discriminator takes them."""
-        for group, rate in zip(
-            self.optimizers["discriminator"].param_groups, self._rates["discriminator"], strict=True
-        ):
-            group["lr"] = rate
         total = torch.zeros((), device=self.device)
         for real, batch in images.items():
             loss = self._judge(self.learners["discriminator"], batch, known, real, True)

@@ -122,11 +122,9 @@ class RegiStainTrainer(BudgetTrainer):
         return (*self.registration.align(target, flow), report) if warping else (target, None, report)
 
     def _judge(self, output: torch.Tensor, aligned: torch.Tensor) -> dict[str, torch.Tensor]:
-        critic = self.networks["discriminator"].requires_grad_(False)
-        with self.autocast():
+        with self.judging("discriminator") as critic, self.autocast():
             *features, score = critic(output)
             real_features = critic(aligned)[:-1] if "features" in self.weights else []
-        critic.requires_grad_(True)
         return self._terms(adversarial=(score.float(), True, False), features=(features, real_features))
 
     def _teach_discriminator(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

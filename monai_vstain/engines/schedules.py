@@ -58,3 +58,13 @@ class LinearDecay:
         if progress < self.warm_up:
             return 0.1 + 0.9 * progress / self.warm_up
         return min(1.0, max(1 - progress, 0) / (1 - self.decay_from)) if self.decay_from < 1 else 1.0
+
+
+class HalvingSchedule:
+    """A factor on the learning rate, by progress from 0 to 1, that halves after each of ``parts`` equal parts."""
+
+    def __init__(self, parts: int = 4) -> None:
+        self.parts = parts
+
+    def __call__(self, progress: float) -> float:
+        return 0.5 ** min(int(progress * self.parts), self.parts - 1)

@@ -10,10 +10,9 @@ import numpy as np
 from monai_vstain.analysis import ClassicalNuclei, NucleiAgreement, StainThresholds, glass_colour, measure_stain
 from monai_vstain.engines.fields import Field
 from monai_vstain.engines.stain_evaluator import StainedField
-from monai_vstain.models import load_model, read_facts
+from monai_vstain.models import load_counter
 from monai_vstain.reports import outlined, reduced, to_picture
-from monai_vstain.slides import ArraySlide, at_pixel_size
-from monai_vstain.utils import InputError, installed_bundles
+from monai_vstain.slides import ArraySlide
 
 
 class StainQualityCheck:
@@ -44,15 +43,7 @@ class NucleiCheck:
 
     def __init__(self, fields: Sequence[Field], counter: Path | str = "auto", device: str | None = None) -> None:
         slides = [field.pair.input for field in fields]
-        if str(counter) == "auto":
-            finest = read_facts(installed_bundles()["nuclei"]).mpp or 0
-            counter = "nuclei" if all(s.mpp and max(s.mpp) <= 2 * finest for s in slides) else "classical"
-        self.model = None if str(counter) == "classical" else load_model(counter, device, bundle="nuclei")
-        try:
-            for slide in slides:
-                at_pixel_size(slide, self.model and self.model.facts.mpp)
-        except InputError as error:
-            raise InputError(f"--counter {counter}: {error}") from None
+        self.model = load_counter(counter, (slide.mpp and max(slide.mpp) for slide in slides), device)
         self.in_um = all(slide.mpp for slide in slides)
         name = f"the nuclei network {self.model.id}" if self.model else "the classical counter (unmixing and Otsu)"
         self.description = f"Nuclei were found by {name}; their areas are in {'µm²' if self.in_um else 'px²'}."

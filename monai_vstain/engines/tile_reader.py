@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
@@ -21,7 +20,7 @@ from monai_vstain.utils import (
     digest_files,
     digest_values,
     gather,
-    hold,
+    held_folder,
     progress_bar,
     rank_and_world,
     staged_file,
@@ -122,12 +121,10 @@ class TileCache:
     def _fill(self, cases: Sequence[Case]) -> None:
         cases = [case for case in cases if not self._is_whole(case)]
         total, shown = sum(len(case.tiles) for case in cases), bool(cases) and rank_and_world()[0] == 0
-        with ExitStack() as held:
-            if shown:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                held.callback(os.close, descriptor := os.open(self.folder, os.O_RDONLY))
-                hold(descriptor, self.folder)
-            bar = held.enter_context(progress_bar(shown, total=total, desc="Preparing tiles", unit="tile"))
+        with (
+            held_folder(self.folder) if shown else nullcontext(),
+            progress_bar(shown, total=total, desc="Preparing tiles", unit="tile") as bar,
+        ):
             for case in cases:
                 with staged_file(self.paths[case.row.where]) as file:
                     for records in self.reader.batches(case):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -39,7 +40,8 @@ class BudgetTrainer(Trainer):
         max_steps: the budget in batches.
         max_minutes: the budget in training time, over all resumed parts.
         max_epochs: the number of parts.
-        lr_schedule: from progress to a factor on every learning rate.
+        lr_schedule: from progress to a factor on the learning rates.
+        unscheduled: the optimisers that keep their rate all the same.
         average: the decay of an exponential average of ``network``'s weights; 0 for none.
         amp: use bfloat16 on a GPU that has it.
         handlers: attached in order.
@@ -58,6 +60,7 @@ class BudgetTrainer(Trainer):
         max_minutes: float | None = None,
         max_epochs: int = 10,
         lr_schedule: Callable[[float], float] | None = None,
+        unscheduled: Collection[str] = (),
         average: float = 0.0,
         amp: bool = True,
         handlers: Sequence[Any] = (),
@@ -73,9 +76,12 @@ class BudgetTrainer(Trainer):
         self.networks = {name: network.to(self.device, **layout) for name, network in networks.items()}
         self.result = deepcopy(self.networks["network"]).eval() if average else self.networks["network"]
         self.learners: dict[str, nn.Module] = dict(self.networks)
-        self._rates = {name: [g["lr"] for g in optimizer.param_groups] for name, optimizer in optimizers.items()}
+        self._scheduled = {
+            name: [group["lr"] for group in optimizer.param_groups]
+            for name, optimizer in optimizers.items()
+            if name not in unscheduled
+        }
         self._skipped = {name: torch.zeros((), device=self.device) for name in optimizers}
-        self._learning = [p for network in self.networks.values() for p in network.parameters() if p.requires_grad]
         self._most_patches = sys.maxsize
         self._clock = 0.0
         self.state.step, self.state.elapsed, self.state.progress = 0, 0.0, 0.0
@@ -95,6 +101,14 @@ class BudgetTrainer(Trainer):
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.half)
+
+    @contextmanager
+    def judging(self, name: str) -> Iterator[nn.Module]:
+        """The discriminator of that name, for a pass whose gradient is to reach its input and not its weights."""
+        try:
+            yield self.networks[name].requires_grad_(False)
+        finally:
+            self.networks[name].requires_grad_(True)
 
     def update(self, names: str | Sequence[str], loss: torch.Tensor) -> None:
         """One optimiser step on the network or networks of that name, unless a gradient is not finite."""
@@ -144,9 +158,10 @@ class BudgetTrainer(Trainer):
 
     def _iteration(self, engine: Any, batchdata: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         factor = self.lr_schedule(self.state.progress) if self.lr_schedule else 1.0
-        for name, optimizer in self.optimizers.items():
+        for name in self.optimizers:
             self.networks[name].train()
-            for group, rate in zip(optimizer.param_groups, self._rates[name], strict=True):
+        for name, rates in self._scheduled.items():
+            for group, rate in zip(self.optimizers[name].param_groups, rates, strict=True):
                 group["lr"] = rate * factor
         losses = {name: loss.detach() for name, loss in self._step_in_memory(batchdata).items()}
         self._follow()
@@ -181,8 +196,6 @@ class BudgetTrainer(Trainer):
                     ) from None
             self._most_patches = patches // 2
             logger.warning("Out of GPU memory; going on with batches of %d.", self._most_patches)
-            for parameter in self._learning:  # The step may have stopped with its critic frozen.
-                parameter.requires_grad_(True)
 
     @torch.no_grad()
     def _follow(self) -> None:

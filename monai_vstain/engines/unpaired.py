@@ -7,13 +7,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from ignite.engine import Events
 from monai.inferers import Inferer, SimpleInferer
 from torch import nn
-from torch.utils.data import Dataset, default_collate
 
 from monai_vstain.engines.trainer import BudgetTrainer
-from monai_vstain.networks import pooling_statistics
 from monai_vstain.transforms import with_channels
 from monai_vstain.utils import InputError
 
@@ -84,13 +81,13 @@ class UnpairedTrainer(BudgetTrainer):
         critique = torch.stack([adversarial(a, False, True) + adversarial(b, True, True) for a, b in scores]).sum() / 2
         self.update(self._critics, critique)
 
-        with self.autocast():
-            verdicts = [self.networks[name].requires_grad_(False)(made)[-1] for name, (made, _) in judged.items()]
-        terms["adversarial"] = torch.stack([adversarial(score.float(), True, False) for score in verdicts]).sum()
+        verdicts = []
+        for name, (made, _) in judged.items():
+            with self.judging(name) as critic, self.autocast():
+                verdicts.append(critic(made)[-1].float())
+        terms["adversarial"] = torch.stack([adversarial(score, True, False) for score in verdicts]).sum()
         total = torch.stack([weight * terms[name] for name, weight in self.weights.items() if name in terms]).sum()
         self.update([name for name in self.networks if name not in self._critics], total)
-        for name in self._critics:
-            self.networks[name].requires_grad_(True)
         return terms | {"generator": total, "discriminator": critique}
 
 
@@ -139,25 +136,3 @@ class CycleTrainer(UnpairedTrainer):
 def unpaired_trainer(cyclic: bool, **arguments: Any) -> UnpairedTrainer:
     """A :class:`CycleTrainer` or a :class:`CutTrainer`, for a config in which an option chooses."""
     return (CycleTrainer if cyclic else CutTrainer)(**arguments)
-
-
-class PoolNormStatistics:
-    """A handler that measures the instance norms of the trainer's result on training tissue. Put it before validation.
-
-    Args:
-        patches: training patches; the first ``count`` are pooled, the same on every rank.
-        prepare: as the trainer's.
-        count: of patches.
-    """
-
-    def __init__(self, patches: Dataset, prepare: Callable[[torch.Tensor], torch.Tensor], count: int = 32) -> None:
-        self.patches, self.prepare, self.count = patches, prepare, count
-
-    def attach(self, engine: BudgetTrainer) -> None:
-        engine.add_event_handler(Events.EPOCH_COMPLETED, self._pool)
-
-    def _pool(self, engine: BudgetTrainer) -> None:
-        with pooling_statistics(engine.result) as needed:
-            if needed:
-                batch = default_collate([self.patches[index]["image"] for index in range(self.count)])
-                engine.result(self.prepare(batch.to(engine.device)))

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import signal
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from ignite.engine import Engine, Events
 
-from monai_vstain.models import load_tensors
-from monai_vstain.utils import InputError, gather, rank_and_world, write_atomically
+from monai_vstain.models import load_tensors, save_tensors
+from monai_vstain.utils import InputError, Interval, gather, rank_and_world, refuse_newer
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-
-
-def save_tensors(path: Path, content: Any) -> None:
-    """``torch.save``, atomically. Going through memory turns a full disk into an ``OSError`` that names the file."""
-    data = io.BytesIO()
-    torch.save(content, data)
-    write_atomically(path, data.getbuffer())
 
 
 class Checkpointer:
@@ -42,25 +32,19 @@ class Checkpointer:
     def __init__(
         self, folder: Path | str, fingerprint: str, parts: Mapping[str, Any] | None = None, every_seconds: float = 30.0
     ) -> None:
-        self.folder, self.fingerprint, self.every_seconds = Path(folder), fingerprint, every_seconds
-        self.parts = dict(parts or {})
-        self._due, self._stop = 0.0, False
+        self.folder, self.fingerprint, self.parts = Path(folder), fingerprint, dict(parts or {})
+        self._saving, self._stop = Interval(every_seconds), False
 
     def attach(self, engine: Engine) -> None:
         self.parts["trainer"] = engine
-        engine.add_event_handler(Events.STARTED, self._wind)
         # Not at an iteration's end: a run resumed from there would miss the validation that follows it.
         engine.add_event_handler(Events.ITERATION_STARTED, self._between_steps)
         engine.add_event_handler(Events.COMPLETED, self.save)
 
-    def _wind(self) -> None:
-        self._due = time.monotonic() + self.every_seconds
-
     def _between_steps(self) -> None:
         stop = any(gather(self._stop))  # A rank that stopped a step before the first would keep it from saving.
-        if stop or time.monotonic() >= self._due:
+        if stop or self._saving.has_passed():
             self.save()
-            self._wind()
         if stop:
             raise KeyboardInterrupt
 
@@ -86,8 +70,7 @@ class Checkpointer:
             except InputError:
                 logger.warning("%s: is damaged, so training goes on from before it.", path)
                 continue
-            if state["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path}: has a newer format; upgrade monai-vstain.")
+            refuse_newer(path, state["format_version"], FORMAT_VERSION)
             return state
         return None
 

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from monai_vstain.inferers.slide_inferer import SlideInferer, _ahead
+from monai_vstain.inferers.slide_inferer import SlideInferer
 from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import Slide
+from monai_vstain.utils import ahead
 
 
 def _around(fields: Sequence[Window]) -> Window:
@@ -52,7 +53,7 @@ def stream_fields(
         return [prepare({name: part[:, *field.within(whole)] for name, part in pixels.items()}) for field in block]
 
     with ThreadPoolExecutor(1) as reader:
-        loading = _ahead((reader.submit(read, block) for block in _blocks(fields, inferer.tile_size**2)), 1)
+        loading = ahead((reader.submit(read, block) for block in _blocks(fields, inferer.tile_size**2)), 1)
         records = itertools.chain.from_iterable(future.result() for future in loading)
         while batch := list(itertools.islice(records, inferer.batch_size)):
             yield np.stack(batch)

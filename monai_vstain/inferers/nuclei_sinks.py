@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +15,7 @@ from monai_vstain.inferers.nuclei_files import NucleiWriter
 from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TissueMask
 from monai_vstain.transforms import SplitNuclei
+from monai_vstain.utils import Interval
 
 MARGIN_PX = 48
 """A block is split into nuclei with this much around it, so that one on its border is seen whole."""
@@ -86,9 +86,8 @@ class NucleiSink:
     """Streams a whole slide's nuclei into an open writer, which it checkpoints every ``checkpoint_s`` seconds."""
 
     def __init__(self, writer: NucleiWriter, finder: LabelFinder, checkpoint_s: float = 10.0) -> None:
-        self.writer, self.finder, self.checkpoint_s = writer, finder, checkpoint_s
+        self.writer, self.finder, self._checkpoints = writer, finder, Interval(checkpoint_s)
         self._pixel = np.divide(writer.shape, finder.shape) / finder.oversample  # In pixels of the input file.
-        self._due = time.monotonic() + checkpoint_s
 
     def has(self, block: Window) -> bool:
         return block.location in self.writer.done
@@ -101,6 +100,5 @@ class NucleiSink:
         shapes[:, :2] += corner * self._pixel * self.writer.unit
         outlines = ((line + corner[::-1]) * self._pixel[::-1] for line in _outlines(labels))
         self.writer.add(block.location, shapes, outlines)
-        if time.monotonic() >= self._due:
+        if self._checkpoints.has_passed():
             self.writer.checkpoint()
-            self._due = time.monotonic() + self.checkpoint_s

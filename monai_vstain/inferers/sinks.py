@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 
 from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TILE_PX, PyramidWriter, TissueMask
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, Interval
 
 _MAX_TINT = 40
 
@@ -97,8 +96,7 @@ class PyramidSink:
     """Streams a whole slide into an open writer, which it checkpoints every ``checkpoint_s`` seconds."""
 
     def __init__(self, writer: PyramidWriter, finish: StainFinish, checkpoint_s: float = 10.0) -> None:
-        self.writer, self.finish, self.checkpoint_s = writer, finish, checkpoint_s
-        self._due = time.monotonic() + checkpoint_s
+        self.writer, self.finish, self._checkpoints = writer, finish, Interval(checkpoint_s)
 
     def has(self, block: Window) -> bool:
         return all(self.writer.has(tile.top // TILE_PX, tile.left // TILE_PX) for tile in block.split(TILE_PX))
@@ -119,6 +117,5 @@ class PyramidSink:
             else:
                 inside = tile.inside(block)
                 self.writer.write(row, column, output[1][inside.slices], output[2][inside.reduced(2).slices])
-        if time.monotonic() >= self._due:
+        if self._checkpoints.has_passed():
             self.writer.checkpoint()
-            self._due = time.monotonic() + self.checkpoint_s

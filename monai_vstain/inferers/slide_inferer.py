@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -18,10 +17,9 @@ from monai_vstain.inferers.copies import copier_for
 from monai_vstain.inferers.runner import TileRunner, enlargement_of, in_pieces
 from monai_vstain.inferers.tiling import Window, block_side
 from monai_vstain.slides import Slide, TissueMask
-from monai_vstain.utils import InputError, progress_bar, usable_cores
+from monai_vstain.utils import InputError, ahead, progress_bar, usable_cores
 from monai_vstain.utils.options import flag
 
-_T = TypeVar("_T")
 _ROOMY_BYTES = 8 << 30
 _MOST_READERS = 8
 
@@ -50,16 +48,6 @@ class _Tile(NamedTuple):
     core: Window | None  # None stands for a block that is all glass.
     seen: Window  # What the network's output covers. Like the others, it is in output pixels.
     last: bool
-
-
-def _ahead(futures: Iterable[_T], count: int) -> Iterator[_T]:
-    """Draw on a lazy iterable ``count`` items before they are needed."""
-    queue: deque[_T] = deque()
-    for future in futures:
-        queue.append(future)
-        if len(queue) > count:
-            yield queue.popleft()
-    yield from queue
 
 
 def fitted_tile_size(device: torch.device | str) -> int:
@@ -199,7 +187,7 @@ class SlideInferer(Inferer):
             ThreadPoolExecutor(threads) as readers,
             ThreadPoolExecutor(1) as writer,
         ):
-            loading = _ahead(((tile, readers.submit(read, tile)) for tile in plan()), max(2 * self.batch_size, threads))
+            loading = ahead(((tile, readers.submit(read, tile)) for tile in plan()), max(2 * self.batch_size, threads))
             previous: Future | None = None
             for block, output in self._assemble(self._run(loading, runner), bar):
                 wait = fetch(block, output)

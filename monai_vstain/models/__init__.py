@@ -17,10 +17,11 @@ from monai_vstain.models.facts import (
 from monai_vstain.models.loading import (
     build_network,
     describe_network,
+    load_counter,
     load_discriminator,
     load_model,
     load_registration,
-    load_tensors,
+    load_stainer,
     make_model,
     select_device,
 )
@@ -30,6 +31,7 @@ from monai_vstain.models.nuclei_model import NucleiModel
 from monai_vstain.models.stain_model import Scan, StainModel
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.stepff_model import StepffFacts, StepffModel
+from monai_vstain.models.tensors import load_tensors, save_tensors
 from monai_vstain.models.tile_chain import ChainSettings, TileChain
 
 __all__ = [
@@ -56,13 +58,16 @@ __all__ = [
     "TrainedModel",
     "build_network",
     "describe_network",
+    "load_counter",
     "load_discriminator",
     "load_model",
     "load_registration",
+    "load_stainer",
     "load_tensors",
     "locate_model",
     "make_model",
     "read_facts",
+    "save_tensors",
     "select_device",
     "write_facts",
 ]

@@ -6,7 +6,6 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,11 +16,10 @@ from monai_vstain import __version__
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.models.facts import Facts
 from monai_vstain.networks import freeze
-from monai_vstain.slides import ArraySlide, Slide, Source, open_slide, paths_of
-from monai_vstain.utils import InputError, digest_values
+from monai_vstain.slides import ArraySlide, Slide, Source, paths_of
+from monai_vstain.utils import digest_values
 from monai_vstain.utils.choices import on_disk
 
-MAX_PNG_PIXELS = 8192**2
 Channels = Sequence[int | str] | None
 _T = TypeVar("_T")
 
@@ -31,7 +29,7 @@ class TrainedModel:
 
     Attributes:
         facts: the content of ``model.json``.
-        network: as trained. Predictions use a frozen copy, made at the first one.
+        network: as trained.
         inferer: the slide engine.
     """
 
@@ -45,7 +43,8 @@ class TrainedModel:
         self._recent: tuple[object, Any] = (None, None)
 
     @cached_property
-    def _frozen(self) -> nn.Module:
+    def frozen(self) -> nn.Module:
+        """The copy of the network that predictions use, made at the first one."""
         return freeze(self.network)
 
     @cached_property
@@ -79,20 +78,3 @@ class TrainedModel:
 
 def as_slide(array: np.ndarray | torch.Tensor) -> ArraySlide:
     return ArraySlide(array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array))
-
-
-def fingerprint_of(path: Path) -> str | None:
-    """What a generated image stores of the job that made it; None for any other file."""
-    try:
-        return open_slide(path).provenance.get("fingerprint")
-    except InputError:
-        return None
-
-
-def require_same(output: Path, stored: str | None, wanted: str | None) -> None:
-    """Refuse an existing result whose stored fingerprint is not the wanted one."""
-    if wanted is None or stored != wanted:
-        raise InputError(
-            f"{output}: exists, and was not made from this input, model and options; "
-            "pass --overwrite, or use another --output_dir."
-        )

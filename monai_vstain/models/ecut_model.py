@@ -61,7 +61,7 @@ class EcutModel(StainModel, bundle="ecut"):
         return PrepareLabelFree(**self.facts.preparation)
 
     @cached_property
-    def _frozen(self) -> nn.Module:
+    def frozen(self) -> nn.Module:
         return Prepared(self.prepare, freeze(self.network))
 
     def _with_glass(self, ramp: Sequence[float] | None) -> PrepareLabelFree:
@@ -77,7 +77,7 @@ class EcutModel(StainModel, bundle="ecut"):
         level = float(plain(stained.scale(mask.glass[:, None, None])).mean())
         rise = max(level + ramp[0] - 2 * ramp[1], 0)  # The ramp ends one of its own widths above the glass.
         followed = self._with_glass([grey + rise for grey in ramp])
-        return stained.through(Prepared(followed, cast(Prepared, self._frozen).network))
+        return stained.through(Prepared(followed, cast(Prepared, self.frozen).network))
 
     def prepared(self, stained: StainedSlide, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
         """What the generator sees of a region of what :meth:`stain` gave: (C, rows, columns) in [0, 1]."""

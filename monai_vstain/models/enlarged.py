@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from monai_vstain.data.scans import unit_white
 from monai_vstain.inferers import SlideInferer, Window
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.networks import AtScale
 from monai_vstain.slides import Slide, TissueMask
-from monai_vstain.transforms import ScaleChannels
+from monai_vstain.transforms import ScaleChannels, white_of
 
 
 class EnlargedSlide(StainedSlide):
@@ -25,7 +24,7 @@ class EnlargedSlide(StainedSlide):
     """
 
     def __init__(self, source: Slide, mask: TissueMask, network: AtScale, inferer: SlideInferer) -> None:
-        scale, white = network.enlargement, unit_white(source)
+        scale, white = network.enlargement, white_of(source.dtype)
         shape = Window(0, 0, *source.shape).enlarged(scale).size
         glass = np.ones(3) if mask.glass is None else (mask.glass / white).clip(0, 1)
         background = np.rint(glass * 255).astype(int).tolist()

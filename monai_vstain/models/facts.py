@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from monai_vstain.utils import InputError, installed_bundles, write_json
+from monai_vstain.utils import InputError, installed_bundles, refuse_newer, write_json
 
 FORMAT_VERSION = 1
 FACTS_FILE = Path("configs/model.json")
@@ -110,9 +110,7 @@ def read_facts(folder: Path | str) -> Facts:
         raise InputError(f"{folder}: holds no trained model ({cause}); give the folder of a finished 'vstain train'.")
     try:
         content = json.loads(path.read_bytes())
-        version = content.pop("format_version")
-        if version > FORMAT_VERSION:
-            raise InputError(f"{path}: has format version {version}, which is newer; upgrade monai-vstain.")
+        refuse_newer(path, content.pop("format_version"), FORMAT_VERSION)
         return Facts.kinds[content["bundle"]](**content)
     except InputError:
         raise

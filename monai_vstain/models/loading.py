@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,12 @@ from monai_vstain.models.facts import (
     locate_model,
     read_facts,
 )
+from monai_vstain.models.nuclei_model import NucleiModel
+from monai_vstain.models.stain_model import StainModel
+from monai_vstain.models.tensors import load_tensors
 from monai_vstain.networks import STORABLE
-from monai_vstain.utils import InputError
+from monai_vstain.slides.views import check_pixel_size
+from monai_vstain.utils import InputError, installed_bundles
 
 
 def select_device(name: str | torch.device | None = None) -> torch.device:
@@ -57,18 +60,6 @@ def build_network(path: Path | str) -> nn.Module:
     """The network that a run's folder describes, without its weights."""
     folder = locate_model(path)
     return _build(read_facts(folder).network, folder)
-
-
-def load_tensors(path: Path) -> Any:
-    """Load a file of tensors and plain values onto the CPU."""
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except FileNotFoundError:
-        raise InputError(f"{path}: is missing; copy the run's whole folder, or train again.") from None
-    except PermissionError:
-        raise
-    except (RuntimeError, pickle.UnpicklingError, EOFError, OSError, ValueError, LookupError) as error:
-        raise InputError(f"{path}: is truncated, damaged or holds more than tensors; copy it again.") from error
 
 
 def _fill(network: nn.Module, weights: Path) -> nn.Module:
@@ -108,6 +99,35 @@ def load_model(
     network = _fill(_build(facts.network, folder) if network is None else network, folder / WEIGHTS_FILE)
     device = select_device(device)
     return make_model(facts, network.to(device), inferer or SlideInferer(fitted_tile_size(device)))
+
+
+def load_stainer(path: Path | str, device: str | torch.device | None = None) -> StainModel:
+    """:func:`load_model`, for a place where only a model that stains will do."""
+    model = load_model(path, device)
+    if not isinstance(model, StainModel):
+        raise InputError(
+            f"{path}: is a {model.facts.bundle} model, which does not stain; give a registain or ecut one."
+        )
+    return model
+
+
+def load_counter(
+    choice: Path | str, pixel_sizes: Iterable[float | None], device: str | torch.device | None = None
+) -> NucleiModel | None:
+    """The nuclei model that ``--counter`` names for images of those sizes in µm; None for the classical counter.
+
+    ``auto`` takes the shipped network where every size is known and suits it.
+    """
+    sizes = set(pixel_sizes)
+    if str(choice) == "auto":
+        coarsest = 2 * (read_facts(installed_bundles()["nuclei"]).mpp or 0)
+        choice = "nuclei" if all(size and size <= coarsest for size in sizes) else "classical"
+    if str(choice) == "classical":
+        return None
+    model = load_model(choice, device, bundle="nuclei")
+    for size in sizes:
+        check_pixel_size(f"--counter {choice}: the input", (size, size) if size else None, model.facts.mpp)
+    return model
 
 
 def load_discriminator(path: Path | str) -> nn.Module:

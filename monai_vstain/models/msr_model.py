@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +12,13 @@ import numpy as np
 import torch
 
 from monai_vstain.data.scans import find_stained_tissue, open_colour_scan
-from monai_vstain.models.base import MAX_PNG_PIXELS, Channels, TrainedModel, as_slide, fingerprint_of, require_same
+from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.outputs import check_image_output, fingerprint_of, read_region
 from monai_vstain.networks import SCALES, AtScale, Enlarger
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size
-from monai_vstain.slides.base import MAX_SIDE_PX
-from monai_vstain.utils import InputError, digest_values
+from monai_vstain.utils import InputError, digest_values, require_same
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +27,6 @@ _CLEAN_INPUTS_ONLY = (
     "than plain zoom and draw false nuclei; first run 'vstain train msr --init MODEL --degradation realistic'."
 )
 _MOST_TOO_FINE = 1.5
-_MAX_ARRAY_PIXELS = 32768**2
 
 
 @dataclass(kw_only=True)
@@ -84,14 +82,14 @@ class MsrModel(TrainedModel, bundle="msr"):
     def enlarge(self, on_grid: Slide, mask: TissueMask, scale: int = 8) -> EnlargedSlide:
         """The lazy enlargement of what :meth:`locate_tissue` gave."""
         self.check_scale(scale)
-        return EnlargedSlide(on_grid, mask, AtScale(cast(Enlarger, self._frozen), int(scale)), self.inferer)
+        return EnlargedSlide(on_grid, mask, AtScale(cast(Enlarger, self.frozen), int(scale)), self.inferer)
 
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None, scale: int = 8
     ) -> np.ndarray:
         """Enlarge (3, rows, columns) values as the scanner stored them, or floats in [0, 1]. Returns uint8."""
-        enlarged = self.enlarge(*self.locate_tissue(self.open(as_slide(array), mpp, channels)), scale)
-        return _read(enlarged, (0, 0), enlarged.shape)
+        opened = self.open(as_slide(array), mpp, channels)
+        return read_region(self.enlarge(*self.locate_tissue(opened), scale), opened.shape, (0, 0), opened.shape)
 
     def predict_region(
         self,
@@ -121,13 +119,7 @@ class MsrModel(TrainedModel, bundle="msr"):
 
         self.check_scale(scale)
         shape, on_grid, mask = self._remembered(slide, mpp, channels, prepare)
-        if min(size) < 1 or np.add(location, size).min() <= 0 or np.greater_equal(location, shape).any():
-            raise InputError(
-                f"{on_grid.name}: {tuple(size)} px at (row, column) {tuple(location)} lie outside it; it has {shape}."
-            )
-        enlarged = self.enlarge(on_grid, mask, scale)
-        ratio = np.divide(enlarged.shape, shape)
-        return _read(enlarged, np.rint(ratio * location).tolist(), np.maximum(np.rint(ratio * size), 1).tolist())
+        return read_region(self.enlarge(on_grid, mask, scale), shape, location, size)
 
     def predict_slide(
         self,
@@ -155,7 +147,7 @@ class MsrModel(TrainedModel, bundle="msr"):
         output = Path(output)
         self.check_scale(scale)
         with self.open(slide, mpp, channels) as opened:
-            _check_output(output, opened, np.multiply(at_pixel_size(opened, self.facts.mpp).shape, scale).tolist())
+            check_image_output(output, opened, np.multiply(at_pixel_size(opened, self.facts.mpp).shape, scale).tolist())
             provenance = self.provenance(f"Synthetic x{scale} enlargement") | {"scale": str(scale)}
             if opened.files:
                 options = opened.mpp, channels, int(scale), compression
@@ -165,20 +157,3 @@ class MsrModel(TrainedModel, bundle="msr"):
             else:
                 self.enlarge(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
         return output
-
-
-def _read(enlarged: Slide, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
-    if math.prod(size) > _MAX_ARRAY_PIXELS:
-        raise InputError(f"{enlarged.name}: the result is above 32768 x 32768 px; write it by predict_slide.")
-    return enlarged.read(location, size)
-
-
-def _check_output(output: Path, source: Slide, shape: Sequence[int]) -> None:
-    if output.suffix.lower() not in (".tif", ".tiff", ".png"):
-        raise InputError(f"{output}: must end in .ome.tif or .png.")
-    if output.exists() and any(output.samefile(path) for path in source.files):
-        raise InputError(f"{output}: is the input; choose another output.")
-    if output.suffix.lower() == ".png" and math.prod(shape) > MAX_PNG_PIXELS:
-        raise InputError(f"{source.name}: enlarged, it is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
-    if max(shape) > MAX_SIDE_PX:
-        raise InputError(f"{source.name}: enlarged, it is above {MAX_SIDE_PX:,} px a side; use a lower --scale.")

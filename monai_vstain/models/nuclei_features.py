@@ -34,7 +34,7 @@ class NucleiFeatures:
         if self.model is None:
             stained = np.exp((image - 1) * _DARKEST * HE_VECTORS[0, :, None, None]) if len(image) == 1 else image
             return ClassicalNuclei(self.mpp)(stained.astype(np.float32))
-        facts, network = self.model.facts, self.model._frozen
+        facts, network = self.model.facts, self.model.frozen
         zoom = self.mpp / facts.mpp if self.mpp and facts.mpp else 1.0
         pixels = torch.from_numpy(image * 2 - 1).expand(1, 3, -1, -1).to(next(network.parameters()).device)
         size = [max(round(side * zoom), 1) for side in image.shape[1:]]

@@ -20,11 +20,11 @@ from monai_vstain.inferers import (
     Window,
     nuclei_paths,
 )
-from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
+from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import NucleiFacts
 from monai_vstain.slides import Slide, Source, at_pixel_size, find_tissue, open_slide
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
-from monai_vstain.utils import InputError, digest_values, stored_value
+from monai_vstain.utils import InputError, digest_values, require_same, stored_value
 
 
 class _Prepared(NamedTuple):
@@ -50,7 +50,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         return _Prepared(stored, on_grid, ToColourRange(stored, mask), finder)
 
     def _stream(self, job: _Prepared, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
-        self.inferer.stream(job.on_grid, self._frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
+        self.inferer.stream(job.on_grid, self.frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
 
     def _labels(self, job: _Prepared, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
         if min(size) < 1 or min(location) < 0 or (np.add(location, size) > job.stored.shape).any():

@@ -17,8 +17,9 @@ from torch import nn
 from monai_vstain.analysis import TrustCalibration, TrustMap, find_cause
 from monai_vstain.analysis.trust_signals import CellSignals
 from monai_vstain.inferers import TrustFiles
-from monai_vstain.models.base import MAX_PNG_PIXELS, Channels, TrainedModel, as_slide, fingerprint_of, require_same
+from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
+from monai_vstain.models.outputs import check_image_output, fingerprint_of, read_region
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import Checkpoint, map_trust, sample_cells
 from monai_vstain.networks import ColourMap
@@ -33,7 +34,7 @@ from monai_vstain.slides import (
     open_slide,
 )
 from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, all_or_nothing, digest_values
+from monai_vstain.utils import InputError, all_or_nothing, digest_values, require_same
 
 _TITLE = "Synthetic virtual stain"
 _CALIBRATION_MEGAPIXELS, _CALIBRATION_SLIDES = 16, 256
@@ -57,14 +58,12 @@ class StainModel(TrainedModel, bundle="registain"):
 
     def open(self, source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
         """``source`` at its own size, with the model's channels in the model's order."""
-        slide, names, chosen = open_slide(source, mpp, channels), self.facts.channel_names, self.facts.chosen_channels
+        slide = open_slide(source, mpp, channels)
         if slide.provenance:
             raise InputError(f"{slide.name}: is itself a generated image; give the label-free scan.")
-        # The channels picked in training are picked again, unless names settle it or the file holds just those.
-        by_name = all(names) and all(slide.channel_names)
-        if chosen and not channels and not by_name and slide.channels > max(chosen):
-            slide = open_slide(slide, channels=chosen)
-        return match_channels(slide, names, "the model")
+        return match_channels(
+            slide, self.facts.channel_names, "the model", None if channels else self.facts.chosen_channels
+        )
 
     def locate_tissue(self, slide: Slide) -> tuple[Slide, TissueMask]:
         """A slide from :meth:`open` on the model's pixel grid, and its tissue mask."""
@@ -89,7 +88,7 @@ class StainModel(TrainedModel, bundle="registain"):
         if scale is None and self.facts.scaling == "slide":
             scale = tissue_moments(on_grid, mask).scaling()
         scale = scale or ScaleChannels(self.facts.mean, self.facts.std)
-        return StainedSlide(on_grid, mask, scale, self._frozen, self.facts.background, self.inferer)
+        return StainedSlide(on_grid, mask, scale, self.frozen, self.facts.background, self.inferer)
 
     def calibrate(self, train: Sequence[Scan], val: Sequence[Scan] = ()) -> StainFacts:
         """This model's facts with a trust calibration, which needs no real stain.
@@ -129,11 +128,12 @@ class StainModel(TrainedModel, bundle="registain"):
         """The trust map of a slide or a (channels, rows, columns) array, without staining it."""
         source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
         with self.open(source, mpp, channels) as opened:
-            return self._map_trust(self.stain(*self.locate_tissue(opened), scale), opened.shape)
+            return self.trust_of(self.stain(*self.locate_tissue(opened), scale), opened.shape)
 
-    def _map_trust(
+    def trust_of(
         self, stained: StainedSlide, shape: Sequence[int], checkpoint: Checkpoint | None = None, progress: bool = False
     ) -> TrustMap:
+        """The trust map of what :meth:`stain` gave, for an input file of that shape."""
         if self.calibration is None:
             raise InputError(f"{stained.name}: the model has no trust calibration to judge it by; train it again.")
         mask = stained.mask
@@ -175,10 +175,7 @@ class StainModel(TrainedModel, bundle="registain"):
             return opened.shape, self.stain(*self.locate_tissue(opened))
 
         shape, stained = self._remembered(slide, mpp, channels, prepare)
-        if min(size) < 1 or np.add(location, size).min() <= 0 or np.greater_equal(location, shape).any():
-            raise InputError(f"{stained.name}: {tuple(size)} px at (row, column) {tuple(location)} hold none of it.")
-        ratio = np.divide(stained.shape, shape)
-        return stained.read(np.rint(ratio * location).tolist(), np.maximum(np.rint(ratio * size), 1).tolist())
+        return read_region(stained, shape, location, size)
 
     def predict_slide(
         self,
@@ -206,18 +203,9 @@ class StainModel(TrainedModel, bundle="registain"):
             trust: write ``NAME.trust.json``, ``.geojson`` and ``.png``, if the model has a calibration.
         """
         output = Path(output)
-        if output.suffix.lower() not in (".tif", ".tiff", ".png"):
-            raise InputError(f"{output}: must end in .ome.tif or .png.")
         files, trust = TrustFiles.beside(output), trust and self.calibration is not None
         with self.open(slide, mpp, channels) as opened:
-            for result in (output, *files):
-                if result.exists() and any(result.samefile(path) for path in opened.files):
-                    raise InputError(f"{result}: is the input; choose another output.")
-            if (
-                output.suffix.lower() == ".png"
-                and math.prod(at_pixel_size(opened, self.facts.mpp).shape) > MAX_PNG_PIXELS
-            ):
-                raise InputError(f"{opened.name}: is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
+            check_image_output(output, opened, at_pixel_size(opened, self.facts.mpp).shape, files)
             job = self._job(opened, channels, scale)
             provenance = self.provenance(_TITLE) | ({"fingerprint": digest_values(job, compression)} if job else {})
             stain_kept, map_kept = output.exists() and not overwrite, files.made_by(job)
@@ -231,7 +219,7 @@ class StainModel(TrainedModel, bundle="registain"):
             stained = self.stain(*self.locate_tissue(opened), scale)
             checkpoint = Checkpoint(files.unfinished, job) if job else None
             with nullcontext() if stain_kept else stained.saving(output, compression, provenance, progress) as finish:
-                mapped = self._map_trust(stained, opened.shape, checkpoint, progress) if trust else None
+                mapped = self.trust_of(stained, opened.shape, checkpoint, progress) if trust else None
                 with all_or_nothing():
                     if mapped:
                         files.write(mapped, self.provenance(_TITLE), job)

@@ -15,14 +15,22 @@ import torch
 from monai_vstain.data import Classes, Row, Tile, lay_tiles
 from monai_vstain.data.tiles import file_box, tiles_in_regions
 from monai_vstain.inferers.class_files import ClassFiles, write_class_files
-from monai_vstain.models.base import Channels, TrainedModel, as_slide, require_same
+from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.loading import make_model
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
 from monai_vstain.slides import Slide, Source, paths_of
 from monai_vstain.transforms import ScaleChannels
-from monai_vstain.utils import InputError, digest_files, digest_values, progress_bar, stored_value
-from monai_vstain.utils.choices import on_disk, require_files
+from monai_vstain.utils import (
+    InputError,
+    digest_files,
+    digest_values,
+    progress_bar,
+    refuse_inputs,
+    require_same,
+    stored_value,
+)
+from monai_vstain.utils.choices import require_files
 
 Array = np.ndarray | torch.Tensor
 
@@ -80,7 +88,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
     @torch.inference_mode()
     def probabilities(self, records: np.ndarray, arm: str = "full", fold: int | None = None) -> np.ndarray:
         """(tiles, classes) for a batch of the chain's records, from one fold's network or the mean of all."""
-        frozen: Any = self._frozen
+        frozen: Any = self.frozen
         chances = frozen.probabilities(as_batch(records, next(frozen.parameters()).device), arm, fold).cpu().numpy()
         if not np.isfinite(chances).all():
             raise InputError("the classifier gives no finite output; check its weights and the images' values.")
@@ -177,8 +185,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
         named = [
             path for source in inputs for path in (source.files if isinstance(source, Slide) else paths_of(source))
         ]
-        if taken := {path.resolve() for path in files} & {path.resolve() for path in on_disk(require_files(named))}:
-            raise InputError(f"{taken.pop()}: is both an input and a result; choose another output.")
+        refuse_inputs(files, require_files(named))
         digests, pooled = [_digest(source) for source in inputs], scale and [scale.mean.tolist(), scale.std.tolist()]
         fingerprint = digest_values(digests, self.id, mpp, channels, pooled, trust) if all(digests) else None
         found = [path for path in files if path.exists()]

@@ -33,8 +33,15 @@ from monai_vstain.slides import (
     summarise,
 )
 from monai_vstain.slides.views import JoinedSlide
-from monai_vstain.transforms import ScaleChannels, ToColourRange, check_stain_range, tissue_moments, unit_range
-from monai_vstain.transforms.scaling import white_of
+from monai_vstain.transforms import (
+    ScaleChannels,
+    ToColourRange,
+    check_stain,
+    check_stain_range,
+    tissue_moments,
+    unit_range,
+    white_of,
+)
 from monai_vstain.utils import InputError
 
 _AREA_TOLERANCE = 0.02
@@ -181,11 +188,8 @@ class TileChain:
         if self.stainer:
             slide = self.stainer.open(source, mpp, channels)
         else:
-            slide, chosen = open_slide(source, mpp, channels), settings.chosen_channels
-            by_name = all(settings.channel_names) and all(slide.channel_names)
-            if chosen and not channels and not by_name and slide.channels > max(chosen):
-                slide = ChannelView(slide, chosen)
-            slide = match_channels(slide, settings.channel_names, "the model")
+            chosen = None if channels else settings.chosen_channels
+            slide = match_channels(open_slide(source, mpp, channels), settings.channel_names, "the model", chosen)
         if settings.scaling == "fixed" and slide.dtype != settings.dtype:
             raise InputError(
                 f"{slide.name}: holds {slide.dtype} values, but the model takes {settings.dtype}; "
@@ -202,7 +206,7 @@ class TileChain:
         ]
         if trust and self.stainer and self.stainer.calibration:
             stained = cast(StainedSlide, specimen.views["virtual"])
-            mapped = self.stainer._map_trust(stained, specimen.stored.shape, progress=progress)
+            mapped = self.stainer.trust_of(stained, specimen.stored.shape, progress=progress)
             found += [f"Its stain cannot be trusted: {mapped.explain()}"] if mapped.verdict != "ok" else []
         return found
 
@@ -252,9 +256,7 @@ def as_batch(records: np.ndarray, device: torch.device) -> dict[str, torch.Tenso
 
 
 def _open_stain(source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
-    slide = open_slide(source, mpp, channels)
-    if slide.channels != 3:
-        raise InputError(f"{slide.name}: is not RGB, so it cannot be an H&E; give the stained image.")
+    slide = check_stain(open_slide(source, mpp, channels))
     if slide.dtype != np.uint8:
         middle = np.maximum(np.subtract(slide.shape, 256) // 2, 0).tolist()
         check_stain_range(slide, float(unit_range(slide.read(middle, (256, 256))).max()))

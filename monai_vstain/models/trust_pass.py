@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import itertools
 import math
-import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,18 +30,21 @@ from monai_vstain.analysis.trust_signals import (
 from monai_vstain.inferers import Window
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import TissueMask
-from monai_vstain.utils import progress_bar, write_atomically
+from monai_vstain.utils import Interval, ahead, progress_bar, write_atomically
 
 _BLOCK_PX, _SAMPLE_PX = 1024, 256
 _LEAST_TISSUE_PX = CELL_PX**2 // 4
 _CHECKPOINT_S = 10.0
+_SPACINGS = {"calibration": 2, "small": 4, "large": 6}
+"""Of probes. They are the main cost, but limits need many, and on a small image no single one may decide."""
 _SAVED = ("score", "reason", "areas", "preview")
 
 
 class _Gauge:
     """Measures the tissue of one slide, a window at a time. Windows start on multiples of 16 px."""
 
-    def __init__(self, stained: StainedSlide, mask: TissueMask) -> None:
+    def __init__(self, stained: StainedSlide, mask: TissueMask, spacing: int) -> None:
+        self.spacing = spacing
         self.stained, self.mask, self.device = stained, mask, next(stained.network.parameters()).device
         # The rim of the tissue is part glass, so it is left out; a strand that is all rim has to do as it is.
         deep = ndimage.minimum_filter(mask.cells, 3, mode="nearest")
@@ -62,7 +64,7 @@ class _Gauge:
         spots = [start // SPOT_PX for start in window.location], [len(side) for side in sides]
         area = np.outer(*sides) * self.spots.covers(*spots)
         network = self.stained.network
-        doubt = flip_disagreement(image, network, getattr(network, "stride", 1))
+        doubt = flip_disagreement(image, network, getattr(network, "stride", 1), self.spacing)
         tissue = pool_spots(area, step_px)
         return measure_cells(image, area, doubt, step_px), np.where(tissue >= _LEAST_TISSUE_PX, tissue, 0)
 
@@ -72,7 +74,7 @@ def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> Cell
     parts = []
     for stained in slides:
         with stained:
-            gauge = _Gauge(stained, stained.mask)
+            gauge = _Gauge(stained, stained.mask, _SPACINGS["calibration"])
             windows = list(gauge.windows(_SAMPLE_PX))
             count = min(len(windows), math.ceil(megapixels_each * 1e6 / _SAMPLE_PX**2))
             for window in (windows[int((n + 0.5) * len(windows) / count)] for n in range(count)):
@@ -105,14 +107,6 @@ class Checkpoint(NamedTuple):
         return 0
 
 
-def _read_ahead(gauge: _Gauge, blocks: Iterable[Window]) -> Iterator[tuple[Window, torch.Tensor]]:
-    with ThreadPoolExecutor(1) as reader:
-        loading = itertools.chain(((block, reader.submit(gauge.read, block)) for block in blocks), [None])
-        for current, _ in itertools.pairwise(loading):
-            if current:
-                yield current[0], current[1].result()
-
-
 def _reduced(image: torch.Tensor, factor: int) -> np.ndarray:
     return F.avg_pool2d(image.mean(dim=0)[None], factor, ceil_mode=True)[0].nan_to_num().cpu().numpy()
 
@@ -135,20 +129,25 @@ def map_trust(
         checkpoint: written every ten seconds, and gone on from. The caller removes it once the map is stored.
         progress: show a bar.
     """
-    gauge, trust = _Gauge(stained, mask), TrustMap(stained.shape, (input_shape[0], input_shape[1]))
+    spacing = _SPACINGS["large" if math.prod(stained.shape) > _BLOCK_PX**2 else "small"]
+    gauge, trust = _Gauge(stained, mask, spacing), TrustMap(stained.shape, (input_shape[0], input_shape[1]))
     if mask.glass is not None:
         glass = stained.scale(mask.glass[:, None, None]).mean().item()
         trust.paint((0, 0), np.full(trust.preview.shape, glass))
     done = checkpoint.restore(trust) if checkpoint else 0
-    total, due = sum(1 for _ in gauge.windows(_BLOCK_PX)), time.monotonic() + _CHECKPOINT_S
-    with progress_bar(progress, total=total, initial=done, desc="trust map", unit="block", delay=1) as bar:
-        for block, image in _read_ahead(gauge, itertools.islice(gauge.windows(_BLOCK_PX), done, None)):
+    total, checkpoints = sum(1 for _ in gauge.windows(_BLOCK_PX)), Interval(_CHECKPOINT_S)
+    with (
+        progress_bar(progress, total=total, initial=done, desc="trust map", unit="block", delay=1) as bar,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        blocks = itertools.islice(gauge.windows(_BLOCK_PX), done, None)
+        for block, loading in ahead(((block, reader.submit(gauge.read, block)) for block in blocks), 1):
+            image = loading.result()
             cells, tissue = gauge.measure(block, image, CELL_PX)
             trust.add(block.location, calibration.scores(cells), tissue)
             trust.paint(block.location, _reduced(image, trust.preview_px))
             done += 1
             bar.update()
-            if checkpoint and (time.monotonic() >= due or (done == total and checkpoint.path.exists())):
+            if checkpoint and (checkpoints.has_passed() or (done == total and checkpoint.path.exists())):
                 checkpoint.save(trust, done)
-                due = time.monotonic() + _CHECKPOINT_S
     return trust

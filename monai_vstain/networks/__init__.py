@@ -13,6 +13,7 @@ from monai_vstain.networks.flow_unet import FlowUNet
 from monai_vstain.networks.folding import fold_norms, freeze
 from monai_vstain.networks.inception import INCEPTION_V3, InceptionFeatures
 from monai_vstain.networks.nuclei import NucleiEnsemble, PlainUNet
+from monai_vstain.networks.pooled_norm import PooledInstanceNorm, pooling_statistics
 from monai_vstain.networks.pretrained import (
     RESNET18,
     ResNet18Features,
@@ -22,13 +23,11 @@ from monai_vstain.networks.pretrained import (
 )
 from monai_vstain.networks.resnet_generator import (
     BlurPatchGAN,
-    PooledInstanceNorm,
     ResNetGenerator,
-    TappedGenerator,
-    pooling_statistics,
 )
 from monai_vstain.networks.stepff import StepFF, StepFFEnsemble, TextureEncoder
 from monai_vstain.networks.storable import STORABLE, storable
+from monai_vstain.networks.tapped import TappedGenerator
 from monai_vstain.networks.tracing import Traceable
 from monai_vstain.networks.trans_unet import TransUNet
 from monai_vstain.networks.vgg import VGG19Features

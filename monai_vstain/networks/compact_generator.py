@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from monai_vstain.networks.init import initialise
-from monai_vstain.networks.resnet_generator import TappedGenerator
 from monai_vstain.networks.storable import storable
+from monai_vstain.networks.tapped import TappedGenerator
 
 _SLOPE, _LAST_WIDTH = 0.2, 8
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,9 +12,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from monai_vstain.networks.init import initialise
-from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.pooled_norm import PooledInstanceNorm
 from monai_vstain.networks.storable import storable
-from monai_vstain.networks.tracing import Traceable
+from monai_vstain.networks.tapped import TappedGenerator
 
 _XAVIER = partial(nn.init.xavier_normal_, gain=0.02)
 
@@ -35,43 +34,6 @@ class BlurDown(nn.Module):
         return F.conv2d(F.pad(x, (1, 1, 1, 1), mode="reflect"), kernel, stride=2, groups=channels)
 
 
-class PooledInstanceNorm(nn.Module):
-    """Instance norm without weights in training. In evaluation it uses stored statistics, so tiles agree."""
-
-    mean: torch.Tensor
-    variance: torch.Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.pooling = False
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("variance", torch.ones(channels))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.pooling:
-            self.variance, self.mean = torch.var_mean(x.float(), dim=(0, 2, 3), correction=0)
-        elif self.training:
-            return F.instance_norm(x)
-        return F.batch_norm(x, self.mean, self.variance)
-
-
-@contextmanager
-def pooling_statistics(network: nn.Module) -> Iterator[bool]:
-    """Within this, a batch sets the statistics of every :class:`PooledInstanceNorm`. Gives whether there are any.
-
-    Each layer is measured behind the frozen ones before it, as it will run afterwards.
-    """
-    norms = [module for module in network.modules() if isinstance(module, PooledInstanceNorm)]
-    for norm in norms:
-        norm.pooling = True
-    try:
-        with torch.no_grad():
-            yield bool(norms)
-    finally:
-        for norm in norms:
-            norm.pooling = False
-
-
 def _normalised(channels: int, *after: nn.Module) -> nn.Sequential:
     return nn.Sequential(PooledInstanceNorm(channels), nn.ReLU(), *after)
 
@@ -84,44 +46,6 @@ class _Residual(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x + self.body(x)
-
-
-class TappedGenerator(Traceable):
-    """A generator from (B, in_channels, H, W) to (B, out_channels, H, W), both in [0, 1], that shows its encoder.
-
-    Attributes:
-        tap_channels: the widths of the maps that :meth:`encode` gives.
-        stride: shifting the input by a multiple of this shifts the output alike.
-        reach: no output pixel depends on input further away than this, in pixels.
-        arguments: what rebuilds this network.
-    """
-
-    tap_channels: list[int]
-    stride: int
-    reach: int
-    arguments: dict[str, Any]
-
-    @property
-    def in_channels(self) -> int:  # type: ignore[override]
-        return self.tap_channels[0]
-
-    def _encode(self, x: torch.Tensor) -> list[torch.Tensor]:
-        raise NotImplementedError
-
-    def _decode(self, taps: list[torch.Tensor]) -> torch.Tensor:
-        raise NotImplementedError
-
-    def encode(self, image: torch.Tensor) -> list[torch.Tensor]:
-        """The maps that PatchNCE compares, finest first."""
-        if image.ndim != 4 or image.shape[1] != self.tap_channels[0]:
-            raise ValueError(f"image must be (B, {self.tap_channels[0]}, H, W), got {tuple(image.shape)}.")
-        return self._encode(pad_to_multiple(image * 2 - 1, self.stride))
-
-    def forward(self, image: torch.Tensor, with_taps: bool = False) -> Any:
-        """The stain; ``with_taps``, a pair of it and what :meth:`encode` gives."""
-        taps = self.encode(image)
-        output = self._decode(taps)[..., : image.shape[-2], : image.shape[-1]]
-        return (output, taps) if with_taps else output
 
 
 @storable

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
 
-from monai_vstain.analysis import check_stain, fitting_field_size, lay_fields
+from monai_vstain.analysis import fitting_field_size, lay_fields
 from monai_vstain.data import open_target
 from monai_vstain.data.regions import allowed_cells
 from monai_vstain.data.scans import largest_scale
@@ -34,7 +33,8 @@ from monai_vstain.registration.whole_slide import as_scan
 from monai_vstain.registration.writing import write_lossless
 from monai_vstain.reports import false_colour
 from monai_vstain.slides import ArraySlide, Slide, open_slide, thumbnail, write_png
-from monai_vstain.utils import InputError, staged_file
+from monai_vstain.transforms import check_stain
+from monai_vstain.utils import InputError, Interval, staged_file
 
 _PAPER_FIELD_PX, _PAPER_MARGIN_PX = 2048, 600
 _CHECKPOINT_S, _PROGRESS_S = 5, 30
@@ -227,15 +227,13 @@ class PairCutter:
             self._mark_excluded(record, registration)
             wanted = [f for f in record.fields if f.id in insisted or (f.tissue >= min_tissue and not f.excluded)]
             missing = [field for field in wanted if not self._is_done(record, field)]
-            saved = shown = time.monotonic()
+            saving, showing = Interval(_CHECKPOINT_S), Interval(_PROGRESS_S)
             for index, field in enumerate(missing):
                 self._cut(record, field, registration)
-                if time.monotonic() > saved + _CHECKPOINT_S:
+                if saving.has_passed():
                     record.save(folder)
-                    saved = time.monotonic()
-                if time.monotonic() > shown + _PROGRESS_S:
+                if showing.has_passed():
                     print(f"{self.job.name}: {index + 1} of {len(missing)} fields", flush=True)
-                    shown = time.monotonic()
             if missing:
                 record.save(folder)
                 self._mark_excluded(record, registration)  # Now by each field's own matrix, as a rerun would.

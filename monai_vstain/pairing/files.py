@@ -4,24 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from monai_vstain.data import Row, check_each, read_manifest
-from monai_vstain.data.tables import plain_column
 from monai_vstain.registration import LANDMARK_COLUMNS, fit_landmarks
 from monai_vstain.slides import Slide, stem_of
 from monai_vstain.utils import InputError, describe
 from monai_vstain.utils.choices import on_disk
-
-OVERWRITE = "pass --overwrite, or use another --output_dir."
-
-
-def cell(row: Row, column: str) -> str:
-    """An optional column's text, however its header is capitalised."""
-    return next((text for name, text in row.values.items() if plain_column(name) == column), "")
 
 
 def _safe(text: str) -> str:
@@ -46,17 +38,6 @@ def name_rows(rows: Sequence[Row], column: str) -> list[str]:
                 "give each row of a manifest its own id, of letters and digits."
             )
     return names
-
-
-def claim(outputs: Iterable[Path], inputs: Iterable[Path], overwrite: bool) -> None:
-    """Refuse, before any work, to replace an input, or an earlier result without ``overwrite``."""
-    present = [path for path in on_disk(inputs) if path.exists()]
-    existing = [path for path in outputs if path.exists()]
-    for path in existing:
-        if any(path.samefile(other) for other in present):
-            raise InputError(f"{path}: is both an input and a result; use another --output_dir, or a copy of it.")
-    if existing and not overwrite:
-        raise InputError(f"{existing[0]}: exists; {OVERWRITE}")
 
 
 def failure_of(row: Row, error: Exception) -> str:

@@ -16,7 +16,6 @@ import numpy as np
 from monai_vstain.analysis import (
     StainMeasures,
     StainThresholds,
-    check_stain,
     fit_thresholds,
     fitting_field_size,
     glass_colour,
@@ -32,13 +31,22 @@ from monai_vstain.data import Row, check_each, read_manifest
 from monai_vstain.data.cohort import images_named, is_table
 from monai_vstain.data.manifest import pixel_size
 from monai_vstain.data.tables import MissingColumns
-from monai_vstain.pairing.files import cell, claim, failure_of, name_rows
+from monai_vstain.pairing.files import failure_of, name_rows
 from monai_vstain.registration import Box
 from monai_vstain.reports import to_picture
-from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_qc_report
+from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_qc_report
 from monai_vstain.slides import ArraySlide, open_slide, thumbnail
-from monai_vstain.transforms import check_stain_range, unit_range
-from monai_vstain.utils import InputError, all_or_nothing, progress_bar, write_csv, write_json
+from monai_vstain.transforms import check_stain, check_stain_range, unit_range
+from monai_vstain.utils import (
+    InputError,
+    all_or_nothing,
+    progress_bar,
+    refuse_existing,
+    refuse_inputs,
+    usable_cores,
+    write_csv,
+    write_json,
+)
 from monai_vstain.utils.choices import on_disk
 
 FORMAT_VERSION = 1
@@ -77,7 +85,7 @@ def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str
 
 def _pixel_size(row: Row, column: str) -> float | None:
     """In a manifest of pairs, ``mpp`` describes the label-free input."""
-    return pixel_size("target_mpp", cell(row, "target_mpp")) if column == "target" else row.mpp
+    return pixel_size("target_mpp", row.get("target_mpp")) if column == "target" else row.mpp
 
 
 def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: int | None) -> _Measured:
@@ -98,7 +106,7 @@ def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: in
         boxes = list(
             filter(shows_tissue, lay_fields(slide.shape, field_size or fitting_field_size(slide.shape, usual)))
         )
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
             each = pool.map(lambda box: measure_stain(slide, white, box), boxes)
             measures = list(
                 progress_bar(math.prod(slide.shape) > 1e8, iterable=each, total=len(boxes), desc=name, unit="field")
@@ -161,11 +169,7 @@ def _judge(
     summary = (
         "no tissue" if not area else "not graded" if share is None else f"{share:.0%} of its tissue is poorly stained"
     )
-    notes = (
-        [f"Its stain colour stands out from the other slides', by {odd[slide.name]:.0f} in CIE76."]
-        if slide.name in odd
-        else []
-    )
+    notes = colour_notes(slide.name, odd)
     return (
         MappedSlide(slide.name, summary, slide.shape, lambda: slide.picture, None, mapped, slide.colour, notes),
         lines,
@@ -198,7 +202,8 @@ def grade_slides(
     rows, column = _list_slides(source, dataset_dir)
     names, grades = name_rows(rows, column), _read_grades(graded) if graded else []
     results = [output_dir / name for name in ("qc.csv", "qc.json", "report.html")]
-    claim(results, [source, *([graded] if graded else [])], overwrite)
+    refuse_inputs(results, filter(None, (source, graded)))
+    refuse_existing(results, overwrite)
     slides, failures, fit = [], [], None
     for row, name in zip(rows, names, strict=True):
         try:

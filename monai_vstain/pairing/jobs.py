@@ -10,8 +10,8 @@ from typing import Any
 from monai_vstain.data import Row, check_each
 from monai_vstain.data.locating import locate
 from monai_vstain.data.manifest import pixel_size
-from monai_vstain.data.splits import group_keys, refuse_leaks
-from monai_vstain.pairing.files import cell, name_rows
+from monai_vstain.data.splits import refuse_group_leaks
+from monai_vstain.pairing.files import name_rows
 from monai_vstain.utils import InputError, digest_files, digest_values
 from monai_vstain.utils.choices import require_files
 from monai_vstain.utils.options import flag
@@ -52,7 +52,7 @@ class PairJob:
 
     def file(self, column: str) -> Path | None:
         """The path in an optional column."""
-        text = cell(self.row, column)
+        text = self.row.get(column)
         return locate(text, self.row.folder) if text else None
 
     @property
@@ -67,15 +67,15 @@ class PairJob:
 
 def _options_of(row: Row, options: FieldOptions) -> FieldOptions:
     own: dict[str, Any] = {"mpp": row.mpp} if row.mpp else {}
-    if size := pixel_size("target_mpp", cell(row, "target_mpp")):
+    if size := pixel_size("target_mpp", row.get("target_mpp")):
         own["target_mpp"] = size
-    if text := cell(row, "aligned"):
+    if text := row.get("aligned"):
         try:
             own["aligned"] = flag(text)
         except ValueError as expected:
             raise InputError(f"aligned is {text!r}; write {expected}, or leave it empty.") from None
     merged = replace(options, **own)
-    if sum(map(bool, (merged.aligned, cell(row, "landmarks"), cell(row, "transform")))) > 1:
+    if sum(map(bool, (merged.aligned, row.get("landmarks"), row.get("transform")))) > 1:
         raise InputError("has more than one of aligned, landmarks and transform; keep one.")
     return merged
 
@@ -85,7 +85,7 @@ def list_jobs(rows: Sequence[Row], options: FieldOptions, folder: Path) -> list[
     splits = check_each(rows, lambda row: row.split)
     if any(splits) and not all(splits):
         raise InputError(f"{rows[splits.index('')].where}: its split is empty, unlike other rows'; fill it in.")
-    refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+    refuse_group_leaks(rows, splits)
     check_each(rows, lambda row: row.paths("target"))
     own = check_each(rows, lambda row: _options_of(row, options))
     return [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,8 +12,8 @@ from typing import Any
 
 from monai_vstain.analysis import odd_colours
 from monai_vstain.data import read_manifest
-from monai_vstain.models import load_model
-from monai_vstain.pairing.files import OVERWRITE, claim, failure_of
+from monai_vstain.models import load_stainer
+from monai_vstain.pairing.files import failure_of
 from monai_vstain.pairing.jobs import FieldOptions, PairJob, list_jobs
 from monai_vstain.pairing.records import FieldRecord, PairRecord
 from monai_vstain.pairing.screening import Limits, Screen
@@ -22,16 +21,19 @@ from monai_vstain.pairing.second_pass import distribution, refuse_to_drop_most, 
 from monai_vstain.pairing.tables import Edit, Verdict, absent_row, manifest_row, read_edits, table_row
 from monai_vstain.pairing.workers import Task, run_tasks
 from monai_vstain.registration import Registration
-from monai_vstain.reports.field_reports import MappedField, MappedSlide, write_pairing_report
+from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_pairing_report
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import (
+    OVERWRITE,
     InputError,
     all_or_nothing,
     digest_files,
     gather,
-    hold,
+    held_folder,
     own_share,
     rank_and_world,
+    refuse_existing,
+    refuse_inputs,
     write_csv,
     write_json,
 )
@@ -49,15 +51,12 @@ class _Done:
 
 @contextmanager
 def _sole_use(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        hold(descriptor, folder)
-        yield
-    finally:
-        os.close(descriptor)
-        with suppress(OSError):  # Goes only if nothing was written.
-            folder.rmdir()
+    with held_folder(folder):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Goes only if nothing was written.
+                folder.rmdir()
 
 
 class PairingRun:
@@ -93,7 +92,7 @@ class PairingRun:
         self.workers, self.overwrite = jobs, overwrite
         rows = read_manifest(manifest, ("input", "target"), dataset_dir)
         self.jobs = list_jobs(rows, options or FieldOptions(), self.folder / "aligned")
-        self.model, self._model_name = load_model(model, device) if model else None, str(model)
+        self.model, self._model_name = load_stainer(model, device) if model else None, str(model)
         self._settings = asdict(self.limits) | {"model": self.model and self.model.id}
         self._failures: dict[str, str] = {}
         self._scored: list[FieldRecord] = []
@@ -104,7 +103,8 @@ class PairingRun:
         with suppress(FileNotFoundError, ValueError):
             state = json.loads((self.folder / "pairing.json").read_bytes())
         ours = isinstance(state, dict) and state.get("format_version") == FORMAT_VERSION
-        claim(results, inputs, self.overwrite or ours)
+        refuse_inputs(results, inputs)
+        refuse_existing(results, self.overwrite or ours)
         folders = {job.folder.resolve() for job in self.jobs}
         if inside := [path for path in inputs if folders.intersection(path.resolve().parents)]:
             raise InputError(
@@ -179,9 +179,7 @@ class PairingRun:
         job, record = pair.job, pair.record
         counts = Counter(verdict.label for verdict in pair.verdicts if not verdict.kept)
         kept = sum(verdict.kept for verdict in pair.verdicts)
-        notes = list(record.notes)
-        if job.name in odd:
-            notes.append(f"Its stain colour stands out from the other slides', by {odd[job.name]:.0f} in CIE76.")
+        notes = [*record.notes, *colour_notes(job.name, odd)]
         if soft:
             notes.append("It is much less sharp than the other slides.")
         lost = counts.total() - counts["too little tissue"] - counts["excluded region"]

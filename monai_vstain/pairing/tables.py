@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.data import Row, check_each, read_manifest
-from monai_vstain.pairing.files import cell, plain_column
+from monai_vstain.data.tables import plain_column
 from monai_vstain.pairing.jobs import OWN_COLUMNS, PairJob
 from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files, fine_file
 from monai_vstain.utils import InputError
@@ -54,13 +54,13 @@ class Verdict:
 
 
 def _edit_of(row: Row) -> Edit:
-    overrule, status = row.get("overrule").casefold(), cell(row, "status").casefold()
+    overrule, status = row.get("overrule").casefold(), row.get("status").casefold()
     if overrule and overrule not in _WORDS:
         raise InputError(f"overrule is {row.get('overrule')!r}; write keep or drop, or leave it empty.")
     if status.removesuffix(" by overrule") not in (*_WORDS, "absent", ""):
-        raise InputError(f"status is {cell(row, 'status')!r}; write keep or drop in the overrule column instead.")
+        raise InputError(f"status is {row.get('status')!r}; write keep or drop in the overrule column instead.")
     # A status that was changed by hand means the same as an overrule.
-    screened = _WORDS.get(cell(row, "screening").casefold())
+    screened = _WORDS.get(row.get("screening").casefold())
     changed = _WORDS[status] if screened and _WORDS.get(status, screened) != screened else ""
     added = tuple((name, text) for name, text in row.values.items() if text and plain_column(name) not in _COLUMNS)
     return Edit(_WORDS.get(overrule, changed), added)

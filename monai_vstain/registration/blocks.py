@@ -6,6 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
+from monai_vstain.registration.correlation import parabola_peak
+
 _MIN_CORRELATION = 0.1
 
 
@@ -14,10 +16,6 @@ def _texture(image: np.ndarray) -> np.ndarray:
     grey = image.mean(axis=0, dtype=np.float32)
     detail = ndimage.gaussian_filter(grey, 1.0) - ndimage.uniform_filter(grey, 21)
     return detail / np.sqrt(np.maximum(ndimage.uniform_filter(detail * detail, 31), 0) + 1e-4)
-
-
-def _parabola_peak(before: np.ndarray, peak: np.ndarray, after: np.ndarray) -> np.ndarray:
-    return np.clip((before - after) / np.minimum(2 * (before - 2 * peak + after), -1e-9), -0.5, 0.5)
 
 
 def _match_blocks(fixed: np.ndarray, moving: np.ndarray, block: int, search: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,8 +36,8 @@ def _match_blocks(fixed: np.ndarray, moving: np.ndarray, block: int, search: int
         y, x = np.divmod(score[:, 1:-1, 1:-1].reshape(len(each), -1).argmax(axis=1), 2 * search - 1)
         y, x = y + 1, x + 1
         peak = score[each, y, x]
-        shifts[0, row] = y - search + _parabola_peak(score[each, y - 1, x], peak, score[each, y + 1, x])
-        shifts[1, row] = x - search + _parabola_peak(score[each, y, x - 1], peak, score[each, y, x + 1])
+        shifts[0, row] = y - search + parabola_peak(score[each, y - 1, x], peak, score[each, y + 1, x])
+        shifts[1, row] = x - search + parabola_peak(score[each, y, x - 1], peak, score[each, y, x + 1])
         weights[row] = np.maximum(peak - _MIN_CORRELATION, 0) ** 2
     return shifts, weights
 

@@ -39,3 +39,8 @@ def z_scores(fixed: np.ndarray, moving: np.ndarray, size: tuple[int, int], reach
 def agreement(scores: np.ndarray) -> np.ndarray:
     """One number from :func:`z_scores`, whichever of the two images is bright where the other is dark."""
     return np.sqrt(np.square(np.maximum(scores[0], 0)) + 0.5 * np.square(scores[1:]).sum(axis=0))
+
+
+def parabola_peak(before: np.ndarray, peak: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """How far from the middle of three scores their true peak lies, from -0.5 to 0.5."""
+    return np.clip((before - after) / np.minimum(2 * (before - 2 * peak + after), -1e-9), -0.5, 0.5)

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from monai_vstain.registration.affine import Box, move, scale_of, translation
-from monai_vstain.registration.correlation import agreement, spectra, z_scores
+from monai_vstain.registration.correlation import agreement, parabola_peak, spectra, z_scores
 from monai_vstain.registration.scan import Scan
 
 BLOCK_PX = 32
@@ -75,8 +75,7 @@ def _peaks(scores: np.ndarray) -> np.ndarray:
     y, x = (axis.clip(1, last) for axis in np.divmod(scores.reshape(len(scores), -1).argmax(axis=1), last + 2))
     before = np.stack([scores[each, y, x - 1], scores[each, y - 1, x]])
     after = np.stack([scores[each, y, x + 1], scores[each, y + 1, x]])
-    curvature = np.minimum(before - 2 * scores[each, y, x] + after, -1e-9)
-    return (np.stack([x, y]) - _SEARCH_PX + ((before - after) / (2 * curvature)).clip(-0.5, 0.5)).T
+    return (np.stack([x, y]) - _SEARCH_PX + parabola_peak(before, scores[each, y, x], after)).T
 
 
 def _at(scores: np.ndarray, shifts: np.ndarray) -> np.ndarray:

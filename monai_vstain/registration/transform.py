@@ -12,7 +12,7 @@ import numpy as np
 from monai_vstain.registration.affine import angle_of, scale_of
 from monai_vstain.registration.warping import on_indices
 from monai_vstain.slides import Slide
-from monai_vstain.utils import InputError, write_atomically, write_json
+from monai_vstain.utils import InputError, refuse_newer, write_atomically, write_json
 
 FORMAT_VERSION = 1
 
@@ -120,14 +120,13 @@ def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
     """Read a ``transform.json``, and refuse one that was made for slides of other sizes."""
     try:
         content = json.loads(path.read_bytes())
-        registration, newer = Registration.from_json(content), content.get("format_version", 1) > FORMAT_VERSION
+        registration, version = Registration.from_json(content), int(content.get("format_version", 1))
         sizes = {
             side: (content[side]["height"], content[side]["width"]) for side in ("fixed", "moving") if side in content
         }
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: holds no usable moving_to_fixed ({error}); make it by 'vstain register'.") from error
-    if newer:
-        raise InputError(f"{path}: has a newer format version; upgrade monai-vstain.")
+    refuse_newer(path, version, FORMAT_VERSION)
     for side, slide in (("fixed", fixed), ("moving", moving)):
         if sizes.get(side, slide.shape) != slide.shape:
             raise InputError(

@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from monai_vstain.data import Classes
+from monai_vstain.data import Classes, carried
 from monai_vstain.data.tiles import file_box
 from monai_vstain.metrics import ClassScores
 from monai_vstain.reports.class_scores import (
     ScoredCase,
     arm_summaries,
-    beside_manifest,
     by_patient,
     plain_summary,
     pooled,
     reader_agreement,
 )
 from monai_vstain.reports.pages import write_page
-from monai_vstain.reports.plots import _figure, _pixels, curves
+from monai_vstain.reports.plots import curves, new_figure, pixels_of
 from monai_vstain.reports.scores import FORMAT_VERSION
 from monai_vstain.utils import write_csv, write_json
 
@@ -48,7 +47,7 @@ def _plots(cases: Sequence[ScoredCase], classes: Classes, arms: Sequence[str]) -
     """ROC curves of tiles and of patients, and the reliability diagram. Two classes give a curve per arm."""
     two = len(classes) == 2
     lines = [(arm, 1, ARM_TITLES[arm]) for arm in arms] if two else [("full", *pair) for pair in enumerate(classes)]
-    with _figure(12, 4) as figure:
+    with new_figure(12, 4) as figure:
         panels, marks = figure.subplots(1, 3), []
         for arm, number, _ in lines:
             tiles, style = pooled(cases, arm), {"linewidth": 2.5 if two and arm == "full" else 1.2}
@@ -66,7 +65,7 @@ def _plots(cases: Sequence[ScoredCase], classes: Classes, arms: Sequence[str]) -
         panels[2].set(title="Calibration of tiles", xlabel="Probability of the chosen class", ylabel="Share right")
         for axes in panels:
             axes.plot([0, 1], [0, 1], ":", color="grey")
-        return _pixels(figure)
+        return pixels_of(figure)
 
 
 def _tile_lines(scored: ScoredCase, classes: Classes, features: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -80,7 +79,8 @@ def _tile_lines(scored: ScoredCase, classes: Classes, features: Sequence[str]) -
         for arm, chances in scored.probabilities.items():
             prefix = "" if arm == "full" else f"{arm}_"
             own |= {f"{prefix}p_{name}": p for name, p in zip(classes, chances[index].tolist(), strict=True)}
-        yield beside_manifest(own | dict(zip(features, scored.features[index].tolist(), strict=True)), case.row)
+        own |= dict(zip(features, scored.features[index].tolist(), strict=True))
+        yield own | carried(case.row.values, own)
 
 
 def _breakdown(cases: Sequence[ScoredCase], keys: Sequence[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from monai_vstain.analysis import cohen_kappa, group_resamples, percentile_interval
-from monai_vstain.data import Case, Classes, Row
+from monai_vstain.data import Case, Classes
 from monai_vstain.metrics import ClassScores
 from monai_vstain.metrics.classification import CLASS_SCORES
 from monai_vstain.reports.scores import ScoredField
@@ -35,11 +35,6 @@ class ScoredCase(ScoredField):
     probabilities: dict[str, np.ndarray]
     features: np.ndarray
     worst: int
-
-
-def beside_manifest(own: Mapping[str, Any], row: Row) -> dict[str, Any]:
-    """A result's line, then its row's other cells. One whose column is taken goes under ``manifest_COLUMN``."""
-    return {**own} | {f"manifest_{k}" if k in own else k: v for k, v in row.values.items() if k != "id"}
 
 
 def pooled(cases: Sequence[ScoredCase], arm: str) -> Predictions:

@@ -13,7 +13,7 @@ from monai_vstain.analysis import paired_test
 from monai_vstain.reports.pages import write_page
 from monai_vstain.reports.plots import box_plots
 from monai_vstain.reports.scores import FORMAT_VERSION, REPORT_FILES, TITLES
-from monai_vstain.utils import InputError, all_or_nothing, stored_value, write_csv, write_json
+from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, stored_value, write_csv, write_json
 
 _PLACE = ["id", "x", "y", "width", "height", "group"]
 
@@ -56,9 +56,8 @@ def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False
     content = {"format_version": FORMAT_VERSION, "models": models, "fields": len(shared), "groups": len(set(groups))}
     content |= {"notes": _notes(names, summaries), "baseline": baseline, "comparison": rows}
 
-    taken = [folder / name for name in REPORT_FILES if (folder / name).exists()]
-    if taken and not overwrite and stored_value(folder / "metrics.json", "models") != models:
-        raise InputError(f"{taken[-1]}: exists; pass --overwrite, or use another --output_dir.")
+    same = stored_value(folder / "metrics.json", "models") == models
+    refuse_existing((folder / name for name in REPORT_FILES), overwrite or same)
     panels = {TITLES[s][0]: {name: table[s] for name, table in zip(names, tables, strict=True)} for s in scores[:4]}
     with all_or_nothing():
         write_csv(folder / "metrics.csv", rows)

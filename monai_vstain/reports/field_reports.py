@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 from PIL import Image
 
 from monai_vstain.reports.pages import write_page
+from monai_vstain.reports.plots import new_figure, pixels_of
 
 _GOOD, _BAD, _NEUTRAL = "#00c060", "#e6194b", "#999999"
 _COLOURS = {
@@ -67,16 +66,13 @@ class MappedSlide:
         return "#" + bytes(round(255 * min(value, 1)) for value in self.colour or (1, 1, 1)).hex()
 
 
-def _pixels(figure: Figure) -> np.ndarray:
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3]
+def colour_notes(name: str, odd: Mapping[str, float]) -> list[str]:
+    """What to say of a slide, given the ``odd_colours`` of its cohort."""
+    return [f"Its stain colour stands out from the other slides', by {odd[name]:.0f} in CIE76."] if name in odd else []
 
 
 def _write(path: Path, template: str, slides: Sequence[MappedSlide], **content: Any) -> None:
-    shrink = min(
-        1.0, (_FULL_SIZE_SLIDES / max(len(slides), 1)) ** 0.5
-    )  # Keeps a large cohort's page small enough to open.
+    shrink = min(1.0, (_FULL_SIZE_SLIDES / max(len(slides), 1)) ** 0.5)  # So that a large cohort's page opens.
 
     def fitted(picture: Callable[[], np.ndarray], width: int) -> np.ndarray:
         image = Image.fromarray(picture())
@@ -98,12 +94,12 @@ def write_pairing_report(
     """Write the page. ``scores`` and ``limits`` hold a model's ``psnr`` and ``ssim``, where one screened the fields."""
     plot = None
     if all(scores.values()):
-        figure = Figure((10, 2.8), layout="constrained")
-        for axes, (name, values) in zip(figure.subplots(1, len(scores)), scores.items(), strict=True):
-            axes.hist(values, bins=30, color="#4363d8")
-            axes.axvline(limits[name], color=_BAD)
-            axes.set(xlabel=name.upper(), ylabel="Fields")
-        plot = _pixels(figure)
+        with new_figure(10, 2.8) as figure:
+            for axes, (name, values) in zip(figure.subplots(1, len(scores)), scores.items(), strict=True):
+                axes.hist(values, bins=30, color="#4363d8")
+                axes.axvline(limits[name], color=_BAD)
+                axes.set(xlabel=name.upper(), ylabel="Fields")
+            plot = pixels_of(figure)
     _write(path, "pairing.html", slides, failures=failures, notes=notes, plot=plot)
 
 
@@ -118,17 +114,19 @@ def write_qc_report(
     """Write the page, from the lines of ``qc.csv``. Without ``thresholds``, the stain was not graded."""
     plot, graded = None, [line for line in lines if line["verdict"] in ("well stained", "poorly stained")]
     if thresholds and graded:
-        figure = Figure((7, 4), layout="constrained")
-        axes = figure.subplots()
-        for grade, colour in (("", _NEUTRAL), ("well", _GOOD), ("poor", _BAD)):
-            points = [(line["nuclear_fraction"], line["eosin_intensity"]) for line in graded if line["grade"] == grade]
-            if points:
-                x, y = np.transpose(points)
-                axes.scatter(x, y, s=14, color=colour, label=f"graded {grade}" if grade else "field")
-        axes.axvline(thresholds[0], color="black", linewidth=1)
-        axes.axhline(thresholds[1], color="black", linewidth=1, label="thresholds")
-        axes.set_xscale("symlog", linthresh=0.01)
-        axes.set(xlim=(-0.001, 1), xlabel="Nuclear area fraction", ylabel="Eosin intensity")
-        axes.legend()
-        plot = _pixels(figure)
+        with new_figure(7, 4) as figure:
+            axes = figure.subplots()
+            for grade, colour in (("", _NEUTRAL), ("well", _GOOD), ("poor", _BAD)):
+                points = [
+                    (line["nuclear_fraction"], line["eosin_intensity"]) for line in graded if line["grade"] == grade
+                ]
+                if points:
+                    x, y = np.transpose(points)
+                    axes.scatter(x, y, s=14, color=colour, label=f"graded {grade}" if grade else "field")
+            axes.axvline(thresholds[0], color="black", linewidth=1)
+            axes.axhline(thresholds[1], color="black", linewidth=1, label="thresholds")
+            axes.set_xscale("symlog", linthresh=0.01)
+            axes.set(xlim=(-0.001, 1), xlabel="Nuclear area fraction", ylabel="Eosin intensity")
+            axes.legend()
+            plot = pixels_of(figure)
     _write(path, "qc.html", slides, failures=failures, notes=[], thresholds=thresholds, fit=fit, plot=plot)

@@ -22,7 +22,7 @@ def _embed(pixels: np.ndarray) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()
 
 
-def _number(value: float | None, digits: int = 3) -> str:
+def number(value: float | None, digits: int = 3) -> str:
     return "n/a" if value is None or not math.isfinite(value) else f"{value:.{digits}f}"
 
 
@@ -38,7 +38,7 @@ _ENVIRONMENT = Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_ENVIRONMENT.filters |= {"embed": _embed, "number": _number, "plain": _plain}
+_ENVIRONMENT.filters |= {"embed": _embed, "number": number, "plain": _plain}
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 
 @contextmanager
-def _figure(width: float, height: float) -> Iterator[Any]:
+def new_figure(width: float, height: float) -> Iterator[Any]:
     import matplotlib
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
@@ -20,24 +20,24 @@ def _figure(width: float, height: float) -> Iterator[Any]:
         yield FigureCanvasAgg(Figure(figsize=(width, height), layout="constrained")).figure
 
 
-def _pixels(figure: Any) -> np.ndarray:
+def pixels_of(figure: Any) -> np.ndarray:
     figure.canvas.draw()
     return np.array(figure.canvas.buffer_rgba())[..., :3]
 
 
 def curves(history: Sequence[Mapping[str, float]], titles: Mapping[str, str], chosen_step: float) -> np.ndarray:
     """Each score of ``titles`` by step, with ``chosen_step`` marked."""
-    with _figure(12, 2.6) as figure:
+    with new_figure(12, 2.6) as figure:
         for axes, (name, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
             axes.plot([entry["step"] for entry in history], [entry[name] for entry in history], marker="o")
             axes.axvline(chosen_step, color="grey", linestyle=":")
             axes.set(title=title, xlabel="step")
-        return _pixels(figure)
+        return pixels_of(figure)
 
 
 def box_plots(panels: Mapping[str, Mapping[str, ArrayLike]]) -> np.ndarray:
     """A panel per title, with a box per label; NaN values are left out."""
-    with _figure(12, 3.4) as figure:
+    with new_figure(12, 3.4) as figure:
         for axes, (title, groups) in zip(
             figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
         ):
@@ -45,18 +45,18 @@ def box_plots(panels: Mapping[str, Mapping[str, ArrayLike]]) -> np.ndarray:
             axes.boxplot([group[np.isfinite(group)] for group in values], widths=0.5)
             axes.set_xticks(range(1, len(groups) + 1), list(groups), rotation=30 * (len(groups) > 2))
             axes.set_title(title, fontsize=10)
-        return _pixels(figure)
+        return pixels_of(figure)
 
 
 def scatter_3d(groups: Mapping[str, np.ndarray], titles: Sequence[str]) -> np.ndarray:
     """(N, 3) points for each label."""
-    with _figure(8, 6) as figure:
+    with new_figure(8, 6) as figure:
         axes = figure.add_subplot(projection="3d")
         marks = [axes.scatter(*points.T, s=12, alpha=0.7) for points in groups.values()]
         axes.set(xlabel=titles[0], ylabel=titles[1], zlabel=titles[2])
         axes.set_box_aspect(None, zoom=0.85)
         figure.legend(marks, list(groups), loc="outside right upper")
-        return _pixels(figure)
+        return pixels_of(figure)
 
 
 def flow_picture(picture: np.ndarray, flow: np.ndarray) -> np.ndarray:
@@ -65,9 +65,9 @@ def flow_picture(picture: np.ndarray, flow: np.ndarray) -> np.ndarray:
     rows, columns = np.indices(picture.shape[:2])[:, step // 2 :: step, step // 2 :: step]
     down, across = flow[:, rows, columns]
     length = np.hypot(down, across)
-    with _figure(8, 8) as figure:
+    with new_figure(8, 8) as figure:
         axes = figure.add_subplot()
         axes.imshow(picture, alpha=0.5)
         scale = {"angles": "xy", "scale_units": "xy", "scale": max(length.max(), 1e-3) / step}
         figure.colorbar(axes.quiver(columns, rows, across, down, length, **scale), label="Displacement, px", shrink=0.6)
-        return _pixels(figure)
+        return pixels_of(figure)

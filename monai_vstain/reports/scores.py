@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from monai_vstain.analysis import group_interval
-from monai_vstain.data import Row
-from monai_vstain.reports.pages import write_page
+from monai_vstain.data import Row, carried
+from monai_vstain.reports.pages import number, write_page
 from monai_vstain.reports.pictures import FieldPictures
 from monai_vstain.reports.plots import curves
 from monai_vstain.utils import write_csv, write_json
@@ -135,7 +135,7 @@ def write_report(
             parts[field.row.get(by)].append(field)
         summary["by"] = {"column": by, "values": {value: summary_of(part) for value, part in sorted(parts.items())}}
     ours, theirs = (
-        ", ".join(f"{n} {summary[who][n]:.{TITLES[n][1]}f}" for n in main) for who in ("metrics", "baseline")
+        ", ".join(f"{n} {number(summary[who][n], TITLES[n][1])}" for n in main) for who in ("metrics", "baseline")
     )
     count = f"{len(counted)} field{'s' * (len(counted) != 1)}"
     summary["headline"] = f"{count} of the {about['rows']} rows: {ours} ({page['baseline']}: {theirs})"
@@ -145,7 +145,7 @@ def write_report(
 
     def line(field: ScoredField) -> dict[str, Any]:
         own = {"field": field.position + 1, **field.box, **field.scores, "set_apart": field.set_apart}
-        return {"id": field.row.id} | {f"manifest_{k}" if k in own else k: v for k, v in field.row.values.items()} | own
+        return {"id": field.row.id} | carried(field.row.values, own) | own
 
     write_csv(folder / "metrics.csv", [line(field) for field in fields])
     write_page(

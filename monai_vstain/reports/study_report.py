@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from monai_vstain.reports.pages import write_page
-from monai_vstain.reports.plots import _figure, _pixels
+from monai_vstain.reports.plots import new_figure, pixels_of
 
 _KINDS = {"real": ("#0072b2", "low", -1), "generated": ("#e69f00", "high", 1), "pair": ("#009e73", "both", 0)}
 
@@ -25,7 +25,7 @@ def violins(answers: pd.DataFrame, column: str, steps: Mapping[int, str] | None 
     """
     readers = list(answers.groupby("reader", sort=False))
     readers += [("All readers", answers)] * (len(readers) > 1)
-    with _figure(min(12, 4.5 + 1.5 * len(readers)), 2.9) as figure:
+    with new_figure(min(12, 4.5 + 1.5 * len(readers)), 2.9) as figure:
         axes, marks = figure.add_subplot(), {}
         for place, (_, given) in enumerate(readers):
             for kind, values in given.groupby("kind")[column]:
@@ -44,7 +44,7 @@ def violins(answers: pd.DataFrame, column: str, steps: Mapping[int, str] | None 
         axes.spines[["top", "right"]].set_visible(False)
         kinds = [kind for kind in _KINDS if kind in marks]
         figure.legend([marks[kind] for kind in kinds], kinds, loc="outside right upper", frameon=False)
-        return _pixels(figure)
+        return pixels_of(figure)
 
 
 def _counts(answers: pd.DataFrame) -> list[tuple[str, str, int, int]]:

@@ -13,14 +13,17 @@ from monai_vstain.utils import InputError
 logger = logging.getLogger(__name__)
 
 
-def match_channels(slide: Slide, names: Sequence[str], expected_by: str) -> Slide:
+def match_channels(slide: Slide, names: Sequence[str], expected_by: str, chosen: Sequence[int] | None = None) -> Slide:
     """``slide`` with the channels ``names``: by name where it has them all, otherwise by position.
 
     Args:
         slide: as stored.
         names: one per wanted channel; empty strings where they had none.
         expected_by: who wants them, for messages.
+        chosen: the channels picked in training. They are picked again, unless names settle it or the file has fewer.
     """
+    if chosen and not (all(names) and all(slide.channel_names)) and slide.channels > max(chosen):
+        slide = ChannelView(slide, chosen)
     wanted, present = ([name.casefold() for name in group] for group in (names, slide.channel_names))
     if all(name and wanted.count(name) == present.count(name) == 1 for name in wanted):
         return slide if wanted == present else ChannelView(slide, names)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from monai_vstain.slides.ome_zarr import is_zarr
-from monai_vstain.slides.opening import SUFFIXES
+from monai_vstain.slides.opening import SUFFIXES, open_slide
 from monai_vstain.slides.vendor import VendorSlide
 from monai_vstain.utils import InputError
 from monai_vstain.utils.choices import FLAT_FIELD, split_choices
@@ -20,18 +21,22 @@ def stem_of(path: Path) -> str:
     return re.sub(r"(?i)\.(ome|nii)$", "", file.stem) + re.sub(r"[^\w-]+", "-", "".join(picked))
 
 
-def _series_of(path: Path) -> str:
-    try:
-        with VendorSlide(path) as slide:
-            return slide.series or path.name
-    except InputError:
-        return path.name  # It is reported when its turn comes.
+def _whole_of(path: Path) -> object:
+    """What the files of one slide have in common: a DICOM slide has one per level, and an OME-TIFF may per channel."""
+    with suppress(InputError, OSError):  # It is reported when its turn comes.
+        if path.suffix.lower() == ".dcm":
+            with VendorSlide(path) as slide:
+                return slide.series or path
+        if path.stem.lower().endswith(".ome") and path.suffix.lower() in (".tif", ".tiff"):
+            with open_slide(path) as ome:
+                return frozenset(file.resolve() for file in ome.files) if len(ome.files) > 1 else path
+    return path
 
 
 def images_in(folder: Path, suffixes: Sequence[str] = SUFFIXES) -> list[Path]:
-    """The images that lie directly in ``folder``, by name. A DICOM slide, which has a file per level, comes once."""
-    found: dict[str, Path] = {}
+    """The images that lie directly in ``folder``, by name. A slide of several files comes once."""
+    found: dict[object, Path] = {}
     for path in sorted(folder.iterdir()):
         if path.name[0] != "." and (is_zarr(path) if path.is_dir() else path.name.lower().endswith(tuple(suffixes))):
-            found.setdefault(_series_of(path) if path.suffix.lower() == ".dcm" else path.name, path)
+            found.setdefault(_whole_of(path), path)
     return list(found.values())

@@ -133,24 +133,29 @@ class ResampledSlide(SlideView):
             plane[:] = resampled if self.dtype.kind == "f" else np.rint(resampled)
 
 
-def at_pixel_size(slide: Slide, mpp: float | None) -> Slide:
-    """``slide`` on a model's grid of ``mpp`` µm: resampled where they differ by more than 5%."""
+def check_pixel_size(name: str, sizes: Sequence[float] | None, mpp: float | None) -> None:
+    """Refuse an image whose pixel ``sizes`` cannot be brought to a model's ``mpp``."""
     if mpp is None:
-        return slide
-    if slide.mpp is None:
-        raise InputError(f"{slide.name}: has no pixel size, and the model works at {mpp:.4g} µm/px; give it by --mpp.")
-    if all(abs(size / mpp - 1) <= MPP_TOLERANCE for size in slide.mpp):
-        return slide
-    if max(slide.mpp) > 2 * mpp * 1.001:
+        return
+    if sizes is None:
+        raise InputError(f"{name}: has no pixel size, and the model works at {mpp:.4g} µm/px; give it by --mpp.")
+    if max(sizes) > 2 * mpp * 1.001:
         raise InputError(
-            f"{slide.name}: at {max(slide.mpp):.4g} µm/px it is more than twice as coarse as the model's {mpp:.4g}; "
+            f"{name}: at {max(sizes):.4g} µm/px it is more than twice as coarse as the model's {mpp:.4g}; "
             "scan it finer, or correct a wrong pixel size by --mpp."
         )
-    if min(slide.mpp) < mpp / 50:
+    if min(sizes) < mpp / 50:
         raise InputError(
-            f"{slide.name}: at {min(slide.mpp):.4g} µm/px it is over 50 times as fine as the model's {mpp:.4g}; "
+            f"{name}: at {min(sizes):.4g} µm/px it is over 50 times as fine as the model's {mpp:.4g}; "
             "give its true pixel size, in µm, by --mpp."
         )
+
+
+def at_pixel_size(slide: Slide, mpp: float | None) -> Slide:
+    """``slide`` on a model's grid of ``mpp`` µm: resampled where they differ by more than 5%."""
+    check_pixel_size(slide.name, slide.mpp, mpp)
+    if mpp is None or slide.mpp is None or all(abs(size / mpp - 1) <= MPP_TOLERANCE for size in slide.mpp):
+        return slide
     rows, columns = (max(1, round(side * size / mpp)) for side, size in zip(slide.shape, slide.mpp, strict=True))
     return ResampledSlide(slide, (rows, columns))
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from monai_vstain.slides import Slide, TissueMask
-from monai_vstain.transforms.scaling import check_stain_range, unit_range
+from monai_vstain.transforms.stains import check_stain_range, unit_range
 from monai_vstain.utils import InputError
 
 

@@ -9,9 +9,6 @@ import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 
-from monai_vstain.slides import Slide
-from monai_vstain.utils import InputError
-
 
 class ScaleChannels(Transform):
     """``(image - mean) / std`` for each channel of a (C, H, W) image, as float32.
@@ -52,22 +49,3 @@ class ScaleChannelsd(MapTransform):
         for key in self.key_iterator(d):
             d[key] = self.scale(d[key])
         return d
-
-
-def white_of(dtype: np.dtype) -> int:
-    """The value of white in a stained image of that type."""
-    return 1 if dtype.kind == "f" else int(np.iinfo(dtype).max)
-
-
-def unit_range(pixels: np.ndarray) -> np.ndarray:
-    """A stained image as float32 in [0, 1], by its bit depth alone. Floats are taken to be in that range."""
-    return np.divide(pixels, white_of(pixels.dtype), dtype=np.float32, order="C")
-
-
-def check_stain_range(target: Slide, brightest: float) -> None:
-    """Refuse a stain whose white is not its bit depth's, given its brightest value as a share of that."""
-    if brightest > 1.5 or (brightest < 0.2 and target.dtype != np.uint8):
-        raise InputError(
-            f"{target.name}: its brightest value is {brightest:.3g} times the white of {target.dtype} images; "
-            "save the stain as 8-bit RGB, as 16-bit over the full range, or as floats from 0 to 1."
-        )

@@ -1,25 +1,18 @@
-"""Files that are either whole or absent, and fingerprints of their content."""
+"""Files that are either whole or absent."""
 
 from __future__ import annotations
 
 import csv
-import fcntl
-import hashlib
 import io
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from monai_vstain.utils.choices import files_named
-from monai_vstain.utils.errors import InputError
-
-_BLOCK = 1 << 20
-_BLOCKS = 64
 _staged: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("staged", default=None)
 
 
@@ -31,15 +24,6 @@ def blamed_on(path: Path) -> Iterator[None]:
     except OSError as error:
         error.filename = str(path)
         raise
-
-
-def hold(descriptor: int, path: Path) -> None:
-    """Keep other processes from working on ``path`` until ``descriptor`` closes or this one dies."""
-    with suppress(OSError):  # Some cluster file systems have no locks.
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{path}: another run is writing it; wait for it, or use another --output_dir.") from None
 
 
 @contextmanager
@@ -114,45 +98,3 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     writer.writerow(map(cell, columns))
     writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
     write_atomically(path, text.getvalue())
-
-
-def _digest_file(digest: Any, path: Path, strict: bool) -> None:
-    status = path.stat()
-    sampled = status.st_size > _BLOCKS * _BLOCK
-    digest.update(f"{status.st_size} {status.st_mtime_ns if strict and sampled else ''};".encode())
-    with path.open("rb") as file:
-        for index in range(min(_BLOCKS, math.ceil(status.st_size / _BLOCK))):
-            file.seek(index * (status.st_size - _BLOCK) // (_BLOCKS - 1) if sampled else index * _BLOCK)
-            digest.update(file.read(_BLOCK))
-
-
-def _digest_folder(digest: Any, folder: Path, strict: bool) -> None:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    step = math.ceil(len(files) / _BLOCKS)
-    for index, path in enumerate(files):
-        status = path.stat()
-        digest.update(
-            f"{path.relative_to(folder)} {status.st_size} {status.st_mtime_ns * (strict and step > 1)};".encode()
-        )
-        if index % step == 0:
-            _digest_file(digest, path, strict)
-
-
-def digest_files(paths: Iterable[Path], strict: bool = False) -> str:
-    """Identify files by their content, wherever they lie, and by the choices after their paths.
-
-    Of a file above 64 MiB, the size and 64 evenly spaced MiB count; of a folder, such as an OME-Zarr, all names and
-    sizes, and 64 evenly spaced files. With ``strict`` modification times count too, so that an edit between those is
-    noticed.
-    """
-    digest = hashlib.sha256()
-    for path in paths:
-        for file, choices in files_named(path):
-            digest.update("".join(f"::{key}={value}" for key, value in sorted(choices.items())).encode())
-            (_digest_folder if file.is_dir() else _digest_file)(digest, file, strict)
-    return digest.hexdigest()[:32]
-
-
-def digest_values(*values: Any) -> str:
-    """Identify plain values, such as options."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]

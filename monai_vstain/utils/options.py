@@ -43,10 +43,10 @@ def flag(value: Any) -> bool:
     return word in ("true", "yes", "1")
 
 
-def whole(least: int) -> Callable[[Any], int]:
+def whole(least: int, most: int | None = None) -> Callable[[Any], int]:
     def convert(value: Any) -> int:
-        if not str(value).isdecimal() or not least <= int(value) < 2**63:
-            raise ValueError(f"a whole number from {least}")
+        if not str(value).isdecimal() or not least <= int(value) <= (most or 2**63 - 1):
+            raise ValueError(f"a whole number from {least}" + (f" to {most}" if most else ""))
         return int(value)
 
     return convert

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_vstain.slides import Slide, SlideView
-from monai_vstain.utils import blamed_on, progress_bar
+from monai_vstain.utils import blamed_on, progress_bar, usable_cores
 
 _FACTOR, _WINDOW_PX, _ENOUGH_PX, _QUIET_PIXELS = 8, 2048, 1024, 1 << 27
 
@@ -58,7 +57,7 @@ class ReducedSlide(SlideView):
 
         corners = [(top, left) for top in range(0, rows, _WINDOW_PX) for left in range(0, columns, _WINDOW_PX)]
         slow, about = rows * columns > _QUIET_PIXELS, f"{self.name[-40:]} has no pyramid; reducing it"
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
             list(progress_bar(slow, iterable=pool.map(fill, corners), total=len(corners), desc=about))
         return reduced
 

@@ -68,7 +68,7 @@ def test_only_a_network_with_an_upright_disagrees_with_itself(shape):
 
 
 def test_probes_suit_the_stride_and_cover_little():
-    assert [probe_layout(stride) for stride in (1, 8, 96)] == [(32, 192), (32, 192), (96, 576)]
+    assert [probe_layout(stride, 6) for stride in (1, 8, 96)] == [(32, 192), (32, 192), (96, 576)]
 
 
 def test_the_distance_is_mahalanobis_and_survives_storage():

@@ -59,7 +59,7 @@ def test_a_region_is_given_in_the_inputs_pixels(model, tmp_path):
 
 
 def test_a_region_beyond_the_slide_and_a_size_in_millimetres_are_refused(model, pairs):
-    with pytest.raises(InputError, match="hold none of it"):
+    with pytest.raises(InputError, match="lie outside it"):
         model.predict_region(pairs.parent / "af0.ome.tif", (150, 0), (32, 32))
     with pytest.raises(InputError, match="50 times as fine"):
         model.predict(scan(), mpp=0.0005)
@@ -108,7 +108,7 @@ def test_finished_slides_are_skipped_only_if_nothing_changed(infer, tmp_path):
 
 def test_an_input_is_never_overwritten(model, tmp_path):
     source = save_scan(tmp_path / "a.ome.tif", scan())
-    with pytest.raises(InputError, match="is the input"):
+    with pytest.raises(InputError, match="is both an input and a result"):
         model.predict_slide(source, source, overwrite=True)
 
 

@@ -192,6 +192,7 @@ def test_earlier_results_are_only_replaced_on_request(folder, aligned_fields):
 
 def test_a_model_drops_low_scores_but_never_from_test_rows_nor_nearly_all(folder, trained):
     before, model = kept(folder), ("--model", trained / "model", "--overwrite")
+    assert "does not stain" in fails(*pair(folder, *FAST, "--model", "nuclei", "--overwrite"))
     assert "would drop 3 of 3 fields, as the 10th" in fails(*pair(folder, *FAST, *model, "--min_psnr", 50))
     assert kept(folder) == before
     vstain(*pair(folder, *FAST, *model, "--min_psnr", 0, "--min_ssim", 0))

@@ -204,7 +204,7 @@ def test_other_files_and_inputs_are_not_overwritten(model, rgb_model, tmp_path):
     model.predict_slide(source, tmp_path / "a.stained.png", trust=False)
     assert theirs.read_text() == "drawn by hand"
     picture = save_stain(tmp_path / "b.trust.png", dark_field(3) / 255)
-    with pytest.raises(InputError, match="is the input"):
+    with pytest.raises(InputError, match="is both an input and a result"):
         rgb_model.predict_slide(picture, tmp_path / "b.stained.png", overwrite=True)
 
 

@@ -72,8 +72,8 @@ def test_out_of_memory_halves_the_batch_and_goes_on(data):
         def allocate(trainer, batch):
             sizes.append(len(batch["image"]))
             if sizes[-1] > most:
-                trainer.result.requires_grad_(False)
-                raise torch.OutOfMemoryError
+                with trainer.judging("network"):
+                    raise torch.OutOfMemoryError
             return 1
 
         return allocate

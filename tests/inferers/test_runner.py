@@ -59,7 +59,7 @@ def test_an_enlarger_backs_off_too():
 def test_half_precision_stays_within_two_levels(run_folder):
     exact, quick = (load_model(run_folder, "cpu", SlideInferer(half=half)) for half in ("false", "true"))
     types, pixels = [], scan((96, 96), 11)
-    quick._frozen.head.register_forward_hook(lambda _, inputs, output: types.append(output.dtype))
+    quick.frozen.head.register_forward_hook(lambda _, inputs, output: types.append(output.dtype))
     assert np.abs(quick.predict(pixels, 0.5).astype(int) - exact.predict(pixels, 0.5)).max() <= 2
     assert types[-1] == torch.float16
 

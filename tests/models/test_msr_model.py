@@ -97,7 +97,7 @@ def test_a_model_of_clean_inputs_warns_of_jpeg_once(caplog, monkeypatch):
         (LOW, {"mpp": 1.0}, "much finer"),
         (LOW, {"mpp": 4.5}, "twice as coarse"),
         (LOW, {"mpp": 2.0, "scale": 3}, "learned 2, 4 and 8"),
-        (LOW[:1], {"mpp": 2.0}, "give an RGB scan"),
+        (LOW[:1], {"mpp": 2.0}, "is grey"),
         (LOW.astype(np.float32), {"mpp": 2.0}, "times the white"),
     ],
 )
@@ -109,7 +109,7 @@ def test_refusals(pixels, options, cause):
 def test_a_slide_becomes_a_pyramid_and_its_glass_keeps_its_colour_unrun(tmp_path):
     pixels, model, seen = to_bytes(stain((64, 512), glass_from=100)), made_up(512), []
     source = save_rgb(tmp_path / "low.ome.tif", pixels, 2.0)
-    model._frozen.register_forward_hook(lambda *_: seen.append(1))
+    model.frozen.register_forward_hook(lambda *_: seen.append(1))
     with open_slide(model.predict_slide(source, tmp_path / "x8.ome.tif", compression="deflate")) as result:
         assert (result.shape, result.mpp, result.provenance["synthetic"]) == ((512, 4096), (0.25, 0.25), "true")
         assert np.abs(result.read((0, 0), (512, 800)) - whole(model, pixels[:, :, :128], 8)[:, :, :800]).max() <= 0.51
@@ -126,7 +126,7 @@ def test_an_interrupted_slide_resumes(tmp_path):
         if len(seen) == 4:
             raise KeyboardInterrupt
 
-    model._frozen.register_forward_hook(interrupt)
+    model.frozen.register_forward_hook(interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.predict_slide(source, tmp_path / "x8.ome.tif", compression="deflate")
     assert not (tmp_path / "x8.ome.tif").exists()
@@ -144,7 +144,7 @@ def test_results_and_inputs_are_safe(tmp_path):
     huge = ArraySlide(np.broadcast_to(np.uint8(9), (3, 1100, 130_000)), (2.0, 2.0))
     for slide, output, cause in (
         (source, "big.png", "exists"),
-        (source, "low.ome.tif", "is the input"),
+        (source, "low.ome.tif", "is both an input and a result"),
         (tmp_path / "big.png", "again.png", "itself a generated image"),
         (huge, "huge.png", "too large for PNG"),
         (huge, "huge.ome.tif", "px a side"),

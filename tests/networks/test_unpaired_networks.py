@@ -95,6 +95,7 @@ def test_attributions_sum_to_the_score_difference(build):
         difference = float(critic(real[:1])[-1].sum() - critic(torch.full((1, 3, 48, 48), 0.5))[-1].sum())
     assert found.difference == pytest.approx(difference, rel=1e-3)
     assert found.values.sum() == pytest.approx(difference, rel=0.05)
+    assert integrated_gradients(critic, real[0].numpy(), steps=4).values.sum() == pytest.approx(difference, rel=0.05)
 
 
 @pytest.mark.parametrize(("build", "source"), [(ResNet18Features, RESNET18), (InceptionFeatures, INCEPTION_V3)])

@@ -11,7 +11,15 @@ from monai.data import PatchWSIDataset
 from monai.transforms import LoadImage
 from PIL import Image
 
-from monai_vstain.slides import ArraySlide, ResampledSlide, SlideReader, at_pixel_size, match_channels, open_slide
+from monai_vstain.slides import (
+    ArraySlide,
+    ResampledSlide,
+    SlideReader,
+    at_pixel_size,
+    images_in,
+    match_channels,
+    open_slide,
+)
 from monai_vstain.utils import InputError
 from tests.helpers import save_scan, texture
 
@@ -161,6 +169,7 @@ def test_one_ome_file_per_channel_and_a_missing_one(tmp_path):
         )
         tifffile.imwrite(tmp_path / f"c{c}.ome.tif", VALUES[c], description=xml, metadata=None)
     np.testing.assert_array_equal(open_slide(tmp_path / "c0.ome.tif").read(), VALUES)
+    assert images_in(tmp_path) == [tmp_path / "c0.ome.tif"]
     (tmp_path / "c1.ome.tif").unlink()
     with pytest.raises(InputError, match="channels are missing"):
         open_slide(tmp_path / "c0.ome.tif")

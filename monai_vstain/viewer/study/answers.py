@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, refuse_newer
 
 FORMAT_VERSION = 1
 ANSWERS_FILE = "answers.sqlite"
@@ -48,8 +48,7 @@ class AnswerStore:
         self.path = folder / ANSWERS_FILE
         with self._transaction() as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise InputError(f"{self.path}: has a newer format version; upgrade monai-vstain.")
+            refuse_newer(self.path, version, FORMAT_VERSION)
             for statement in () if version else _SCHEMA:
                 database.execute(statement)
 

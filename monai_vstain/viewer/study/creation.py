@@ -12,10 +12,11 @@ from pathlib import Path
 
 from monai_vstain.data import Row, check_each, read_manifest
 from monai_vstain.data.manifest import notes_of
+from monai_vstain.data.tables import plain_column
 from monai_vstain.slides import ResampledSlide, write_png
-from monai_vstain.utils import InputError, all_or_nothing, progress_bar
+from monai_vstain.utils import OVERWRITE, InputError, all_or_nothing, progress_bar
 from monai_vstain.viewer.study.answers import ANSWERS_FILE, AnswerStore
-from monai_vstain.viewer.study.fields import Field, cell, listed_fields, make_alike
+from monai_vstain.viewer.study.fields import Field, listed_fields, make_alike
 from monai_vstain.viewer.study.form import MAX_CHOICES, Form, read_form
 from monai_vstain.viewer.study.generated import held_out_fields
 from monai_vstain.viewer.study.plan import IMAGES, KINDS, PLAN_FILE, Case, Plan, Reader, draw_trials, held, write_plan
@@ -30,26 +31,26 @@ def _check_folder(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder}: holds readers' answers, which are never replaced; use another --output_dir.")
     if (folder / PLAN_FILE).exists():
         if not overwrite:
-            raise InputError(f"{folder}: holds a study; pass --overwrite, or use another --output_dir.")
+            raise InputError(f"{folder}: holds a study; {OVERWRITE}")
     elif any(path.name != IMAGES or set(path.glob("*")) - set(path.glob("*.part")) for path in folder.glob("*")):
         raise InputError(f"{folder}: holds other files, and a study needs a folder of its own; use a new --output_dir.")
 
 
 def _settle_choices(form: Form, rows: Sequence[Row], manifest: Path) -> None:
     """Questions without choices get their reference column's values."""
-    hidden = _TELLING | {question.reference.casefold() for question in form.questions}
-    if form.blinded and (telling := [column for column in form.show if column.casefold().replace(" ", "_") in hidden]):
+    hidden = _TELLING | {plain_column(question.reference) for question in form.questions}
+    if form.blinded and (telling := [column for column in form.show if plain_column(column) in hidden]):
         raise InputError(
             f"{manifest}: its column {telling[0]!r} would unblind readers; take it out of the form's show."
         )
     for column in (*form.show, *(question.reference for question in form.questions)):
-        if column not in _OPTIONAL and not any(cell(row, column) for row in rows):
+        if column not in _OPTIONAL and not any(row.get(column) for row in rows):
             raise InputError(
                 f"{manifest}: has nothing in a column {column!r}, which the form names; correct one of the two."
             )
     for question in form.questions:
         if not question.options:
-            found = {text.casefold(): text for row in rows if (text := cell(row, question.reference))}
+            found = {text.casefold(): text for row in rows if (text := row.get(question.reference))}
             question.options = [found[key] for key in sorted(found)]
             if not 2 <= len(found) <= MAX_CHOICES:
                 raise InputError(
@@ -61,12 +62,12 @@ def _settle_choices(form: Form, rows: Sequence[Row], manifest: Path) -> None:
 def _case(row: Row, number: int, form: Form) -> Case:
     references = {}
     for question in form.questions:
-        if question.reference and (text := cell(row, question.reference)):
+        if question.reference and (text := row.get(question.reference)):
             options = {option.casefold(): option for option in question.options}
             if text.casefold() not in options:
                 raise InputError(f"{question.reference} is {text!r}; write one of {', '.join(question.options)}.")
             references[question.name] = options[text.casefold()]
-    name, shown = row.get("id") or f"row {number}", {column: cell(row, column) for column in form.show}
+    name, shown = row.get("id") or f"row {number}", {column: row.get(column) for column in form.show}
     return Case(name, row.group or name, {}, None, {k: v for k, v in shown.items() if v}, references, row.values)
 
 

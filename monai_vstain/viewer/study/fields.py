@@ -43,19 +43,13 @@ class Field(NamedTuple):
         return np.asarray(Image.open(as_jpeg(pixels, jpeg_quality)))
 
 
-def cell(row: Row, column: str) -> str:
-    """A cell of a column that is named in any letter case, with spaces or underscores; empty without it."""
-    cells = {name.casefold().replace(" ", "_"): value for name, value in row.values.items()}
-    return cells.get(column.casefold().replace(" ", "_"), "")
-
-
 def field_of(row: Row, kind: str, slide: Slide) -> Field:
     """The part of ``slide`` that the row's ``KIND_region`` names; by default all."""
     if not slide.rgb or slide.dtype != np.uint8:
         raise InputError(f"{slide.name}: is not 8-bit RGB; export it as readers should see it.")
     if kind == "real" and slide.provenance.get("synthetic") == "true":
         raise InputError(f"{slide.name}: is a generated image, but is listed as real; check the columns.")
-    text, (rows, columns) = cell(row, f"{kind}_region"), slide.shape
+    text, (rows, columns) = row.get(f"{kind}_region"), slide.shape
     numbers = re.split(r"[\s,;]+", text) if text else ["0", "0", str(columns), str(rows)]
     x, y, width, height = map(int, numbers) if re.fullmatch(r"(\d{1,7},){4}", ",".join(numbers) + ",") else [0] * 4
     if not (0 < width <= columns - x and 0 < height <= rows - y):

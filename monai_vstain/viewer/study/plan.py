@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import json
-import os
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_vstain.utils import InputError, hold, write_json
+from monai_vstain.utils import InputError, held_folder, refuse_newer, write_json
 from monai_vstain.viewer.study.form import Form, Question
 
 FORMAT_VERSION = 1
@@ -107,8 +106,7 @@ def read_plan(folder: Path) -> Plan:
         raise InputError(f"{folder}: holds no {PLAN_FILE}; give the --output_dir of 'vstain study create'.")
     try:
         content = json.loads(path.read_bytes())
-        if content.pop("format_version") > FORMAT_VERSION:
-            raise InputError(f"{path}: has a newer format version; upgrade monai-vstain.")
+        refuse_newer(path, content.pop("format_version"), FORMAT_VERSION)
         questions = [Question(**question) for question in content["form"]["questions"]]
         content["form"] = Form(**content["form"] | {"questions": questions})
         content["cases"] = [Case(**case) for case in content["cases"]]
@@ -126,12 +124,9 @@ def read_plan(folder: Path) -> Plan:
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """Keep a study from being made anew while it is served."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with ExitStack() as stack:
         try:
-            hold(descriptor, folder)
+            stack.enter_context(held_folder(folder))
         except InputError:
             raise InputError(f"{folder}: another 'vstain study' is serving or creating it; stop that first.") from None
         yield
-    finally:
-        os.close(descriptor)

@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from monai_vstain.analysis.reader_study import question_statistics, time_statistics
+from monai_vstain.data import carried
 from monai_vstain.reports.study_report import write_study_report
-from monai_vstain.utils import InputError, all_or_nothing, write_csv
+from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, write_csv
 from monai_vstain.viewer.study.answers import ANSWERS_FILE, AnswerStore
 from monai_vstain.viewer.study.plan import Plan, Reader, read_plan
 
@@ -43,9 +44,7 @@ def _answer_rows(plan: Plan, reader: Reader, store: AnswerStore) -> Iterator[dic
                     "simulated": plan.simulated,
                     "format_version": FORMAT_VERSION,
                 }
-                taken = {name for name in case.columns if name in row}
-                carried = {f"manifest_{k}" if k in taken else k: v for k, v in case.columns.items()}
-                yield row | {name: v for name, v in carried.items() if name not in ("manifest_id", "manifest_group")}
+                yield row | carried({name: text for name, text in case.columns.items() if name != "group"}, row)
 
 
 def analyse_study(folder: Path, output_dir: Path, overwrite: bool = False) -> list[str]:
@@ -53,8 +52,7 @@ def analyse_study(folder: Path, output_dir: Path, overwrite: bool = False) -> li
     plan = read_plan(folder)
     if not (folder / ANSWERS_FILE).exists() or (store := AnswerStore(folder)).is_empty():
         raise InputError(f"{folder}: has no answers yet; collect some by 'vstain study serve'.")
-    if not overwrite and (existing := [name for name in _FILES if (output_dir / name).exists()]):
-        raise InputError(f"{output_dir / existing[0]}: exists; pass --overwrite, or use another --output_dir.")
+    refuse_existing((output_dir / name for name in _FILES), overwrite)
     rows = [row for reader in plan.readers for row in _answer_rows(plan, reader, store)]
     answers = pd.DataFrame(rows)
     trials = answers.drop_duplicates(["reader", "position"])

@@ -1,0 +1,49 @@
+"""What the models that generate images share: where a region lies, and what may be written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from monai_vstain.slides import Slide, open_slide
+from monai_vstain.slides.base import MAX_SIDE_PX
+from monai_vstain.utils import InputError, refuse_inputs
+
+_MAX_PNG_PIXELS, _MAX_ARRAY_PIXELS = 8192**2, 32768**2
+
+
+def fingerprint_of(path: Path) -> str | None:
+    """What a generated image stores of the job that made it; None for any other file."""
+    try:
+        return open_slide(path).provenance.get("fingerprint")
+    except InputError:
+        return None
+
+
+def check_image_output(output: Path, source: Slide, shape: Sequence[int], beside: Sequence[Path] = ()) -> None:
+    """Refuse a generated image of that shape if ``output`` cannot hold it, or it or a file ``beside`` is ``source``."""
+    if output.suffix.lower() not in (".tif", ".tiff", ".png"):
+        raise InputError(f"{output}: must end in .ome.tif or .png.")
+    refuse_inputs([output, *beside], source.files)
+    if output.suffix.lower() == ".png" and math.prod(shape) > _MAX_PNG_PIXELS:
+        raise InputError(f"{source.name}: its result is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
+    if max(shape) > MAX_SIDE_PX:
+        raise InputError(
+            f"{source.name}: its result is above {MAX_SIDE_PX:,} px a side; give a part, or lower --scale."
+        )
+
+
+def read_region(made: Slide, input_shape: Sequence[int], location: Sequence[int], size: Sequence[int]) -> np.ndarray:
+    """What a generated slide shows of a region that is given in the pixels of its input."""
+    if min(size) < 1 or np.add(location, size).min() <= 0 or np.greater_equal(location, input_shape).any():
+        raise InputError(
+            f"{made.name}: {tuple(size)} px at (row, column) {tuple(location)} lie outside it; it has {input_shape}."
+        )
+    ratio = np.divide(made.shape, input_shape)
+    size = np.maximum(np.rint(ratio * size), 1).tolist()
+    if math.prod(size) > _MAX_ARRAY_PIXELS:
+        raise InputError(f"{made.name}: the result is above 32768 x 32768 px; write it by predict_slide.")
+    return made.read(np.rint(ratio * location).tolist(), size)
