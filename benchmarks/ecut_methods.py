@@ -1,7 +1,8 @@
 """The four unpaired methods at equal steps on two independent lists, and E-CUT against the truth that it never saw.
 
 python benchmarks/ecut_methods.py methods DATA/dsd_unpaired/manifest.csv runs/methods
-python benchmarks/ecut_methods.py hidden DATA/dsd_paired/manifest.csv runs/hidden --paired_model runs/compare/with_r
+python benchmarks/ecut_methods.py hidden DATA/dsd_paired/manifest.csv runs/hidden --steps 2000 \\
+    --paired_model runs/compare/with_r
 """
 
 import argparse
@@ -56,7 +57,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=("methods", "hidden"))
     parser.add_argument("manifest", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--paired_model", type=Path, help="a registain run on the same manifest")
     given = parser.parse_args()
     shared = given.manifest, given.folder, given.steps

@@ -1,17 +1,17 @@
 """Every small super-resolution network, trained for the same CPU time on one thread and scored on the val rows.
 
-python benchmarks/msr_baselines.py monuseg/manifest.csv runs/msr_baselines [MINUTES]
+python benchmarks/msr_baselines.py DATA/monuseg/manifest.csv runs/msr_baselines [MINUTES]
 
 Each is validated once, at its end, so those rows choose no weights.
 """
 
 import json
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import fire
 import torch
 from common import table
 
@@ -43,4 +43,4 @@ def main(manifest, folder, minutes=1.5):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fire.Fire(main)

@@ -1,13 +1,12 @@
 """The halo that a super-resolution model needs: how far from a cut its x8 output differs from the uncut image's.
 
-python benchmarks/msr_halo.py monuseg/manifest.csv MODEL [ROWS]
+python benchmarks/msr_halo.py DATA/monuseg/manifest.csv MODEL [ROWS]
 
 One strip of a validation field, ROWS input pixels high, is enlarged whole and cut. A cut is a tile's edge, so the
 difference at each distance from it is the seam that such a halo would leave.
 """
 
-import sys
-
+import fire
 import torch
 from common import fields_of, table
 
@@ -30,4 +29,4 @@ def main(manifest, model, rows=16):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fire.Fire(main)

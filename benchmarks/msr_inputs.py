@@ -1,10 +1,9 @@
 """What super-resolution models gain over bicubic at x8 when their input is not the ideal one, on the val rows.
 
-python benchmarks/msr_inputs.py monuseg/manifest.csv MODEL ...
+python benchmarks/msr_inputs.py DATA/monuseg/manifest.csv MODEL ...
 """
 
-import sys
-
+import fire
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -49,4 +48,4 @@ def main(manifest, *names):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fire.Fire(main)

@@ -1,12 +1,12 @@
 """A super-resolution model against bicubic, on a manifest's test rows and on the CC0 slide of skin (20x).
 
-python benchmarks/msr_quality.py monuseg/manifest.csv runs/cmu_small_region.svs runs/msr_quality [MODEL]
+python benchmarks/msr_quality.py DATA/monuseg/manifest.csv runs/cmu_small_region.svs runs/msr_quality [MODEL]
 """
 
 import json
-import sys
 from pathlib import Path
 
+import fire
 from common import table
 
 from monai_vstain.bundle import run_model
@@ -50,4 +50,4 @@ def main(manifest, slide, folder, model="msr"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fire.Fire(main)

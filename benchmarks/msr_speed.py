@@ -1,14 +1,14 @@
 """How fast the shipped super-resolution model makes a region, and how much memory whole slides take.
 
-python benchmarks/msr_speed.py monuseg/manifest.csv runs/msr_speed [SIDE ...]
+python benchmarks/msr_speed.py DATA/monuseg/manifest.csv runs/msr_speed [SIDE ...]
 
 Each SIDE is that of a 5x slide, all tissue, which the command enlarges by 8.
 """
 
-import sys
 import time
 from pathlib import Path
 
+import fire
 import numpy as np
 import torch
 from common import fields_of, table, tiled_slide, vstain
@@ -49,4 +49,4 @@ def main(manifest, folder, *sides):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    fire.Fire(main)

@@ -8,8 +8,8 @@ an accuracy of 0.75. The nuclei show in the images too, but further apart than t
 small crops that it learns from here.
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +42,10 @@ def tile(random, in_scan, in_stain, far):
 
 
 if __name__ == "__main__":
-    (out := Path(sys.argv[1]).resolve()).mkdir(parents=True, exist_ok=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    given = parser.parse_args()
+    (out := given.folder.resolve()).mkdir(parents=True, exist_ok=True)
     random, rows = np.random.default_rng(0), []
     for n in range(PATIENTS * TILES):
         cues = [bool(n >> bit & 1) for bit in range(3)]

@@ -6,8 +6,8 @@ DATA holds glas_cancer/manifest.csv (image, diagnosis, group, fold, mpp) and, fo
 monuseg/manifest.csv. The label-free images of the ablations are simulated from the H&E.
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -109,10 +109,15 @@ def stitched(rows, data, out):
 
 
 if __name__ == "__main__":
-    data, out = (Path(name).resolve() for name in sys.argv[1:3])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*")
+    given = parser.parse_args()
+    data, out = given.data.resolve(), given.folder.resolve()
     out.mkdir(parents=True, exist_ok=True)
     rows = pd.read_csv(data / "glas_cancer/manifest.csv")
     rows = rows.assign(image=[data / "glas_cancer" / name for name in rows.image], label=rows.diagnosis)
     parts = {"default": default, "ablations": ablations, "shuffled": shuffled, "map": stitched}
-    for name in sys.argv[3:] or parts:
+    for name in given.parts or parts:
         parts[name](rows, data, out)

@@ -86,7 +86,8 @@ class TrustMap:
             return "None of the tissue is flagged."
         shares = sorted(((share, name) for name, share in self.fractions.items() if share), reverse=True)
         parts = ", ".join(f"{_percent(share)} {name}" for share, name in shares)
-        return f"{_percent(self.flagged_fraction)} of the tissue is flagged ({parts}). {self.cause or ''}".strip()
+        whole = _percent(self.flagged_fraction).capitalize()
+        return f"{whole} of the tissue is flagged ({parts}). {self.cause or ''}".strip()
 
 
 def _percent(share: float) -> str:

@@ -36,5 +36,7 @@ def own_folder() -> Path:
 
 def settings_digest(ignore: Collection[str]) -> str:
     """Identifies the config being evaluated, with its overrides, but for the top-level keys in ``ignore``."""
-    settings = {key: value for key, value in running_parser().get().items() if key not in (*ignore, "_meta_")}
+    settings = {
+        key: value for key, value in running_parser().get().items() if key not in (*ignore, "_meta_", "initialize")
+    }
     return digest_values(json.dumps(settings, sort_keys=True, default=str))

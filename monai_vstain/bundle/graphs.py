@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import singledispatch
@@ -47,7 +48,7 @@ def _image_to_image(network: Any, image: dict[str, Any], output: dict[str, Any],
     def example(batch: int, rows: int, columns: int) -> tuple[torch.Tensor]:
         return (torch.rand(batch, len(image["channels"]), rows, columns),)
 
-    tiling = {"halo_px": network.reach, "stride_px": network.stride}
+    tiling = {"halo_px": math.ceil(network.reach / network.stride) * network.stride, "stride_px": network.stride}
     return Graph(network.eval(), {"image": image}, output, example, about | tiling)
 
 

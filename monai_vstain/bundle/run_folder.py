@@ -51,7 +51,9 @@ def write_run_folder(
     network = {"_target_": f"monai_vstain.networks.{facts.network['name']}", **facts.network["arguments"]}
     for name in ("inference", "evaluate"):
         config = ConfigParser.load_config_file(template / f"configs/{name}.yaml")
-        write_json(folder / f"configs/{name}.json", config | {"network_def": network})
+        # monai.bundle.load would otherwise hand out a network whose norms follow each tile.
+        config |= {"network_def": network, "initialize": ["$@network_def.eval()"]}
+        write_json(folder / f"configs/{name}.json", config)
     write_json(folder / "configs/metadata.json", _metadata(template / "configs/metadata.json", facts))
     write_atomically(folder / "configs/logging.conf", (template / "configs/logging.conf").read_bytes())
     write_atomically(folder / "LICENSE", f"{facts.license}\n\n{_CONFIG_LICENSE}\n")

@@ -16,7 +16,7 @@ from monai_vstain.utils import InputError
 
 def scalings_by_slide(rows: Sequence[Row], moments: Sequence[Moments]) -> list[ScaleChannels]:
     """For each row, the scaling of its own tissue pooled with that of the rows that share its ``slide``."""
-    keys = [row.get("slide").casefold() or row.where for row in rows]
+    keys = [row.name_in("slide").casefold() or row.where for row in rows]
     members = defaultdict(list)
     for key, part in zip(keys, moments, strict=True):
         members[key].append(part)

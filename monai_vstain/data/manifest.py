@@ -47,13 +47,17 @@ class Row:
             return self.values[column]
         return next((text for name, text in self.values.items() if plain_column(name) == plain_column(column)), "")
 
+    def name_in(self, column: str) -> str:
+        """A cell that names a patient or the like, with any run of spaces, no-break ones too, as one."""
+        return " ".join(self.get(column).split())
+
     @property
     def id(self) -> str:
         return self.get("id") or self.get(self.image_column)
 
     @property
     def group(self) -> str:
-        return self.get("group") or self.get("patient")
+        return self.name_in("group") or self.name_in("patient")
 
     @property
     def split(self) -> str:

@@ -21,7 +21,7 @@ def group_keys(rows: Sequence[Row], group_by: str | None) -> list[str]:
     if group_by is None:
         return [row.group.casefold() for row in rows]
     column = find_column(rows, group_by, "--group_by")
-    return [row.get(column).casefold() for row in rows]
+    return [row.name_in(column).casefold() for row in rows]
 
 
 def find_column(rows: Sequence[Row], name: str, option: str) -> str:

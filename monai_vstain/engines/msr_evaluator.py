@@ -134,7 +134,7 @@ class MsrEvaluator(FieldEvaluator):
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         simulated = sum(not field.pair.real for field in self.fields)
         how = "bicubic halvings" if self.degradation is None else "blur, noise and JPEG"
-        notes = [f"The inputs of {simulated} fields are simulated from their images, by {how}."] if simulated else []
+        notes = [f"The input of {simulated} of the fields is simulated from the image, by {how}."] if simulated else []
         checks = [self.nuclei.description] if self.nuclei else []
         about = {**about, "notes": [*about["notes"], *notes], "checks": checks}
         return write_msr_report(folder, self.scored, about, **options)

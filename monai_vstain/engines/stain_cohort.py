@@ -85,9 +85,9 @@ class CohortStainer(CohortRunner):
             verdict = self.verdicts[name] = stored_value(files.summary, "verdict")
             reason = stored_value(files.summary, "reason")
             if verdict == "ok":
-                logger.info("Trust: ok. %s", reason)
+                logger.info("Trust in %s: ok. %s", name, reason)
             else:
-                logger.warning("Trust: review. %s See %s", reason, files.picture)
+                logger.warning("Trust in %s: review. %s See %s", name, reason, files.picture)
 
     def _pool_verdicts(self) -> None:
         found = {name: verdict for part in gather(self.verdicts) for name, verdict in part.items()}

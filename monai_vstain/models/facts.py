@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+import logging
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 from monai_vstain.utils import InputError, installed_bundles, refuse_newer, write_json
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FACTS_FILE = Path("configs/model.json")
@@ -84,12 +88,21 @@ class StainFacts(Facts, bundle="registain"):
         return {"image": [f"channel {n}" for n in range(len(self.channel_names))]}
 
 
+@cache
+def _say_which(folder: Path) -> None:
+    logger.warning("Using the model in %s, and not the shipped one of that name.", folder)
+
+
 def locate_model(model: Path | str) -> Path:
     """A run's folder as it is, or the folder of the installed bundle of that name, if that ships weights."""
-    folder = Path(model)
-    if not (folder / FACTS_FILE).is_file() and str(model) in installed_bundles():
-        if (installed_bundles()[str(model)] / FACTS_FILE).is_file():
-            return installed_bundles()[str(model)]
+    folder, installed = Path(model), installed_bundles().get(str(model))
+    ships_weights = installed is not None and (installed / FACTS_FILE).is_file()
+    if (folder / FACTS_FILE).is_file():
+        if ships_weights:
+            _say_which(folder.resolve())
+    elif installed:
+        if ships_weights:
+            return installed
         if not folder.is_dir():
             raise InputError(f"{model}: this bundle ships no weights; give the folder of a finished 'vstain train'.")
     if not folder.is_dir():

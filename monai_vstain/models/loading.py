@@ -57,9 +57,9 @@ def _build(described: Mapping[str, Any], folder: Path) -> nn.Module:
 
 
 def build_network(path: Path | str) -> nn.Module:
-    """The network that a run's folder describes, without its weights."""
+    """The network that a run's folder describes, without its weights, in evaluation mode."""
     folder = locate_model(path)
-    return _build(read_facts(folder).network, folder)
+    return _build(read_facts(folder).network, folder).eval()
 
 
 def _fill(network: nn.Module, weights: Path) -> nn.Module:
@@ -120,8 +120,9 @@ def load_counter(
     """
     sizes = set(pixel_sizes)
     if str(choice) == "auto":
-        coarsest = 2 * (read_facts(installed_bundles()["nuclei"]).mpp or 0)
-        choice = "nuclei" if all(size and size <= coarsest for size in sizes) else "classical"
+        shipped = installed_bundles()["nuclei"]
+        coarsest = 2 * (read_facts(shipped).mpp or 0)
+        choice = shipped if all(size and size <= coarsest for size in sizes) else "classical"
     if str(choice) == "classical":
         return None
     model = load_model(choice, device, bundle="nuclei")

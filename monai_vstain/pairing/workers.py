@@ -17,6 +17,8 @@ from monai_vstain.pairing.jobs import PairJob
 from monai_vstain.pairing.records import PairRecord
 from monai_vstain.utils import usable_cores
 
+_WAYS_OUT = "if memory ran out, lower --field_size; in a script, start pairing under if __name__ == '__main__'."
+
 
 class Task(NamedTuple):
     """The arguments of :class:`PairCutter` and of its ``run``."""
@@ -66,7 +68,7 @@ def _in_processes(tasks: Sequence[Task], workers: int) -> Iterator[tuple[PairJob
         if len(tasks) > 1:
             yield from _in_processes([task], 1)
         else:
-            yield task.job, f"{task.job.row.where}: its process was killed, perhaps for memory; lower --field_size."
+            yield task.job, f"{task.job.row.where}: its process died; {_WAYS_OUT}"
 
 
 def run_tasks(tasks: Sequence[Task], workers: int | None = None) -> Iterator[tuple[PairJob, PairRecord | str]]:

@@ -18,7 +18,7 @@ def write_nuclei_report(
     """Write a nuclei model's report. See ``write_report``."""
     table = table_of(fields)
     empty = int(table["aji"].isna().sum())
-    notes = [f"{empty} fields have no nuclei, labelled or found; they have no score."] if empty else []
+    notes = [f"Without nuclei, labelled or found, and so without a score: {empty} of the fields."] if empty else []
     panels = {TITLES[name][0]: {"Model": table[name], "Classical": table[f"baseline_{name}"]} for name in _MAIN}
     page = {"template": "nuclei.html", "baseline": "classical counter", "boxes": box_plots(panels)}
     about = {**about, "notes": [*about["notes"], *notes], "empty_fields": empty}

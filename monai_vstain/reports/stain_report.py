@@ -27,7 +27,7 @@ def write_stain_report(
         ]
         fields = [replace(field, set_apart="") for field in fields]
     elif apart := sum(bool(field.set_apart) for field in fields):
-        about["notes"] = [*about["notes"], f"{apart} fields whose real stain fails QC are scored apart."]
+        about["notes"] = [*about["notes"], f"Scored apart, as the real stain fails QC: {apart} of the fields."]
     counted = [field for field in fields if not field.set_apart]
     table, groups = table_of(counted), [field.group for field in counted]
     if astray := [f for f in counted if max(f.scores["correlation"], f.scores["baseline_correlation"]) < _CHANCE]:

@@ -61,6 +61,15 @@ def test_the_files_and_their_description_give_the_models_picture(runs, bundle, t
         assert np.abs(found - model.predict(pixels, about["mpp"], **options)).max() <= 0.6
 
 
+@pytest.mark.parametrize("bundle", ["registain", "ecut"])
+def test_a_tile_with_its_stated_halo_equals_the_whole(runs, bundle):
+    graph = graphs.graph_of(load_model(runs[bundle], "cpu"), None)
+    halo, stride = graph.about["halo_px"], graph.about["stride_px"]
+    (image,), start = graph.example(1, 32, 320), 14 * stride
+    tile = graph.network(image[..., start - halo : start + 32 + halo])[..., halo:-halo]
+    torch.testing.assert_close(tile, graph.network(image)[..., start : start + 32], atol=1e-4, rtol=0)
+
+
 def test_the_nuclei_file_finds_nuclei(tmp_path):
     (about, run), labels = exported("nuclei", tmp_path), scattered((70, 90))
     maps = run(image=scaled(to_bytes(painted(labels)), about))[0]

@@ -11,6 +11,7 @@ import torch
 
 from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder
+from monai_vstain.models import load_counter
 from monai_vstain.slides import open_slide
 from tests.helpers import fails, vstain
 
@@ -55,8 +56,17 @@ def test_a_moved_folder_gives_the_same_pixels_in_every_way(moved, pairs, tmp_pat
 def test_monai_loads_and_verifies_it(moved):
     network = monai.bundle.load("lung", bundle_dir=moved.parent, workflow_type="inference")
     torch.testing.assert_close(network.state_dict(), load_model(moved).network.state_dict(), rtol=0, atol=0)
+    assert not any(module.training for module in network.modules())
     files = {"meta_file": str(moved / "configs/metadata.json"), "config_file": str(moved / "configs/inference.json")}
     monai.bundle.verify_net_in_out("network_def", **files)
+
+
+def test_a_folder_named_as_a_shipped_model_is_announced_and_never_taken_unasked(moved, caplog, monkeypatch):
+    monkeypatch.chdir(moved.rename(moved.with_name("nuclei")).parent)
+    assert load_counter("auto", [0.5]).facts.bundle == "nuclei"
+    assert not caplog.text
+    assert load_model("nuclei").facts.bundle == "registain"
+    assert "not the shipped one" in caplog.text
 
 
 def test_the_model_zoos_plain_run_evaluates(moved, pairs):

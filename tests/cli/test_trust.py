@@ -84,7 +84,7 @@ def test_each_slide_gets_its_verdict_and_a_mistake_its_reason(infer, tmp_path, c
     assert good["tissue_px"] == pytest.approx(256 * 256, rel=0.1)
     printed = capsys.readouterr().out
     assert "they fit in the order 1,0" in bad["reason"]
-    assert f"Trust: review. {bad['reason']}" in printed
+    assert f"Trust in b: review. {bad['reason']}" in printed
     assert "To review, 1 of 2 slides: b\n" in printed
     assert open_slide(tmp_path / "out/a.trust.png").provenance["synthetic"] == "true"
 

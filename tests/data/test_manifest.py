@@ -68,6 +68,14 @@ def test_unsafe_splits_are_refused(tmp_path, text, cause):
         assign_splits(rows_of(tmp_path, text))
 
 
+@pytest.mark.parametrize(("column", "group_by"), [("group", None), ("patient", None), ("site", "site")])
+@pytest.mark.parametrize("spelling", ["Patient\u00a01", "patient  1"])
+def test_a_patient_is_one_however_the_spaces_were_typed(tmp_path, column, group_by, spelling):
+    (tmp_path / "m.csv").write_text(f"input,{column},split\na.tif,patient 1,train\nb.tif,{spelling},test\n")
+    with pytest.raises(InputError, match="as a train row"):
+        assign_splits(read_manifest(tmp_path / "m.csv", ["input"]), group_by)
+
+
 def test_given_splits_hold_and_validation_never_takes_test_rows(tmp_path):
     given = rows_of(tmp_path, "input,group,split\na,P,Train\nb,P,validation\nc,Q,test\n")
     assert assign_splits(given) == ["train", "val", "test"]
