@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from monai_vstain.models.facts import StainFacts
@@ -17,6 +18,8 @@ from monai_vstain.models.stained import StainedSlide
 from monai_vstain.networks import ToneMap, freeze
 from monai_vstain.slides import Slide, TissueMask
 from monai_vstain.transforms import PrepareLabelFree, ScaleChannels
+
+_RIM_PX = 16  # A multiple of the generators' strides.
 
 
 @dataclass(kw_only=True)
@@ -47,6 +50,12 @@ class Prepared(nn.Module):
         self.reach, self.stride = prepare.reach + network.reach, network.stride
 
     def forward(self, scaled: torch.Tensor) -> torch.Tensor:
+        """The image is extended first: a generator takes its own zero padding for tissue, and draws a line there."""
+        extended = F.pad(scaled, [_RIM_PX] * 4, "replicate")
+        return self.unpadded(extended)[..., _RIM_PX:-_RIM_PX, _RIM_PX:-_RIM_PX]
+
+    def unpadded(self, scaled: torch.Tensor) -> torch.Tensor:
+        """For the trust map's probes, whose cost a rim would multiply."""
         return self.network(self.prepare(scaled).contiguous(memory_format=torch.channels_last))
 
 

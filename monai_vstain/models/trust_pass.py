@@ -64,7 +64,9 @@ class _Gauge:
         spots = [start // SPOT_PX for start in window.location], [len(side) for side in sides]
         area = np.outer(*sides) * self.spots.covers(*spots)
         network = self.stained.network
-        doubt = flip_disagreement(image, network, getattr(network, "stride", 1), self.spacing)
+        doubt = flip_disagreement(
+            image, getattr(network, "unpadded", network), getattr(network, "stride", 1), self.spacing
+        )
         tissue = pool_spots(area, step_px)
         return measure_cells(image, area, doubt, step_px), np.where(tissue >= _LEAST_TISSUE_PX, tissue, 0)
 

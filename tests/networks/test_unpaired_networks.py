@@ -50,6 +50,13 @@ def lively(kind):
     return network.eval()
 
 
+@torch.no_grad()
+def test_the_rim_keeps_most_of_the_paddings_effect_out_of_the_image():
+    network, glass = Prepared(PrepareLabelFree([-2], [2]), lively("compact")), torch.full((1, 1, 192, 192), 2.0)
+    with_rim, without = ((x - x[..., 96:97, 96:97]).abs().max() for x in (network(glass), network.unpadded(glass)))
+    assert with_rim < without / 3
+
+
 @pytest.mark.parametrize("kind", ["paper", "compact"])
 def test_tiled_equals_whole(kind):
     network = Prepared(PrepareLabelFree([-2], [2], True, True, [0.6, 0.7]), lively(kind))
