@@ -1,7 +1,7 @@
 """What the bundles' configs call."""
 
 from monai_vstain.bundle.comparison import compare_models
-from monai_vstain.bundle.context import own_folder, settings_digest
+from monai_vstain.bundle.context import own_folder, settings_digests
 from monai_vstain.bundle.entry import run_component
 from monai_vstain.bundle.evaluation_run import EvaluationRun
 from monai_vstain.bundle.export import export_model
@@ -24,7 +24,7 @@ __all__ = [
     "run_bundle",
     "run_component",
     "run_model",
-    "settings_digest",
+    "settings_digests",
     "stain_facts",
     "start_classifier",
     "stepff_facts",

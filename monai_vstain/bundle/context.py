@@ -34,9 +34,10 @@ def own_folder() -> Path:
     return _caller(ConfigWorkflow).config_root_path.resolve().parent
 
 
-def settings_digest(ignore: Collection[str]) -> str:
-    """Identifies the config being evaluated, with its overrides, but for the top-level keys in ``ignore``."""
-    settings = {
-        key: value for key, value in running_parser().get().items() if key not in (*ignore, "_meta_", "initialize")
+def settings_digests(ignore: Collection[str]) -> dict[str, str]:
+    """Identifies each top-level entry of the config being evaluated, with its overrides, except those in ``ignore``."""
+    return {
+        key: digest_values(json.dumps(value, sort_keys=True, default=str))
+        for key, value in running_parser().get().items()
+        if key not in (*ignore, "_meta_", "initialize")
     }
-    return digest_values(json.dumps(settings, sort_keys=True, default=str))

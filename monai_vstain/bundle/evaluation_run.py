@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 from ignite.engine import Events
@@ -48,7 +49,7 @@ class EvaluationRun:
         evaluator: FieldEvaluator,
         rows: HeldOutRows,
         output_dir: Path | str,
-        settings: str = "",
+        settings: Mapping[str, str] | None = None,
         by: str | None = None,
         overwrite: bool = False,
     ) -> None:

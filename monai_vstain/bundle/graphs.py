@@ -71,6 +71,7 @@ def _stain(model: StainModel, scale: int | None) -> Graph:
     else:
         image["scaling"] += ", with the mean and std of each slide's own tissue"
     image |= {"chosen_channels": facts.chosen_channels} if facts.chosen_channels else {}
+    image |= {"flat_field": True} if facts.flat_field else {}
     network = Prepared(model.prepare, _plain(model)) if isinstance(model, EcutModel) else _plain(model)
     output = {"channels": _RGB, "meaning": "a synthetic stain; clip it to [0, 1]", "background": facts.background}
     return _image_to_image(network, image, output, synthetic=True)
@@ -102,7 +103,7 @@ def _classifier(model: StepffModel, scale: int | None) -> Graph:
         "channels": [f"{source} {n}" for source, count in first.sources.items() for n in range(count)],
         "scaling": "label_free channels as the scanner stored them; any others are RGB from 0 to 1",
     }
-    inputs: dict[str, dict[str, Any]] = {"image": image}
+    inputs: dict[str, dict[str, Any]] = {"image": image | ({"flat_field": True} if settings.flat_field else {})}
     if len(first.feature_mean):
         inputs["features"] = {"names": list(settings.features), "scaling": "as measured; NaN where missing"}
     output = {"classes": list(model.classes), "meaning": "probabilities"}

@@ -61,6 +61,7 @@ def _of_a_stain(data: LabelFreeSet) -> dict[str, Any]:
         "background": data.background,
         "colour_map": data.colour_map,
         "chosen_channels": data.chosen_channels,
+        "flat_field": data.flat_field,
         "input_background": data.glass.background,
         "tissue_range": list(data.glass.tissue_range) if data.glass.tissue_range else None,
     }

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -112,13 +113,20 @@ class TrainingRun:
             self.checkpoints.restore(state)
             logger.info("Resuming from step %d.", self.trainer.state.step)
         elif (state is not None or taken) and not self.overwrite:
-            what = "a run with other data or options" if state or str(FACTS_FILE) in taken else taken[0]
+            what = f"a run with {self._difference(state)}" if state or str(FACTS_FILE) in taken else taken[0]
             onward = " To train it further, give it as --init." * (str(FACTS_FILE) in taken)
             raise InputError(f"{self.folder}: holds {what}; {OVERWRITE}{onward}")
         elif rank_and_world()[0] == 0:
             for path in self.checkpoints.files():
                 path.unlink()
             shutil.rmtree(self.folder / "report/tensorboard", ignore_errors=True)
+
+    def _difference(self, state: Mapping[str, Any] | None) -> str:
+        """How the run of that checkpoint differs from this one."""
+        if not (earlier := (state or {}).get("settings")):
+            return "other data or options"
+        changed = [f"--{name}" for name, digest in self.checkpoints.settings.items() if earlier.get(name) != digest]
+        return f"another {', '.join(changed)}" if changed else "other data or starting weights"
 
     def _write(self) -> None:
         record = {

@@ -93,7 +93,7 @@ class OutOfFoldRows(HeldOutRows):
             self.which = "out-of-fold"
             return
         if left_out := len(self.rows) - len(new):
-            self.notes.append(f"{left_out} rows that the model was trained on are left out.")
+            self.notes.append(f"Rows left out because the model was trained on them: {left_out}.")
         self.rows = new
         if known := sorted({row.group for row in new if self.fold_of(row) is not None}):
             self.notes.append(

@@ -53,7 +53,7 @@ class HeldOutRows:
 
         self.notes = notes_of(self.rows)
         if "train" in used:
-            self.notes.append(f"{used.count('train')} rows that the model was trained on are left out.")
+            self.notes.append(f"Rows left out because the model was trained on them: {used.count('train')}.")
         if "val" in used:
             self.notes.append(f"{used.count('val')} of these rows chose the model, so their scores are a little high.")
         trained = {entry["group"].casefold() for entry in trained_on if entry["split"] == "train"} - {""}

@@ -36,6 +36,7 @@ class LabelFreeSet:
         model_mpp: its pixel size. By default the inputs are brought to their median one.
 
     Attributes:
+        flat_field: whether the shading of every input is corrected.
         moments: of the training tissue.
         background: the 8-bit colour of glass in the stain.
         glass: what the inputs' glass is like.
@@ -86,6 +87,7 @@ class LabelFreeSet:
         self.channel_names = typical.channel_names if picked_anew else tuple(names or ())
         self.dtype, self.mpp = typical.dtype, mpp or (float(np.median(sizes)) if sizes else None)
         self.chosen_channels = typical.indices if isinstance(typical, ChannelView) else None
+        self.flat_field = all(slide.flat_fielded for slide in common)
         self._expected_by = "the rest of the manifest" if names is None else "the --init model"
 
     def _matched(self, stored: Slide) -> Slide:

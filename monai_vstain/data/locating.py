@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from monai_vstain.utils import InputError
-from monai_vstain.utils.choices import FLAT_FIELD, split_choices, with_choices
+from monai_vstain.utils.choices import FLAT_FIELD, names_flat_field, split_choices, with_choices
 
 
 def plain_name(name: str) -> str:
@@ -57,6 +57,6 @@ def locate(text: str, folder: Path) -> Path:
         file = _off_drive(written, folder)
     else:
         file = _respelled(folder / Path(os.path.expanduser(written.as_posix())))
-    if FLAT_FIELD in choices:
+    if names_flat_field(choices):
         choices[FLAT_FIELD] = os.path.abspath(locate(choices[FLAT_FIELD], folder))
     return with_choices(file, choices)

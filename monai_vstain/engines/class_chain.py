@@ -66,6 +66,7 @@ def _label_free_format(slides: Sequence[Slide], nuclei_channel: str | None) -> d
         "channel_names": list(typical.channel_names),
         "chosen_channels": list(typical.indices) if isinstance(typical, ChannelView) else None,
         "dtype": typical.dtype.name,
+        "flat_field": all(slide.flat_fielded for slide in slides),
         "nuclei_channel": shown,
     }
 

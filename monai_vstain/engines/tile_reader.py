@@ -62,7 +62,7 @@ class TileReader:
         cause = f"no tile of {side} px with over {MIN_TISSUE:.0%} tissue that lies mostly in a labelled region"
         if not self.cases:
             raise InputError(f"{rows[0].table}: has {cause}; check the images and regions, or the --field_size.")
-        self.notes = [f"{len(empty)} rows are left out, having {cause}: {', '.join(empty[:10])}."] if empty else []
+        self.notes = [f"Rows left out, having {cause}: {len(empty)} ({', '.join(empty[:10])})."] if empty else []
 
     def _columns(self, row: Row) -> tuple[str, ...]:
         return ("input", "image") if self._real and self.chain.stainer and row.get("image") else self.chain.columns

@@ -27,12 +27,19 @@ class Checkpointer:
         fingerprint: identifies the data and settings; stored, so that only the same run resumes.
         parts: other objects with a ``state_dict`` to save, by name.
         every_seconds: the most training that a kill loses.
+        settings: identifies each setting, by name; stored, so that a refusal can say which differ.
     """
 
     def __init__(
-        self, folder: Path | str, fingerprint: str, parts: Mapping[str, Any] | None = None, every_seconds: float = 30.0
+        self,
+        folder: Path | str,
+        fingerprint: str,
+        parts: Mapping[str, Any] | None = None,
+        every_seconds: float = 30.0,
+        settings: Mapping[str, str] | None = None,
     ) -> None:
         self.folder, self.fingerprint, self.parts = Path(folder), fingerprint, dict(parts or {})
+        self.settings = dict(settings or {})
         self._saving, self._stop = Interval(every_seconds), False
 
     def attach(self, engine: Engine) -> None:
@@ -57,7 +64,8 @@ class Checkpointer:
             return
         state = {name: part.state_dict() for name, part in self.parts.items()}
         path = self.folder / f"step_{state['trainer']['step']:09d}.pt"
-        save_tensors(path, {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, **state})
+        about = {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, "settings": self.settings}
+        save_tensors(path, about | state)
         older = [file for file in self.files() if file < path]
         for file in {*self.files()} - {path, *older[:1]}:
             file.unlink()

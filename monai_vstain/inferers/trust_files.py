@@ -59,8 +59,8 @@ class TrustFiles(NamedTuple):
                 path.unlink(missing_ok=True)
 
     def write(self, trust: TrustMap, provenance: Mapping[str, str], job: str | None = None) -> None:
-        """Write all three or none. ``provenance`` names the ``model`` and ``software``; ``job`` is the fingerprint."""
-        about = {"model": provenance["model"], "software": provenance["software"], "fingerprint": job}
+        """Write all three or none. ``provenance`` is the stain's, and ``job`` the fingerprint."""
+        about = {key: provenance.get(key) for key in ("model", "software", "origin")} | {"fingerprint": job}
         described = {"title": "Trust map", "description": "The trust map of a synthetic stain. Not for diagnosis."}
         with all_or_nothing():
             with staged_file(self.outlines) as file:

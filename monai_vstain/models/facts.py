@@ -70,6 +70,7 @@ class StainFacts(Facts, bundle="registain"):
     background: list[int]
     colour_map: list[list[float]]
     chosen_channels: list[int] | None = None
+    flat_field: bool = False
     input_background: str | None = None
     tissue_range: list[float] | None = None
     registration: dict[str, Any] | None = None

@@ -151,6 +151,7 @@ class MsrModel(TrainedModel, bundle="msr"):
             provenance = self.provenance(f"Synthetic x{scale} enlargement") | {"scale": str(scale)}
             if opened.files:
                 options = opened.mpp, channels, int(scale), compression
+                provenance["origin"] = opened.origin
                 provenance["fingerprint"] = digest_values(opened.digest(), self.id, options)
             if output.exists() and not overwrite:
                 require_same(output, fingerprint_of(output), provenance.get("fingerprint"))

@@ -142,6 +142,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                     "license": self.facts.license,
                     "kind": kind,
                     "mpp": stored.mpp and stored.mpp[::-1],
+                    "origin": stored.origin,
                     "fingerprint": fingerprint,
                 }
                 writer.finish(job.finder.mask.resized(job.on_grid.shape, stored.shape), field_px, about)

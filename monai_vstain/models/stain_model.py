@@ -32,6 +32,7 @@ from monai_vstain.slides import (
     find_tissue,
     match_channels,
     open_slide,
+    require_flat_field,
 )
 from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
 from monai_vstain.utils import InputError, all_or_nothing, digest_values, require_same
@@ -61,6 +62,8 @@ class StainModel(TrainedModel, bundle="registain"):
         slide = open_slide(source, mpp, channels)
         if slide.provenance:
             raise InputError(f"{slide.name}: is itself a generated image; give the label-free scan.")
+        if self.facts.flat_field:
+            require_flat_field(slide)
         return match_channels(
             slide, self.facts.channel_names, "the model", None if channels else self.facts.chosen_channels
         )
@@ -207,7 +210,8 @@ class StainModel(TrainedModel, bundle="registain"):
         with self.open(slide, mpp, channels) as opened:
             check_image_output(output, opened, at_pixel_size(opened, self.facts.mpp).shape, files)
             job = self._job(opened, channels, scale)
-            provenance = self.provenance(_TITLE) | ({"fingerprint": digest_values(job, compression)} if job else {})
+            about = self.provenance(_TITLE) | {"origin": opened.origin}
+            provenance = about | ({"fingerprint": digest_values(job, compression)} if job else {})
             stain_kept, map_kept = output.exists() and not overwrite, files.made_by(job)
             if stain_kept:
                 require_same(output, fingerprint_of(output), provenance.get("fingerprint"))
@@ -222,7 +226,7 @@ class StainModel(TrainedModel, bundle="registain"):
                 mapped = self.trust_of(stained, opened.shape, checkpoint, progress) if trust else None
                 with all_or_nothing():
                     if mapped:
-                        files.write(mapped, self.provenance(_TITLE), job)
+                        files.write(mapped, about, job)
                     if finish:
                         finish()
         files.unfinished.unlink(missing_ok=True)

@@ -197,7 +197,8 @@ class StepffModel(TrainedModel, bundle="stepff"):
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)
-            about = {"review": self.chain.doubts(specimen, trust and bool(lines), progress), "fingerprint": fingerprint}
+            review = self.chain.doubts(specimen, trust and bool(lines), progress)
+            about = {"review": review, "origin": specimen.stored.origin, "fingerprint": fingerprint}
             write_class_files(files, specimen.stored, lines, self._summary(lines) | about)
         return files.tiles
 

@@ -30,6 +30,7 @@ from monai_vstain.slides import (
     find_tissue,
     match_channels,
     open_slide,
+    require_flat_field,
     summarise,
 )
 from monai_vstain.slides.views import JoinedSlide
@@ -59,6 +60,7 @@ class ChainSettings:
     channel_names: Sequence[str] = ()
     chosen_channels: Sequence[int] | None = None
     dtype: str = ""
+    flat_field: bool = False
     scaling: str = "fixed"
     nuclei: str = "bright"
     nuclei_channel: int | None = 0
@@ -190,6 +192,8 @@ class TileChain:
         else:
             chosen = None if channels else settings.chosen_channels
             slide = match_channels(open_slide(source, mpp, channels), settings.channel_names, "the model", chosen)
+        if settings.flat_field:
+            require_flat_field(slide)
         if settings.scaling == "fixed" and slide.dtype != settings.dtype:
             raise InputError(
                 f"{slide.name}: holds {slide.dtype} values, but the model takes {settings.dtype}; "

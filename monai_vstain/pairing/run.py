@@ -162,7 +162,7 @@ class PairingRun:
     def _notes(self, done: Sequence[_Done], absent: Sequence[str]) -> list[str]:
         notes = []
         if ungrouped := [pair for pair in done if not pair.job.row.group]:
-            notes.append(f"{len(ungrouped)} pairs have no group, so each slide counts as a patient of its own.")
+            notes.append(f"Pairs without a group, each counted as a patient of its own: {len(ungrouped)}.")
         if absent:
             notes.append(f"{len(absent)} edited lines of fields.csv, such as {absent[0]}, match no field of this run.")
         for pair in done:

@@ -12,6 +12,7 @@ from monai_vstain.data.tables import plain_column
 from monai_vstain.pairing.jobs import OWN_COLUMNS, PairJob
 from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files, fine_file
 from monai_vstain.utils import InputError
+from monai_vstain.utils.choices import DONE, FLAT_FIELD, split_choices
 
 _WORDS = {"keep": "keep", "kept": "keep", "drop": "drop", "dropped": "drop"}
 _LEADING = ("id", "status", "reason", "overrule")
@@ -120,6 +121,8 @@ def manifest_row(job: PairJob, record: PairRecord, field: FieldRecord, folder: P
     }
     if job.options.scale:
         own["image"] = relative(fine_file(job.folder, field))
+    if not record.in_place and FLAT_FIELD in split_choices(row.paths("input")[0])[1]:
+        own[FLAT_FIELD] = DONE
     if job.options.mpp:
         own["mpp"] = str(job.options.mpp)
     carried = {

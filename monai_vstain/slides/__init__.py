@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from monai_vstain.slides.base import ArraySlide, Slide
 from monai_vstain.slides.channels import match_channels
 from monai_vstain.slides.choosing import ChoiceNeeded
-from monai_vstain.slides.flat_field import FlatFieldSlide
+from monai_vstain.slides.flat_field import FlatFieldSlide, require_flat_field
 from monai_vstain.slides.folders import images_in, stem_of
 from monai_vstain.slides.glass import GlassPrior, find_glass
 from monai_vstain.slides.ome_zarr import is_zarr
@@ -46,6 +46,7 @@ __all__ = [
     "open_slide",
     "paths_of",
     "quadtree_order",
+    "require_flat_field",
     "stem_of",
     "summarise",
     "thumbnail",

@@ -30,6 +30,15 @@ def _measure_gain(flat: Slide) -> np.ndarray:
     return mean / np.where(dead, mean, values)
 
 
+def require_flat_field(slide: Slide) -> None:
+    """Refuse a file whose shading is not known to be corrected, for a model that learned from corrected ones."""
+    if slide.files and not slide.flat_fielded:
+        raise InputError(
+            f"{slide.name}: has no flat field, but the model learned from images with one; add ::flat_field=FILE "
+            "after its path, or ::flat_field=done if its shading is already corrected."
+        )
+
+
 class FlatFieldSlide(SlideView):
     """``source`` times the mean of ``flat`` over ``flat``, per channel. The type stays, so integers saturate.
 
@@ -53,6 +62,7 @@ class FlatFieldSlide(SlideView):
         self.files, self.choices = (*source.files, *flat.files), f"{source.choices} flat {flat.choices}"
         self._key = flat.choices, source.channel_names, *((f.resolve(), f.stat().st_mtime_ns) for f in flat.files)
         self._own = None if flat.files else _measure_gain(self.flat)
+        self.flat_fielded = True
         self._gain()
 
     def _gain(self) -> np.ndarray:

@@ -19,7 +19,7 @@ from monai_vstain.slides.tiff import TiffSlide
 from monai_vstain.slides.vendor import VendorSlide, is_vendor_tiff
 from monai_vstain.slides.views import ChannelView, JoinedSlide, RelabelledSlide
 from monai_vstain.utils import InputError
-from monai_vstain.utils.choices import FLAT_FIELD, split_choices, with_choices
+from monai_vstain.utils.choices import FLAT_FIELD, names_flat_field, split_choices, with_choices
 from monai_vstain.utils.options import flag
 
 Source = Slide | str | os.PathLike | Sequence[str | os.PathLike]
@@ -62,7 +62,7 @@ def _open_file(choices: Choices) -> Slide:
 
 def _open_chosen(path: Path) -> Slide:
     file, given = split_choices(path)
-    flat = given.pop(FLAT_FIELD, None)
+    shaded, flat = names_flat_field(given), given.pop(FLAT_FIELD, None)
     choices = Choices(file, given)
     slide = _open_file(choices)
     choices.refuse_unused()
@@ -71,6 +71,9 @@ def _open_chosen(path: Path) -> Slide:
         slide.name = str(with_choices(file, given))
         slide.choices = slide.name.removeprefix(str(file))
     if flat is None:
+        return slide
+    if not shaded:
+        slide.flat_fielded = True
         return slide
     file, given = split_choices(flat)
     try:
@@ -117,7 +120,7 @@ def open_slide(source: Source, mpp: float | None = None, channels: Sequence[int 
     """
     parts = [source] if isinstance(source, Slide) else [_open_chosen(path) for path in paths_of(source)]
     slide = parts[0] if len(parts) == 1 else JoinedSlide(parts)
-    if len({isinstance(part, FlatFieldSlide) for part in parts}) > 1:
+    if len({part.flat_fielded for part in parts}) > 1:
         raise InputError(f"{slide.name}: only some of these files have a flat field; give each its own.")
     if mpp is not None:
         if not 0 < mpp < float("inf"):

@@ -22,6 +22,7 @@ class SlideView(Slide):
         self.name, self.files, self.format, self.levels = source.name, source.files, source.format, source.levels
         self.channel_names, self.dtype, self.rgb = source.channel_names, source.dtype, source.rgb
         self.mpp, self.provenance, self.choices = source.mpp, source.provenance, source.choices
+        self.flat_fielded = source.flat_fielded
 
     def downsample(self, level: int) -> float:
         return self.source.downsample(level)

@@ -12,6 +12,9 @@ from monai_vstain.utils.errors import InputError
 FLAT_FIELD = "flat_field"
 """The one choice whose value is a path. It takes the rest of the text, so that this path can have choices too."""
 
+DONE = "done"
+"""In place of a flat field: the image's shading was corrected before."""
+
 _CHOICE = re.compile(r"\s*::\s*(\w+)\s*=\s*")
 
 
@@ -36,10 +39,15 @@ def with_choices(path: str | os.PathLike, choices: Mapping[str, str]) -> Path:
     return Path(f"{file}{''.join(f'::{key}={value}' for key, value in ordered)}")
 
 
+def names_flat_field(choices: Mapping[str, str]) -> bool:
+    """Whether ``choices`` hold the path of a flat field."""
+    return choices.get(FLAT_FIELD, DONE).strip().casefold() != DONE
+
+
 def anchored(path: str | os.PathLike) -> Path:
     """``path`` with its flat field's path made absolute, so that it can stand in a manifest anywhere."""
     file, choices = split_choices(path)
-    if FLAT_FIELD in choices:
+    if names_flat_field(choices):
         choices[FLAT_FIELD] = os.path.abspath(os.path.expanduser(choices[FLAT_FIELD]))
     return with_choices(file, choices)
 
@@ -47,8 +55,9 @@ def anchored(path: str | os.PathLike) -> Path:
 def files_named(path: str | os.PathLike) -> list[tuple[Path, dict[str, str]]]:
     """The file that ``path`` names, then its flat-field image if it has one, each with its own choices."""
     file, choices = split_choices(path)
-    flat = choices.pop(FLAT_FIELD, None)
-    return [(file, choices), *(files_named(Path(flat).expanduser()) if flat else [])]
+    flats = files_named(Path(choices[FLAT_FIELD]).expanduser()) if names_flat_field(choices) else []
+    choices.pop(FLAT_FIELD, None)
+    return [(file, choices), *flats]
 
 
 def on_disk(paths: Iterable[Path]) -> list[Path]:

@@ -83,7 +83,7 @@ def test_resuming_is_exact_even_past_a_damaged_checkpoint(pairs, straight, tmp_p
     interrupt_at(5, monkeypatch, arguments)
     assert not (tmp_path / "models").exists()
     assert "has not finished" in fails("infer", tmp_path, "--input", pairs.parent / "af0.ome.tif")
-    assert "other data or options" in fails(*arguments, "--seed", 1)
+    assert "holds a run with another --seed;" in fails(*arguments, "--seed", 1)
     interrupt_at(9, monkeypatch, arguments, signal.SIGTERM)
     os.truncate(tmp_path / "checkpoints/step_000000009.pt", 5000)
     capsys.readouterr()

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import tifffile
 import zarr
 from scipy.io import savemat
@@ -54,6 +55,26 @@ def test_two_folders_are_paired_and_trained_on(tmp_path):
     vstain("pair", "--manifest", folders, "--aligned", "--stain", "other", "--output_dir", tmp_path / "paired")
     field = read_manifest(tmp_path / "paired/manifest.csv", ["input"])[0]
     np.testing.assert_allclose(open_slide(field.paths("input")).read(), PIXELS, rtol=1e-5)
+    assert open_slide(field.paths("input")).flat_fielded
     vstain("train", "registain", "--manifest", folders, "--output_dir", tmp_path / "run", *QUICK, "--max_steps", 2)
     record = json.loads((tmp_path / "run/configs/model.json").read_text())["trained_on"]
     assert [(entry["id"], entry["group"]) for entry in record] == [("P1_a", "P1"), ("P2_a", "P2")]
+
+
+@pytest.mark.parametrize("bundle", ["registain", "stepff"])
+def test_a_model_that_learned_from_corrected_images_asks_for_a_flat_field(tmp_path, bundle):
+    tifffile.imwrite(tmp_path / "flat.tif", SHADING)
+    lines = ["input,target,flat_field,group,label"]
+    for number in range(4):
+        save_scan(tmp_path / f"{number}.ome.tif", scan((96, 128), number) * SHADING)
+        save_stain(tmp_path / f"{number}.png", stain((96, 128), number))
+        lines.append(f"{number}.ome.tif,{number}.png,flat.tif,P{number},{'ab'[number % 2]}")
+    (tmp_path / "m.csv").write_text("\n".join(lines))
+    quick = QUICK if bundle == "registain" else ("--folds", 2, "--counter", "none", "--field_size", 64)
+    vstain(
+        "train", bundle, "--manifest", tmp_path / "m.csv", "--output_dir", tmp_path / "run", *quick, "--max_steps", 2
+    )
+    command, shaded = ("infer", tmp_path / "run", "--output_dir", tmp_path / "out", "--input"), tmp_path / "0.ome.tif"
+    assert "has no flat field, but the model learned" in fails(*command, shaded)
+    vstain(*command, f"{shaded}::flat_field={tmp_path}/flat.tif")
+    vstain(*command, f"{save_scan(tmp_path / 'even.ome.tif', np.float32(PIXELS))}::flat_field=done")

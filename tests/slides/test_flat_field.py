@@ -43,6 +43,14 @@ def test_a_column_or_a_choice_gives_it_to_inputs_alone(folder, monkeypatch):
     np.testing.assert_array_equal(open_slide(row.paths("input")).read(), open_slide(folder / "a.ome.tif").read())
 
 
+def test_done_marks_an_image_as_corrected_and_changes_no_pixel(folder):
+    (folder / "m.csv").write_text("input,flat_field\na.ome.tif,Done\na.ome.tif,\n")
+    marked, plain = (row.paths("input") for row in read_manifest(folder / "m.csv", ["input"]))
+    assert [open_slide(paths, channels=[1]).flat_fielded for paths in (marked, plain)] == [True, False]
+    np.testing.assert_array_equal(open_slide(marked).read(), open_slide(plain).read())
+    assert digest_files(marked) == digest_files(plain)
+
+
 def test_a_grid_of_fields_repeats_it_only_when_told(folder):
     save_scan(folder / "grid.ome.tif", np.tile(np.float32(TRUE * SHADING), (1, 2, 3))[..., :-4])
     text = f"{folder}/grid.ome.tif::flat_field={folder}/flat.ome.tif"

@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import sys
 
@@ -9,13 +10,13 @@ from PIL import Image
 from skimage.measure import block_reduce
 
 from monai_vstain import load_model
-from monai_vstain.slides import ArraySlide, write_png
+from monai_vstain.slides import ArraySlide, open_slide, write_png
 from monai_vstain.viewer.panes import Pane
 from monai_vstain.viewer.reduced import ReducedSlide
 from monai_vstain.viewer.scene import open_scene
 from monai_vstain.viewer.server import Server
 from monai_vstain.viewer.slide_app import slide_app
-from tests.helpers import fails, save_scan, scan, stain
+from tests.helpers import fails, save_scan, scan, stain, vstain
 from tests.viewer.tools import SYNTHETIC, decoded, square, write_enlarger, write_nuclei, write_regions
 
 HE = np.rint(stain((300, 520)).transpose(1, 2, 0) * 255).astype(np.uint8)
@@ -134,6 +135,35 @@ def test_a_stain_shows_its_own_verdict_and_no_other_stains_map(he, tmp_path):
     assert [overlay.about["name"] for overlay in scene.overlays] == ["he.trust.geojson"]
     assert scene.notes == ["Review this stain: he"]
     assert "has no 'geometry'" in fails("view", he, "--overlay", tmp_path / "he.trust.json")
+
+
+def test_results_of_another_image_of_the_same_name_are_left_out(run_folder, tmp_path):
+    for number, patient in enumerate("ab"):
+        (tmp_path / patient).mkdir()
+        save_scan(tmp_path / patient / "scan.ome.tif", scan((96, 128), number))
+    ours, theirs, out = tmp_path / "a/scan.ome.tif", tmp_path / "b/scan.ome.tif", tmp_path / "out"
+    vstain("infer", run_folder, "--input", ours, "--output_dir", out)
+    vstain("infer", "nuclei", "--input", out / "scan.stained.ome.tif", "--output_dir", out)
+    scene = open_scene([shutil.copyfile(ours, tmp_path / "scan.ome.tif")], results=out)
+    assert len(scene.panes) == 2
+    assert "scan.stained.nuclei.geojson" in [overlay.about["name"] for overlay in scene.overlays]
+    assert "scan.stained.ome.tif was made from another image" in fails("view", theirs, "--results", out)
+
+    vstain("infer", run_folder, "--input", theirs, "--output_dir", out, "--overwrite")
+    scene = open_scene([theirs], results=out)
+    assert len(scene.panes) == 2
+    assert "scan.stained.nuclei.geojson" not in [overlay.about["name"] for overlay in scene.overlays]
+    assert scene.notes[0] == "Left out, as made from another image of that name: scan.stained.nuclei.geojson."
+
+
+def test_of_two_slides_of_one_name_an_overlay_lies_on_the_one_it_was_made_from(he, tmp_path):
+    (tmp_path / "turned").mkdir()
+    write_png(turned := tmp_path / "turned/he.png", np.rot90(HE))
+    (tmp_path / "transform.json").write_text(json.dumps({"moving_to_fixed": [[0, -1, 520], [1, 0, 0]]}))
+    summary = write_nuclei(tmp_path / "he.nuclei.geojson", (520, 300), [(40, 100)]).with_suffix(".json")
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"origin": open_slide(turned).origin}))
+    scene = open_scene([he, turned], results=tmp_path, transform=tmp_path / "transform.json")
+    assert scene.overlays[0].at(np.array([520 - 106, 46])) == ["id 1, area_px2 144"]
 
 
 def test_empty_overlays_say_so(he, tmp_path):

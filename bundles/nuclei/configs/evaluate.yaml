@@ -42,7 +42,7 @@ evaluation_run:
   rows: "@rows"
   output_dir: "@output_dir"
   settings:
-    _target_: monai_vstain.bundle.settings_digest
+    _target_: monai_vstain.bundle.settings_digests
     ignore: [bundle_root, network_def, manifest, output_dir, dataset_dir, tile_size, device, overwrite]
   by: "@by"
   overwrite: "@overwrite"

@@ -134,7 +134,7 @@ validate:
 
 # A run resumes only with the same pixels, labels, starting weights and settings, wherever those lie and run.
 settings:
-  _target_: monai_vstain.bundle.settings_digest
+  _target_: monai_vstain.bundle.settings_digests
   ignore: [manifest, output_dir, dataset_dir, cache_dir, init, stainer, counter, bundle_root, num_workers, device,
     overwrite, checkpoint_seconds]
 checkpoint_seconds: 60
@@ -171,6 +171,7 @@ train:
   - _target_: monai_vstain.handlers.Checkpointer
     folder: $str(@output_dir) + '/checkpoints'
     fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+    settings: "@settings"
     parts: {best: "@train::handlers::0"}
     every_seconds: "@checkpoint_seconds"
   - {_target_: monai_vstain.handlers.TensorBoardLog, folder: $str(@output_dir) + '/report/tensorboard'}

@@ -105,7 +105,7 @@ def _cautions(cases: Sequence[Case], files: dict[str, Field], jpeg_quality: int 
     notes = []
     real, generated = ([files[case.images[kind]].slide for case in cases if kind in case.images] for kind in KINDS)
     if resampled := sum(isinstance(slide, ResampledSlide) for slide in real + generated):
-        notes.append(f"{resampled} images were reduced to the pixel size of coarser ones.")
+        notes.append(f"Images reduced to the pixel size of coarser ones: {resampled}.")
     lossy = [all(slide.format == "JPEG" and slide.files for slide in slides) for slides in (real, generated)]
     if jpeg_quality:
         notes.append(f"Every image was passed through JPEG at quality {jpeg_quality}.")
