@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.cli.view import require_viewer
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, count_of
 
 
 def create(manifest: Path | None = None, output_dir: Path = Path("study"), **given: Any) -> None:
@@ -22,10 +22,11 @@ def create(manifest: Path | None = None, output_dir: Path = Path("study"), **giv
             known = sum(question.name in case.references for case in plan.cases)
             print(f"Choices for {question.name}: {'; '.join(question.options)}.", end=" ")
             print(f"The column {question.reference!r} has the right one for {known} of {len(plan.cases)} cases.")
+    trials = len(plan.readers[0].trials)
     print(
         *plan.notes,
         *[f"Readers also see each case's {', '.join(shown)}."] * bool(shown),
-        f"Wrote {output_dir}: {len(plan.readers[0].trials)} trials for each of {len(plan.readers)} readers.",
+        f"Wrote {output_dir}: {count_of(len(plan.readers), 'reader')}, {count_of(trials, 'trial')} each.",
         f"It holds the key, so keep it from them. Next: vstain study serve {shlex.quote(str(output_dir))}",
         sep="\n",
     )

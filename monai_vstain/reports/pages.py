@@ -13,7 +13,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 from PIL import Image
 
-from monai_vstain.utils import write_atomically
+from monai_vstain.utils import count_of, write_atomically
 
 
 def _embed(pixels: np.ndarray) -> str:
@@ -38,7 +38,7 @@ _ENVIRONMENT = Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_ENVIRONMENT.filters |= {"embed": _embed, "number": number, "plain": _plain}
+_ENVIRONMENT.filters |= {"counted": count_of, "embed": _embed, "number": number, "plain": _plain}
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:

@@ -15,7 +15,7 @@ from monai_vstain.data import Row, carried
 from monai_vstain.reports.pages import number, write_page
 from monai_vstain.reports.pictures import FieldPictures
 from monai_vstain.reports.plots import curves
-from monai_vstain.utils import write_csv, write_json
+from monai_vstain.utils import count_of, write_csv, write_json
 
 FORMAT_VERSION = 1
 REPORT_FILES = ("metrics.csv", "report.html", "metrics.json")
@@ -137,7 +137,7 @@ def write_report(
     ours, theirs = (
         ", ".join(f"{n} {number(summary[who][n], TITLES[n][1])}" for n in main) for who in ("metrics", "baseline")
     )
-    count = f"{len(counted)} field{'s' * (len(counted) != 1)}"
+    count = count_of(len(counted), "field")
     summary["headline"] = f"{count} of the {about['rows']} rows: {ours} ({page['baseline']}: {theirs})"
     summary["per_field"] = [
         {"id": f.row.id, **f.box, "group": f.group, "set_apart": f.set_apart, "scores": f.scores} for f in fields

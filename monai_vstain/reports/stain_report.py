@@ -31,10 +31,9 @@ def write_stain_report(
     counted = [field for field in fields if not field.set_apart]
     table, groups = table_of(counted), [field.group for field in counted]
     if astray := [f for f in counted if max(f.scores["correlation"], f.scores["baseline_correlation"]) < _CHANCE]:
-        note = (
-            f"{len(astray)} fields, such as {astray[0].row.id}, do not line up with their real stain, so their scores"
-        )
-        about["notes"] = [*about["notes"], f"{note} mean little. Check the manifest, or align them by 'vstain pair'."]
+        note = f"Fields that do not line up with their real stain: {len(astray)}, such as {astray[0].row.id}."
+        advice = "Their scores mean little. Check the manifest, or align them by 'vstain pair'."
+        about["notes"] = [*about["notes"], f"{note} {advice}"]
     panels = {
         TITLES[name][0]: {"Model": table[name], "Baseline": table[f"baseline_{name}"]}
         for name in ("psnr_paper", "ssim_paper", "sharpness", "delta_e")

@@ -8,7 +8,7 @@ from functools import cache
 
 from monai_vstain.slides.base import Slide
 from monai_vstain.slides.views import ChannelView
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, count_of
 
 logger = logging.getLogger(__name__)
 
@@ -44,4 +44,4 @@ def _warn_once(message: str) -> None:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return f"{len(names)} channel{'s' * (len(names) != 1)}" + (f" ({', '.join(names)})" if all(names) else "")
+    return count_of(len(names), "channel") + (f" ({', '.join(names)})" if all(names) else "")

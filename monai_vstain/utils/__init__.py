@@ -2,7 +2,7 @@
 
 from monai_vstain.utils.bundles import installed_bundles
 from monai_vstain.utils.digests import digest_files, digest_values
-from monai_vstain.utils.errors import InputError, describe, exit_on_failure
+from monai_vstain.utils.errors import InputError, count_of, describe, exit_on_failure
 from monai_vstain.utils.files import (
     all_or_nothing,
     blamed_on,
@@ -33,6 +33,7 @@ __all__ = [
     "ahead",
     "all_or_nothing",
     "blamed_on",
+    "count_of",
     "describe",
     "digest_files",
     "digest_values",

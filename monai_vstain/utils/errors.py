@@ -11,6 +11,11 @@ class InputError(ValueError):
     """A file or option that cannot be used. Each line of the message names one, the cause and the way out."""
 
 
+def count_of(number: int, noun: str) -> str:
+    """For messages: "1 field", "2 fields"."""
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def describe(error: BaseException) -> str | None:
     """The message for a failure that the user can mend, even where MONAI has wrapped it; None for any other."""
     if isinstance(error, InputError):
