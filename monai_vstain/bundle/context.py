@@ -6,11 +6,12 @@ import inspect
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from monai_vstain.utils import InputError, digest_values
+from monai_vstain.utils.options import OPTIONS, check_option
 
 _T = TypeVar("_T")
 
@@ -35,9 +36,18 @@ def own_folder() -> Path:
 
 
 def settings_digests(ignore: Collection[str]) -> dict[str, str]:
-    """Identifies each top-level entry of the config being evaluated, with its overrides, except those in ``ignore``."""
-    return {
-        key: digest_values(json.dumps(value, sort_keys=True, default=str))
-        for key, value in running_parser().get().items()
-        if key not in (*ignore, "_meta_", "initialize")
-    }
+    """Identifies each top-level entry of the config being evaluated, with its overrides, except those in ``ignore``.
+
+    An option stands as its value, so that it is the same whether its default is stated or left to the config.
+    """
+    parser = running_parser()
+
+    def identify(key: str, entry: Any) -> str:
+        if key not in OPTIONS:
+            return digest_values(json.dumps(entry, sort_keys=True, default=str))
+        value = parser.get_parsed_content(key)
+        value = value if value is None else check_option(key, value)
+        return "" if value is None else ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    ignored = (*ignore, "_meta_", "initialize")
+    return {key: identify(key, entry) for key, entry in parser.get().items() if key not in ignored}

@@ -50,7 +50,9 @@ def common_facts(
     }
 
 
-def _of_a_stain(data: LabelFreeSet) -> dict[str, Any]:
+def _of_a_stain(data: LabelFreeSet, initial: TrainedModel | None) -> dict[str, Any]:
+    if initial and cast(StainFacts, initial.facts).flat_field and not data.flat_field:
+        data.notes.append("The --init model learned from images with a flat field. These have none.")
     scale = data.moments.scaling()
     return {
         "channel_names": list(data.channel_names),
@@ -74,12 +76,15 @@ def stain_facts(
     data: LabelFreeSet,
     initial: TrainedModel | None = None,
     alignment: TargetAlignment | None = None,
+    license: str | None = None,
 ) -> StainFacts:
     """Of a stain that learns from the pairs of ``data``, from scratch or from ``initial``."""
     parts = {"network": alignment.network, "smooth": alignment.smooth} if alignment else {}
     registration = {name: describe_network(part) for name, part in parts.items()} or None
     return StainFacts(
-        **common_facts(bundle, preset, network, data, initial), **_of_a_stain(data), registration=registration
+        **common_facts(bundle, preset, network, data, initial, license),
+        **_of_a_stain(data, initial),
+        registration=registration,
     )
 
 
@@ -90,13 +95,14 @@ def ecut_facts(
     discriminator: nn.Module,
     data: UnpairedTrainingSet,
     initial: TrainedModel | None = None,
+    license: str | None = None,
 ) -> EcutFacts:
     """Of a stain that learns from the two lists of ``data``."""
     if initial and cast(EcutFacts, initial.facts).preparation["invert"] != data.prepare.invert:
         data.notes.append("The --init model learned from nuclei of the opposite brightness; check --nuclei.")
     return EcutFacts(
-        **common_facts("ecut", preset, network, data, initial),
-        **_of_a_stain(data),
+        **common_facts("ecut", preset, network, data, initial, license),
+        **_of_a_stain(data, initial),
         method=method,
         preparation=data.prepare.arguments,
         thresholds=data.thresholds,

@@ -37,6 +37,7 @@ from monai_vstain.utils import (
     rank_and_world,
     stored_value,
 )
+from monai_vstain.utils.options import OPTIONS
 
 logger = logging.getLogger(__name__)
 
@@ -125,8 +126,12 @@ class TrainingRun:
         """How the run of that checkpoint differs from this one."""
         if not (earlier := (state or {}).get("settings")):
             return "other data or options"
-        changed = [f"--{name}" for name, digest in self.checkpoints.settings.items() if earlier.get(name) != digest]
-        return f"another {', '.join(changed)}" if changed else "other data or starting weights"
+        changed = [
+            f"another --{name}" if name not in OPTIONS else f"--{name} {then}" if then else f"no --{name}"
+            for name, now in self.checkpoints.settings.items()
+            if (then := earlier.get(name)) != now
+        ]
+        return ", ".join(changed) or "other data or starting weights"
 
     def _write(self) -> None:
         record = {

@@ -34,6 +34,7 @@ def info(file: Path, as_json: bool = False) -> None:
             "dtype": slide.dtype.name,
             "mpp": [round(size, 9) for size in slide.mpp[::-1]] if slide.mpp else None,
             "levels": [[columns, rows] for rows, columns in slide.levels],
+            "flat_field": slide.flat_fielded,
             "synthetic": slide.provenance.get("synthetic") == "true",
             "model": slide.provenance.get("model"),
         }
@@ -47,5 +48,6 @@ def info(file: Path, as_json: bool = False) -> None:
         "Channels": f"{slide.channels} of {slide.dtype.name}: {names}",
         "Pixel size": f"{slide.mpp[1]:.4g} x {slide.mpp[0]:.4g} µm" if slide.mpp else "unknown; give it by --mpp",
         "Levels": ", ".join(f"{columns} x {rows}" for rows, columns in slide.levels),
-    } | ({"Synthetic": f"yes, by the model {facts['model']!r}"} if facts["synthetic"] else {})
+    } | ({"Shading": "corrected"} if slide.flat_fielded else {})
+    lines |= {"Synthetic": f"yes, by the model {facts['model']!r}"} if facts["synthetic"] else {}
     print(slide.name, *(f"  {label:<11}{value}" for label, value in lines.items()), sep="\n")

@@ -9,7 +9,15 @@ from contextlib import suppress
 import numpy as np
 
 from monai_vstain.data.manifest import Row
-from monai_vstain.slides import ArraySlide, ChannelView, GlassPrior, Slide, match_channels, open_slide
+from monai_vstain.slides import (
+    ArraySlide,
+    ChannelView,
+    GlassPrior,
+    Slide,
+    match_channels,
+    open_slide,
+    require_flat_field,
+)
 from monai_vstain.transforms import Moments, ScaleChannels, pool_moments
 from monai_vstain.utils import InputError
 
@@ -87,10 +95,12 @@ class LabelFreeSet:
         self.channel_names = typical.channel_names if picked_anew else tuple(names or ())
         self.dtype, self.mpp = typical.dtype, mpp or (float(np.median(sizes)) if sizes else None)
         self.chosen_channels = typical.indices if isinstance(typical, ChannelView) else None
-        self.flat_field = all(slide.flat_fielded for slide in common)
+        self.flat_field = any(slide.flat_fielded for slide in common)
         self._expected_by = "the rest of the manifest" if names is None else "the --init model"
 
     def _matched(self, stored: Slide) -> Slide:
+        if self.flat_field:
+            require_flat_field(stored, "other rows have")
         source = match_channels(stored, self.channel_names, self._expected_by)
         if source.dtype != self.dtype and self.scaling == "fixed":
             raise InputError(

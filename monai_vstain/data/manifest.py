@@ -126,6 +126,8 @@ def read_manifest(
         matched: folders hold pairs, of the same names; otherwise independent lists.
     """
     path, shared = split_choices(anchored(path))
+    if any("|" in value for value in shared.values()):
+        raise InputError(f"{path}: has choices before a |; write them once, after the last folder.")
     if path.is_dir() or ("|" in str(path) and not path.exists()):
         lines = [(repr(cells["id"]), cells) for cells in read_folders(path, required, _SPLITS, matched)]
         if not matched:

@@ -9,7 +9,7 @@ import numpy as np
 
 from monai_vstain.data.labelled import LabelledField, read_labelled
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
-from monai_vstain.data.records import checked_splits, image_digest, record_of, shared_group_notes
+from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.splits import assign_folds
 from monai_vstain.slides import at_pixel_size
 from monai_vstain.utils import InputError, digest_files, digest_values
@@ -74,5 +74,5 @@ class NucleiTrainingSet:
         self.mpp = model_mpp or (max(float(np.median(sizes)), finest_mpp) if sizes else None)
         self.oversample = 2 if sizes and self.mpp and self.mpp > 1.5 * np.median(sizes) else 1
         check_each([field for field, _ in fields], lambda field: at_pixel_size(field.image, self.mpp))
-        contents = [(image_digest(row), digest_files(row.paths("instances")), row.mpp) for row, _ in used]
+        contents = [(pixels_digest(row), digest_files(row.paths("instances")), row.mpp) for row, _ in used]
         self.digest = digest_values(contents, held)

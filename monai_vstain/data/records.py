@@ -3,20 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from monai_vstain.data.manifest import Row, check_each
 from monai_vstain.data.splits import assign_splits, refuse_leaks
+from monai_vstain.slides import open_slide
 from monai_vstain.utils import InputError, digest_files
 from monai_vstain.utils.choices import files_named, require_files, with_choices
 
 _T = TypeVar("_T")
 
 
-def image_digest(row: Row) -> str:
-    """Identifies a row's image and regions by content, so that a model knows its training data anywhere."""
-    paths = [*row.paths(row.image_column), *(row.paths("regions") if row.get("regions") else ())]
-    return digest_files(require_files(paths))
+def _regions(row: Row) -> Sequence[Path]:
+    return require_files(row.paths("regions")) if row.get("regions") else ()
+
+
+def pixels_digest(row: Row) -> str:
+    """Identifies all that decides which values are read from a row's image, for resuming."""
+    return digest_files([*row.paths(row.image_column), *_regions(row)])
+
+
+def image_digest(row: Row, regions: bool = True) -> str:
+    """Identifies the tissue of a row's image and regions, so that a model knows its training data anywhere.
+
+    A flat field, the order of channel files and the spelling of choices do not count.
+    """
+    with open_slide(row.paths(row.image_column)) as slide:
+        paths = slide.picked
+    ordered = sorted(paths, key=lambda path: digest_files([path])) if len(paths) > 1 else paths
+    return digest_files([*ordered, *(_regions(row) if regions else ())])
 
 
 def checked_splits(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
-from monai_vstain.data.records import checked_splits, image_digest, record_of, shared_group_notes
+from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.scans import ScanPair, open_scan_pair, open_scans
 from monai_vstain.networks import SCALES
 from monai_vstain.utils import InputError, digest_files, digest_values
@@ -61,7 +61,7 @@ class ScanTrainingSet:
 
 
 def _content(scan: ScanPair) -> list[object]:
-    return [image_digest(scan.row), scan.real and digest_files(scan.input.files), scan.input.mpp]
+    return [pixels_digest(scan.row), scan.real and digest_files(scan.input.files), scan.input.mpp]
 
 
 def _usual_input_mpp(rows: Sequence[Row], mpp: float | None, channels: Sequence[int | str] | None) -> float | None:

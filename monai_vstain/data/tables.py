@@ -38,7 +38,7 @@ class _Table(NamedTuple):
 @lru_cache(1024)
 def plain_column(name: str) -> str:
     """A column's name without the letter case and word breaks that people vary."""
-    return re.sub(r"[\s_-]+", "_", name.casefold())
+    return re.sub(r"[\s_-]+", "_", name.casefold()).replace("flatfield", "flat_field")
 
 
 def _clean(cell: str) -> str:

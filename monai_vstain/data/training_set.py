@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from monai_vstain.data.label_free_set import LabelFreeSet
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
 from monai_vstain.data.pairs import Pair, make_pair, open_target
-from monai_vstain.data.records import checked_splits, image_digest, record_of, shared_group_notes
+from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.survey import PairSample, fit_background, fit_colour_map, fit_glass_prior, sample_pair
 from monai_vstain.slides import (
     GlassPrior,
@@ -83,5 +83,5 @@ class PairedTrainingSet(LabelFreeSet):
             on_grid, overview = at_pixel_size(source, self.mpp), summarise(source)
             mask = find_tissue(source, overview=overview).resized(source.shape, on_grid.shape)
             pair = make_pair(row, source.shape, on_grid, target, mask)
-            digest = digest_values(image_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
+            digest = digest_values(pixels_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
             return _Surveyed(pair, sample_pair(pair, overview), tissue_moments(on_grid, pair.usable_tissue), digest)

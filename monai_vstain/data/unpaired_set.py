@@ -21,7 +21,7 @@ from monai_vstain.data.levels import (
 )
 from monai_vstain.data.manifest import Row, notes_of
 from monai_vstain.data.patches import UnpairedPatches
-from monai_vstain.data.records import checked_splits, image_digest, record_of, shared_group_notes
+from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.data.survey import least_squares_colours
@@ -54,7 +54,7 @@ def _survey(row: Row, stored: Slide, on_grid: Slide, prior: GlassPrior | None = 
     section = make_section(
         row, stored.shape, on_grid, find_tissue(stored, prior, view).resized(stored.shape, on_grid.shape)
     )
-    moments, digest = tissue_moments(on_grid, section.usable_tissue), digest_values(image_digest(row), stored.mpp)
+    moments, digest = tissue_moments(on_grid, section.usable_tissue), digest_values(pixels_digest(row), stored.mpp)
     return _Surveyed(section, moments, view.mean.copy(), view.high - view.low, digest + row.get("slide"))
 
 

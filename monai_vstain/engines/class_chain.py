@@ -21,7 +21,7 @@ from monai_vstain.models import (
     load_stainer,
 )
 from monai_vstain.models.base import Channels
-from monai_vstain.slides import ChannelView, Slide, at_pixel_size, open_slide
+from monai_vstain.slides import ChannelView, Slide, at_pixel_size, open_slide, require_flat_field
 from monai_vstain.utils import InputError
 
 _FIELD_PX, _MIN_FIELD_PX, _MAX_FIELD_PX = 512, 32, 4096
@@ -62,11 +62,13 @@ def _label_free_format(slides: Sequence[Slide], nuclei_channel: str | None) -> d
         shown = shown if nuclei_channel is None else ChannelView(typical, [nuclei_channel]).indices[0]
     except InputError as error:
         raise InputError(str(error).replace("--channels", "--nuclei_channel")) from None
+    if flat_field := any(slide.flat_fielded for slide in slides):
+        check_each(slides, lambda slide: require_flat_field(slide, "other rows have"))
     return {
         "channel_names": list(typical.channel_names),
         "chosen_channels": list(typical.indices) if isinstance(typical, ChannelView) else None,
         "dtype": typical.dtype.name,
-        "flat_field": all(slide.flat_fielded for slide in slides),
+        "flat_field": flat_field,
         "nuclei_channel": shown,
     }
 

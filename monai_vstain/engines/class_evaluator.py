@@ -22,7 +22,6 @@ from monai_vstain.models import StepffFacts, StepffModel
 from monai_vstain.models.base import Channels
 from monai_vstain.reports import FieldPictures, false_colour, write_class_report
 from monai_vstain.reports.class_scores import ScoredCase, pooled
-from monai_vstain.utils import digest_files
 
 
 class HeldOutTiles(TileReader):
@@ -165,7 +164,7 @@ class ClassEvaluator(_CaseScorer):
     def _helper_notes(self) -> list[str]:
         """Say where a model that feeds the classifier has seen the scored patients."""
         notes, rows = [], [case.row for case in self.fields]
-        digests = [{image_digest(row), digest_files(row.paths(row.image_column))} for row in rows]
+        digests = [{image_digest(row), image_digest(row, regions=False)} for row in rows]
         for name, facts in self.model.facts.helpers.items():
             title, record = "stainer" if name == "stainer" else "nuclei model", facts["trained_on"]
             groups, images = {e["group"].casefold() for e in record} - {""}, {e["digest"] for e in record}

@@ -12,12 +12,12 @@ import numpy as np
 from monai_vstain.data import Case, Row
 from monai_vstain.data.class_rows import read_class_rows, reader_columns, rows_to_learn_from
 from monai_vstain.data.manifest import notes_of
-from monai_vstain.data.records import record_of, shared_group_notes
+from monai_vstain.data.records import image_digest, record_of, shared_group_notes
 from monai_vstain.data.splits import assign_folds, group_keys, inner_split
 from monai_vstain.engines.class_chain import new_chain
 from monai_vstain.engines.tile_reader import TileCache, TileReader
 from monai_vstain.models.base import Channels
-from monai_vstain.utils import InputError, digest_files, digest_values
+from monai_vstain.utils import InputError, digest_values
 
 logger = logging.getLogger(__name__)
 _FOLDS = 5
@@ -111,7 +111,7 @@ class ClassTrainingSet:
         rows = [case.row for case in self.cases]
         keys, held = np.array(group_keys(rows, group_by)), np.full(len(rows), -1)
         if self.folds > 1:
-            images = [digest_files(row.paths(row.image_column)) for row in rows]
+            images = [image_digest(row, regions=False) for row in rows]
             held = np.array(assign_folds(rows, self.folds, group_by, seed, self._counts, images))
         given = np.array([row.split == "val" and self.folds == 1 for row in rows])
         self.train: list[list[Case]] = []

@@ -121,7 +121,7 @@ def manifest_row(job: PairJob, record: PairRecord, field: FieldRecord, folder: P
     }
     if job.options.scale:
         own["image"] = relative(fine_file(job.folder, field))
-    if not record.in_place and FLAT_FIELD in split_choices(row.paths("input")[0])[1]:
+    if not record.in_place and FLAT_FIELD in split_choices(row.paths("input")[-1])[1]:
         own[FLAT_FIELD] = DONE
     if job.options.mpp:
         own["mpp"] = str(job.options.mpp)

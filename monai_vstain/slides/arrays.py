@@ -28,11 +28,13 @@ def _axes_of(stored: StoredArray, choices: Choices) -> str:
     given = (choices.take("axes") or "").lower()
     if len(long) < 2 and not given:
         raise InputError(f"{choices.file}: holds {shown or 1} values in a row, not an image; save it as a matrix.")
-    if not given and len(long) == 2:
-        given = plane
-    elif not given and len(long) == 3 and stored.format != "NIfTI":  # NIfTI's third axis is one of space.
+    usual = plane if len(long) == 2 else ""
+    if len(long) == 3 and stored.format != "NIfTI":  # NIfTI's third axis is one of space.
         few = [size <= _MAX_PLAIN_CHANNELS for size in long]
-        given = CHANNEL + plane if few == [True, False, False] else plane + CHANNEL * (few == [False, False, True])
+        usual = CHANNEL + plane if few == [True, False, False] else plane + CHANNEL * (few == [False, False, True])
+    given = given or usual
+    if given != usual:
+        choices.made["axes"] = given
     valid = len(set(given)) == len(given) and {"x", "y"} <= set(given) <= set("xyzct")
     if valid and len(given) == len(stored.shape):
         return given
@@ -99,7 +101,7 @@ class ArrayFileSlide(Slide):
         if axis in "xy":
             return axis
         if axis == "z" and choices.take("z") is None:
-            return "max" if size > 1 else 0
+            return choices.record(axis, size, "max") if size > 1 else 0
         return 0 if axis == "-" else choices.along(axis, size)
 
     def _load(self) -> np.ndarray:

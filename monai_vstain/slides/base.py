@@ -75,9 +75,15 @@ class Slide(ABC):
         return digest_values(digest_files(self.files, strict=True), self.choices) if self.files else None
 
     @cached_property
+    def picked(self) -> tuple[Path, ...]:
+        """The scan itself, however it was asked for: a path with choices for each joined file, and no flat field."""
+        return tuple(sorted(self.files, key=lambda file: file.name)[:1])
+
+    @cached_property
     def origin(self) -> str:
-        """Tells the first file from others of its name, and holds for a copy; empty for pixels from no file."""
-        return digest_files(self.files[:1], block=_ORIGIN_BLOCK_BYTES) if self.files else ""
+        """A quick digest of :attr:`picked`, which holds for a renamed copy; empty for pixels from no file."""
+        parts = sorted(digest_files([path], block=_ORIGIN_BLOCK_BYTES) for path in self.picked)
+        return digest_values(parts) if parts else ""
 
     def downsample(self, level: int) -> float:
         """Full-size pixels per pixel of ``level``; a whole number where only the rounding of sizes says otherwise."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from monai_vstain.utils import InputError
+from monai_vstain.utils import InputError, count_of
 
+_T = TypeVar("_T")
 CHANNEL = "c"
 _PLURALS = {"z": "z-planes", "t": "time points", "tile": "unstitched tiles"}
 _SIDE_IMAGE = re.compile(r"(.* - )?(label|macro|macro mask|thumbnail|overview|map)( image)?", re.IGNORECASE)
@@ -33,11 +35,16 @@ def is_side_image(name: str) -> bool:
 
 
 class Choices:
-    """What the user wrote after the path of ``file``. It remembers what a reader asked for, to refuse the rest."""
+    """What the user wrote after the path of ``file``. It remembers what a reader asked for, to refuse the rest.
+
+    Attributes:
+        made: the choices that decided something, each in one spelling, such as a scene's number for its name.
+    """
 
     def __init__(self, file: Path, given: Mapping[str, str] | None = None) -> None:
         self.file, self.given = file, dict(given or {})
         self._asked: set[str] = set()
+        self.made: dict[str, str] = {}
 
     def take(self, key: str) -> str | None:
         self._asked.add(key)
@@ -47,8 +54,14 @@ class Choices:
         """Refuse a choice that means nothing for this file. The first of one, or the largest of one, is that one."""
         for key, value in self.given.items():
             if key not in self._asked and not (key in (*_PLURALS, "scene") and value.lower() in ("0", "max", "each")):
-                other = f", or use {' or '.join(sorted(self._asked))}" if self._asked else ""
+                other = f", and pass --{key} {value}" if key in ("channels", "mpp") else ""
                 raise InputError(f"{self.file}: has no {key!r} to choose; remove ::{key}={value}{other}.")
+
+    def record(self, key: str, count: int, choice: _T) -> _T:
+        """``choice``, which counts as made where the file holds several of ``key``."""
+        if count > 1:
+            self.made[key] = str(choice)
+        return choice
 
     def _index(self, key: str, count: int, holds: str, ways: str, names: Sequence[str] = ()) -> int:
         text = self.take(key)
@@ -58,19 +71,19 @@ class Choices:
             wrong = {None: "", "each": ", and one is needed here"}.get(text, f", and none is {text!r}")
             message = f"{self.file}: holds {holds}{wrong}; after its path add ::{key}={ways}."
             raise ChoiceNeeded(message, key, count, names)
-        return int(text)
+        return self.record(key, count, int(text))
 
     def _named(self, key: str, names: Sequence[str]) -> int | None:
         wanted = self.take(key) or ""
         exact = [number for number, name in enumerate(names) if name == wanted]
         found = exact or [number for number, name in enumerate(names) if name.casefold() == wanted.casefold()]
-        return found[0] if len(found) == 1 and wanted and not wanted.isdecimal() else None
+        return self.record(key, len(names), found[0]) if len(found) == 1 and wanted and not wanted.isdecimal() else None
 
     def scene(self, names: Sequence[str]) -> int:
         """The position in ``names`` of the only scene, or of the one chosen by its number from 0 or its name."""
         if (number := self._named("scene", names)) is not None:
             return number
-        holds = f"{len(names)} scene{'s' * (len(names) > 1)}"
+        holds = count_of(len(names), "scene")
         return self._index("scene", len(names), holds, f"N for one of 0 to {len(names) - 1}", names)
 
     def variable(self, names: Sequence[str]) -> str:
@@ -84,7 +97,7 @@ class Choices:
         if axis == CHANNEL:
             return "channels"
         if (word := (self.take(axis) or "").lower()) in ("max", "channels"):
-            return word if size > 1 else 0
+            return self.record(axis, size, word) if size > 1 else 0
         more = ", or stitch them first" if axis == "tile" else f", ::{axis}=max to project them, or ::{axis}=channels"
         holds = f"{size} {_PLURALS.get(axis, f'planes along {axis}')}"
         return self._index(axis, size, holds, f"N for one of 0 to {size - 1}{more}")

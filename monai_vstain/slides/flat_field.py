@@ -30,12 +30,12 @@ def _measure_gain(flat: Slide) -> np.ndarray:
     return mean / np.where(dead, mean, values)
 
 
-def require_flat_field(slide: Slide) -> None:
-    """Refuse a file whose shading is not known to be corrected, for a model that learned from corrected ones."""
+def require_flat_field(slide: Slide, unlike: str = "the model learned from images with one") -> None:
+    """Refuse a file whose shading is not known to be corrected, where that of others is."""
     if slide.files and not slide.flat_fielded:
         raise InputError(
-            f"{slide.name}: has no flat field, but the model learned from images with one; add ::flat_field=FILE "
-            "after its path, or ::flat_field=done if its shading is already corrected."
+            f"{slide.name}: has no flat field, but {unlike}; add ::flat_field=FILE after its path, "
+            "or ::flat_field=done if its shading needs no correction."
         )
 
 

@@ -61,26 +61,61 @@ def _open_file(choices: Choices) -> Slide:
 
 
 def _open_chosen(path: Path) -> Slide:
+    """What the choices after ``path`` pick, before any flat field."""
     file, given = split_choices(path)
-    shaded, flat = names_flat_field(given), given.pop(FLAT_FIELD, None)
+    flat = given.pop(FLAT_FIELD, "")
     choices = Choices(file, given)
-    slide = _open_file(choices)
+    try:
+        slide = _open_file(choices)
+    except ChoiceNeeded as needed:
+        if needed.key in split_choices(flat)[1] and needed.key not in given:
+            raise InputError(f"{path}: ::{needed.key}= there is the flat field's; put it before that.") from None
+        raise
     choices.refuse_unused()
     if given:
         slide = RelabelledSlide(slide)
         slide.name = str(with_choices(file, given))
         slide.choices = slide.name.removeprefix(str(file))
-    if flat is None:
-        return slide
-    if not shaded:
-        slide.flat_fielded = True
-        return slide
-    file, given = split_choices(flat)
+        slide.picked = (with_choices(slide.picked[0], choices.made),)
+    return slide
+
+
+def _open_flat(text: str) -> tuple[Slide, bool]:
+    """A flat field, and whether it repeats."""
+    file, given = split_choices(text)
     try:
         repeat = flag(given.pop("repeat", False))
     except ValueError:
-        raise InputError(f"{flat}: repeat must be yes or no.") from None
-    return FlatFieldSlide(slide, _open_chosen(with_choices(file.expanduser(), given)), repeat)
+        raise InputError(f"{text}: repeat must be yes or no.") from None
+    return _open_paths([with_choices(file.expanduser(), given)]), repeat
+
+
+def _corrected(slide: Slide, flat: str) -> Slide:
+    if names_flat_field({FLAT_FIELD: flat}):
+        return FlatFieldSlide(slide, *_open_flat(flat))
+    slide.flat_fielded = True
+    return slide
+
+
+def _joined(parts: Sequence[Slide]) -> Slide:
+    return parts[0] if len(parts) == 1 else JoinedSlide(parts)
+
+
+def _open_paths(paths: Sequence[Path]) -> Slide:
+    parts, flats = [_open_chosen(path) for path in paths], [split_choices(p)[1].get(FLAT_FIELD, "") for p in paths]
+    if not any(flats):
+        return _joined(parts)
+    if not any(flats[:-1]):
+        flats = flats[-1:] * len(flats)
+    if not all(flats):
+        raise InputError(
+            f"{'|'.join(map(str, paths))}: only some of these files have a flat field; "
+            "write ::flat_field= after each, or after the last alone for all."
+        )
+    shared = len(parts) > 1 and len(set(flats)) == 1 and names_flat_field({FLAT_FIELD: flats[0]})
+    if shared and _open_flat(flats[0])[0].channels not in (1, parts[0].channels):
+        return _corrected(_joined(parts), flats[0])
+    return _joined([_corrected(part, flat) for part, flat in zip(parts, flats, strict=True)])
 
 
 def paths_of(source: str | os.PathLike | Sequence[str | os.PathLike]) -> tuple[Path, ...]:
@@ -118,10 +153,7 @@ def open_slide(source: Source, mpp: float | None = None, channels: Sequence[int 
     Raises:
         InputError: the file is missing, damaged, past a limit, or not one 2D image.
     """
-    parts = [source] if isinstance(source, Slide) else [_open_chosen(path) for path in paths_of(source)]
-    slide = parts[0] if len(parts) == 1 else JoinedSlide(parts)
-    if len({part.flat_fielded for part in parts}) > 1:
-        raise InputError(f"{slide.name}: only some of these files have a flat field; give each its own.")
+    slide = source if isinstance(source, Slide) else _open_paths(paths_of(source))
     if mpp is not None:
         if not 0 < mpp < float("inf"):
             raise InputError(f"{slide.name}: mpp must be a positive number of µm per pixel, got {mpp}.")

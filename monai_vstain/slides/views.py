@@ -22,7 +22,7 @@ class SlideView(Slide):
         self.name, self.files, self.format, self.levels = source.name, source.files, source.format, source.levels
         self.channel_names, self.dtype, self.rgb = source.channel_names, source.dtype, source.rgb
         self.mpp, self.provenance, self.choices = source.mpp, source.provenance, source.choices
-        self.flat_fielded = source.flat_fielded
+        self.flat_fielded, self.picked = source.flat_fielded, source.picked
 
     def downsample(self, level: int) -> float:
         return self.source.downsample(level)
@@ -55,6 +55,7 @@ class JoinedSlide(SlideView):
             raise InputError(f"{self.name}: joined files need one pixel size, but have {sizes} µm.")
         self.mpp, self.rgb = sizes[0] if sizes else None, False
         self.files = tuple(file for part in parts for file in part.files)
+        self.picked = tuple(path for part in parts for path in part.picked)
         self.choices = "|".join(part.choices for part in parts)
         self.channel_names = tuple(name for part in parts for name in (("",) if part.rgb else part.channel_names))
         if any(part.levels != self.levels for part in parts):

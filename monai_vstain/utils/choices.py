@@ -15,7 +15,7 @@ FLAT_FIELD = "flat_field"
 DONE = "done"
 """In place of a flat field: the image's shading was corrected before."""
 
-_CHOICE = re.compile(r"\s*::\s*(\w+)\s*=\s*")
+_CHOICE = re.compile(r"\s*::\s*(\w[\w-]*)\s*=\s*")
 
 
 def split_choices(path: str | os.PathLike) -> tuple[Path, dict[str, str]]:
@@ -23,7 +23,7 @@ def split_choices(path: str | os.PathLike) -> tuple[Path, dict[str, str]]:
     file, *rest = _CHOICE.split(os.fspath(path), maxsplit=1)
     choices: dict[str, str] = {}
     while rest:
-        key, text = rest[0].lower(), rest[1]
+        key, text = re.sub(r"^flat-?field$", FLAT_FIELD, rest[0].lower()), rest[1]
         if key in choices:
             raise InputError(f"{path}: has ::{key}= twice; keep one.")
         choices[key], *rest = [text] if key == FLAT_FIELD else _CHOICE.split(text, maxsplit=1)

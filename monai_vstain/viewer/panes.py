@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,6 +44,7 @@ class Pane:
     Args:
         slide: with levels enough that any tile is quick to read.
         to_frame: 3 x 3, from its (x, y) to the frame's.
+        name: its caption.
 
     Attributes:
         origin: the model that generated it; None for a scan.
@@ -57,9 +57,9 @@ class Pane:
     on_demand, has_overview = False, True
     scan_up_to: int | None = None
 
-    def __init__(self, slide: Slide, to_frame: np.ndarray) -> None:
+    def __init__(self, slide: Slide, to_frame: np.ndarray, name: str = "") -> None:
         self.slide, self.to_frame, self.display = slide, to_frame, Display(slide)
-        self.name = " | ".join(Path(part).name for part in slide.name.split("|"))
+        self.name = name
         self.origin = slide.provenance.get("model", "unknown") if slide.provenance.get("synthetic") == "true" else None
         self.box = Box(0, 0, slide.shape[1], slide.shape[0]).moved(to_frame)
         self.native_zoom = math.ceil(-math.log2(scale_of(to_frame)) - 0.05)

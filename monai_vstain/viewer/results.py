@@ -1,4 +1,4 @@
-"""Which results of ``vstain infer`` belong to which slide: by name, and by the origin that they store."""
+"""Which results of ``vstain infer`` belong to which slide: by the origin that they store, else by name."""
 
 from __future__ import annotations
 
@@ -25,15 +25,19 @@ def _origin(result: Path) -> str | None:
         return image.provenance.get("origin")
 
 
-def owner_of(overlay: Path, slides: Sequence[Slide]) -> int:
-    """The index of the slide that ``overlay`` was made from, else of the one that it is named after, else 0."""
+def owner_of(overlay: Path, slides: Sequence[Slide]) -> tuple[int, bool]:
+    """The index of the slide that ``overlay`` was made from, else of the one that it is named after, else 0.
+
+    With it comes whether the overlay says that it was made from none of them.
+    """
     origin = _origin(overlay) if re.search(f"{_OVERLAY_ENDS}$", overlay.name) else None
 
     def claim(slide: Slide) -> tuple[bool, int]:
         named = re.fullmatch(re.escape(_name(slide)) + r"(\.\w+){1,2}", overlay.name)
         return bool(origin) and slide.origin == origin, len(_name(slide)) if named else 0
 
-    return max(range(len(slides)), key=lambda index: claim(slides[index]))
+    owner = max(range(len(slides)), key=lambda index: claim(slides[index]))
+    return owner, bool(origin) and slides[owner].origin != origin
 
 
 class Results:
@@ -55,7 +59,8 @@ class Results:
         images, known = self._of([first], _IMAGE_ENDS), {slide.files[0].resolve() for slide in given}
         self.slides = [first, *(open_slide(path) for path in images if path.resolve() not in known), *others]
         self.verdicts = self._verdicts()
-        maps = {verdict.with_suffix(".geojson").name for verdict in self.verdicts} | {f"{_name(first)}.trust.geojson"}
+        maps = {verdict.with_suffix(".geojson").name for verdict in self.verdicts}
+        maps |= {path.name for path in self._of([first], r"\.trust\.geojson")}
         # Overlays lie on every pane, so the map of a stain that is not shown would pass for that of one that is.
         found = self._of(self.slides, _OVERLAY_ENDS)
         self.overlays = [path for path in found if path.name in maps or not path.name.endswith(".trust.geojson")]
@@ -64,17 +69,25 @@ class Results:
             raise InputError(
                 f"--results {folder}: holds no result of {first.name}{namesake}; run 'vstain infer' on it first."
             )
-        left_out = f"Left out, as made from another image of that name: {', '.join(self._strangers)}."
+        left_out = f"Left out, as made from another image of that name: {', '.join(dict.fromkeys(self._strangers))}."
         self.notes = [left_out] if self._strangers else []
 
     def _of(self, slides: Sequence[Slide], ends: str) -> list[Path]:
         own = []
         for path in self._files:
-            if named := [slide for slide in slides if re.fullmatch(re.escape(_name(slide)) + ends, path.name)]:
-                if (origin := _origin(path)) and all(slide.origin != origin for slide in named):
-                    self._strangers.append(path.name)
-                else:
-                    own.append(path)
+            if not (match := re.fullmatch(f"(.+?){ends}", path.name)):
+                continue
+            named = match[1] in map(_name, slides)
+            try:
+                origin = _origin(path)
+            except (InputError, OSError):
+                if named:
+                    raise
+                continue  # Another slide's damaged result is no reason to refuse this one.
+            if origin in [slide.origin for slide in slides] or (named and not origin):
+                own.append(path)
+            elif named:
+                self._strangers.append(path.name)
         return own
 
     def _verdicts(self) -> list[Path]:

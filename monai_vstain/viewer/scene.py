@@ -40,6 +40,12 @@ def _placed(slide: Slide, frame: Slide) -> tuple[np.ndarray, bool]:
     return (np.eye(3) if physical is None else scaling(*physical[::-1])), False
 
 
+def _names(slides: Sequence[Slide]) -> list[str]:
+    """Each slide's file name, or its path where that name is another's too."""
+    short = [" | ".join(Path(part).name for part in slide.name.split("|")) for slide in slides]
+    return [name if short.count(name) == 1 else slide.name for name, slide in zip(short, slides, strict=True)]
+
+
 def _maker(name: str, device: str | None) -> Callable[..., Pane]:
     from monai_vstain.viewer.on_demand import load_generator, model_pane  # Only a model needs PyTorch.
 
@@ -89,10 +95,15 @@ def open_scene(
             which = "this stain" if len(verdicts) == 1 else f"the stain of {verdict.name.removesuffix('.trust.json')}"
             notes.append(f"Review {which}: {stored_value(verdict, 'reason')}")
     paths = {path.resolve(): path for path in (*found.overlays, *(Path(name).expanduser() for name in overlays))}
-    drawn: list[Overlay] = [
-        (NucleiOverlay if is_nuclei_file(path) else RegionOverlay)(path, matrices[owner_of(path, slides)])
-        for path in paths.values()
-    ]
+    drawn: list[Overlay] = []
+    names = _names(slides)
+    for path in paths.values():
+        owner, stranger = owner_of(path, slides)
+        drawn.append((NucleiOverlay if is_nuclei_file(path) else RegionOverlay)(path, matrices[owner]))
+        if stranger:
+            notes.append(f"{path.name} was made from another file than those shown; check that it belongs here.")
+        elif len(sources) > 1:
+            drawn[-1].about["summary"] += f" It lies on {names[owner]}."
     makers = [_maker(name, device) for name in models]
-    first, *others = (Pane(ReducedSlide(slide), matrix) for slide, matrix in zip(slides, matrices, strict=True))
+    first, *others = map(Pane, map(ReducedSlide, slides), matrices, names)
     return Scene([first, *(make(whole, channels, first) for make in makers), *others], drawn, notes)

@@ -1,6 +1,7 @@
 """Formats, choices and folders, through the commands."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import tifffile
 import zarr
 from scipy.io import savemat
 
-from monai_vstain.data import read_manifest
+from monai_vstain.data import HeldOutRows, read_manifest
+from monai_vstain.data.records import record_of
 from monai_vstain.slides import open_slide
+from monai_vstain.utils import InputError
 from tests.helpers import QUICK, fails, save_scan, save_stain, scan, stain, vstain
 
 SECRET = "Zebulon"
@@ -72,9 +75,63 @@ def test_a_model_that_learned_from_corrected_images_asks_for_a_flat_field(tmp_pa
     (tmp_path / "m.csv").write_text("\n".join(lines))
     quick = QUICK if bundle == "registain" else ("--folds", 2, "--counter", "none", "--field_size", 64)
     vstain(
-        "train", bundle, "--manifest", tmp_path / "m.csv", "--output_dir", tmp_path / "run", *quick, "--max_steps", 2
+        "train",
+        bundle,
+        "--manifest",
+        tmp_path / "m.csv",
+        "--output_dir",
+        tmp_path / "run",
+        *quick,
+        "--max_steps",
+        2,
+        "--license",
+        "CC0 data",
     )
+    card = (tmp_path / "run/docs/README.md").read_text()
+    assert "| Licence | CC0 data" in card
+    assert "::flat_field=flat.tif --output_dir" in card
     command, shaded = ("infer", tmp_path / "run", "--output_dir", tmp_path / "out", "--input"), tmp_path / "0.ome.tif"
     assert "has no flat field, but the model learned" in fails(*command, shaded)
     vstain(*command, f"{shaded}::flat_field={tmp_path}/flat.tif")
     vstain(*command, f"{save_scan(tmp_path / 'even.ome.tif', np.float32(PIXELS))}::flat_field=done")
+
+
+@pytest.mark.parametrize("bundle", ["registain", "stepff"])
+def test_a_row_that_lacks_the_others_flat_field_is_refused(tmp_path, bundle):
+    lines = ["input,target,flat_field,group,label"]
+    for number in range(4):
+        save_scan(tmp_path / f"{number}.ome.tif", scan((96, 128), number))
+        save_stain(tmp_path / f"{number}.png", stain((96, 128), number))
+        lines.append(f"{number}.ome.tif,{number}.png,{'done' * (number != 2)},P{number},{'ab'[number % 2]}")
+    (tmp_path / "m.csv").write_text("\n".join(lines))
+    folds = ("--folds", 2) * (bundle == "stepff")
+    message = fails("train", bundle, "--manifest", tmp_path / "m.csv", "--output_dir", tmp_path / "run", *folds)
+    assert "2.ome.tif: has no flat field, but other rows have" in message
+    assert "\n" not in message
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("a.tif::flat_field=flat.tif", "a.tif", True),
+        ("a.tif::z=max::scene=0", "a.tif", True),
+        ("a.tif|b.tif", "b.tif|a.tif::flat_field=flat.tif", True),
+        ("scenes.ome.tif::scene=1", "scenes.ome.tif::scene=right kidney", True),
+        ("stack.npy::axes=zyx", "stack.npy::axes=ZYX::z=MAX", True),
+        ("scenes.ome.tif::scene=0", "scenes.ome.tif::scene=1", False),
+        ("stack.npy::axes=zyx::z=0", "stack.npy::axes=zyx::z=1", False),
+        ("a.tif::flat_field=flat.tif", "b.tif::flat_field=flat.tif", False),
+    ],
+)
+def test_a_training_scan_is_known_however_it_is_asked_for(first, second, same, tmp_path):
+    for name, plane in zip(("a", "b", "flat"), (*PIXELS, SHADING), strict=True):
+        tifffile.imwrite(tmp_path / f"{name}.tif", plane)
+    np.save(tmp_path / "stack.npy", PIXELS)
+    with tifffile.TiffWriter(tmp_path / "scenes.ome.tif") as writer:
+        for name, plane in zip(("Left kidney", "Right kidney"), PIXELS, strict=True):
+            writer.write(plane, metadata={"Name": name})
+    (tmp_path / "train.csv").write_text(f"input\n{first}\n")
+    (tmp_path / "test.csv").write_text(f"input,split\n{second},test\n")
+    record = record_of(read_manifest(tmp_path / "train.csv", ["input"]), ["train"])
+    with pytest.raises(InputError, match="trained on this test row") if same else nullcontext():
+        HeldOutRows(tmp_path / "test.csv", record, columns=["input"])

@@ -79,7 +79,31 @@ def test_unusable_flat_fields(folder):
     for text, cause in (
         (f"{image}::flat_field={folder}/dark.tif", "black areas"),
         (f"{image}::flat_field={folder}/absent.tif", "absent.tif: no such file"),
-        (f"{image}|{image}::flat_field={folder}/flat.ome.tif", "only some"),
+        (f"{image}::flat_field={folder}/flat.ome.tif|{image}", "only some"),
     ):
         with pytest.raises(InputError, match=cause):
             open_slide(text)
+
+
+@pytest.mark.parametrize("flat", ["one.tif", "two.ome.tif"])
+def test_one_flat_field_serves_all_channel_files(flat, tmp_path):
+    shading = np.float32(SHADING if flat == "two.ome.tif" else SHADING[[0, 0]])
+    tifffile.imwrite(tmp_path / "one.tif", shading[0])
+    save_scan(tmp_path / "two.ome.tif", shading)
+    for name, plane in zip("ab", np.float32(TRUE * shading), strict=True):
+        tifffile.imwrite(tmp_path / f"{name}.tif", plane)
+    (tmp_path / "m.csv").write_text(f"input,FlatField\na.tif|b.tif,{flat}\n")
+    typed = f"{tmp_path}/a.tif|{tmp_path}/b.tif::flat-field={tmp_path / flat}"
+    for source in (typed, read_manifest(tmp_path / "m.csv", ["input"])[0].paths("input")):
+        expected = TRUE * shading.mean(axis=(1, 2), keepdims=True)
+        np.testing.assert_allclose(open_slide(source).read(), expected, rtol=1e-5)
+
+
+def test_misplaced_choices_are_named(folder):
+    tifffile.imwrite(folder / "z.ome.tif", np.float32([TRUE, TRUE]), metadata={"axes": "ZCYX"})
+    with pytest.raises(InputError, match="::z= there is the flat field's"):
+        open_slide(f"{folder}/z.ome.tif::flat_field={folder}/flat.ome.tif::z=1")
+    with pytest.raises(InputError, match="after the last folder"):
+        read_manifest(f"{folder}::flat_field=flat.ome.tif|{folder}", ["input", "target"])
+    with pytest.raises(InputError, match="pass --channels DAPI"):
+        open_slide(f"{folder}/a.ome.tif::channels=DAPI")

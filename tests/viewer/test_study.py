@@ -62,7 +62,10 @@ def test_the_ready_made_forms_are_the_papers():
         ("title: Kidney: a pilot", "line 1: .*in quotation marks"),
         ("questions: [{name: a}]", "needs either a scale"),
         ("questions: [{name: a, scale: [x, y]}, {name: a, choices: [x, y]}]", "one name"),
-        ("questions:\n- name: a\n  scale: [x, y]\n  name: b", "line 2: a key is repeated"),
+        ("questions:\n- name: a\n  scale: [x, y]\n  name: b", "line 4: 'name' is repeated"),
+        ("questions: [{name: a, scale: [“<10%”, “10%, patchy”]}]", "line 1: “ is a curly"),
+        ("\ntitle: “Detail: glomeruli”", "line 2: “ is a curly"),
+        ("title: Core #2", "line 1: YAML drops the text from #"),
         ("questions: [", "correct the YAML"),
         ("format_version: 2", "upgrade"),
         ("", "must hold keys"),
@@ -72,6 +75,16 @@ def test_a_faulty_form_is_named(text, message, tmp_path):
     (tmp_path / "form.yaml").write_text(text)
     with pytest.raises(InputError, match=f"form.yaml.*{message}"):
         read_form(tmp_path / "form.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_form_pasted_with_no_break_spaces_is_the_same_form(encoding, tmp_path):
+    text = "title: A “halo” pilot # 1\n#2\nquestions:\n  - name: a\n    scale: [very poor, 'core #2']\n"
+    (tmp_path / "plain.yaml").write_text(text)
+    (tmp_path / "pasted.yaml").write_text(text.replace(" ", "\u00a0"), encoding)
+    form = read_form(tmp_path / "pasted.yaml")
+    assert form == read_form(tmp_path / "plain.yaml")
+    assert (form.title, form.questions[0].options) == ("A “halo” pilot", ["very poor", "core #2"])
 
 
 @pytest.mark.parametrize(

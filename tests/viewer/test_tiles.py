@@ -148,12 +148,21 @@ def test_results_of_another_image_of_the_same_name_are_left_out(run_folder, tmp_
     assert len(scene.panes) == 2
     assert "scan.stained.nuclei.geojson" in [overlay.about["name"] for overlay in scene.overlays]
     assert "scan.stained.ome.tif was made from another image" in fails("view", theirs, "--results", out)
+    scene = open_scene([theirs, ours], overlays=[out / "scan.trust.geojson"])
+    assert [pane.name for pane in scene.panes] == [str(theirs), str(ours)]
+    assert scene.overlays[0].about["summary"].endswith(f"It lies on {ours}.")
+    assert "from another file" in open_scene([theirs], overlays=[out / "scan.trust.geojson"]).notes[-1]
+    vstain("infer", "nuclei", "--input", ours, "--channels", 0, "--output_dir", out)
+    assert [o.about["name"] for o in open_scene([theirs, ours], results=out).overlays] == ["scan.nuclei.geojson"]
 
     vstain("infer", run_folder, "--input", theirs, "--output_dir", out, "--overwrite")
     scene = open_scene([theirs], results=out)
     assert len(scene.panes) == 2
     assert "scan.stained.nuclei.geojson" not in [overlay.about["name"] for overlay in scene.overlays]
-    assert scene.notes[0] == "Left out, as made from another image of that name: scan.stained.nuclei.geojson."
+    assert (
+        scene.notes[0]
+        == "Left out, as made from another image of that name: scan.nuclei.geojson, scan.stained.nuclei.geojson."
+    )
 
 
 def test_of_two_slides_of_one_name_an_overlay_lies_on_the_one_it_was_made_from(he, tmp_path):
@@ -253,3 +262,16 @@ def test_bad_input_is_refused_before_anything_is_served(he, tmp_path, monkeypatc
     for message in (fails("view", he), fails("study", "serve", tmp_path)):
         assert "pip install '.[viewer]'" in message
         assert "\n" not in message
+
+
+def test_results_are_found_for_a_renamed_scan_and_any_spelling_of_its_choices(run_folder, tmp_path):
+    np.save(stack := tmp_path / "stack.npy", np.stack([scan((96, 128), number) for number in range(2)]))
+    vstain(
+        "infer", run_folder, "--input", f"{stack}::axes=zcyx::z=each", "--mpp", 0.5, "--output_dir", tmp_path / "out"
+    )
+    (tmp_path / "out/other.stained.ome.tif").write_text("damaged")
+    renamed = shutil.copyfile(stack, tmp_path / "renamed.npy")
+    scene = open_scene([f"{renamed}::z=01::axes=ZCYX::flat_field=done"], results=tmp_path / "out")
+    assert [pane.name for pane in scene.panes[1:]] == ["stack_z1.stained.ome.tif"]
+    assert [overlay.about["name"] for overlay in scene.overlays] == ["stack_z1.trust.geojson"]
+    assert "holds no result" in fails("view", f"{stack}::z=1::axes=zcxy", "--results", tmp_path / "out")

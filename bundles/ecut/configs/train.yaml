@@ -24,6 +24,7 @@ channels: null
 patch_size: $@recipe['patch_size']
 batch_size: $@recipe['batch_size']
 learning_rate: $@recipe['learning_rate']
+license: null  # The terms that follow from the data, for the model's card.
 num_workers: "$0 if @chosen_device.type == 'cpu' else 4"
 device: $monai_vstain.models.select_device()
 overwrite: false
@@ -178,6 +179,7 @@ train:
       discriminator: "@discriminator"
       data: "@data"
       initial: "@initial"
+      license: "@license"
   - {_target_: monai_vstain.engines.ExplainTraining, best: "@train::handlers::1"}
   - _target_: monai_vstain.handlers.Checkpointer
     folder: $str(@output_dir) + '/checkpoints'

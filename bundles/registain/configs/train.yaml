@@ -21,6 +21,7 @@ channels: null
 patch_size: $@recipe['patch_size']
 batch_size: 4
 learning_rate: $@recipe['learning_rate']
+license: null  # The terms that follow from the data, for the model's card.
 num_workers: "$0 if @chosen_device.type == 'cpu' else 4"
 device: $monai_vstain.models.select_device()
 overwrite: false
@@ -201,6 +202,7 @@ train:
       network: "@network"
       data: "@data"
       initial: "@initial"
+      license: "@license"
       alignment: $@alignment if @registration else None
   - _target_: monai_vstain.handlers.Checkpointer
     folder: $str(@output_dir) + '/checkpoints'

@@ -20,6 +20,7 @@ _READY_MADE = {path.stem: path for path in sorted(Path(__file__).with_name("form
 _MAX_BYTES, _MAX_QUESTIONS, _MAX_STEPS = 1 << 16, 20, 9
 _FORM_KEYS = ("format_version", "title", "instructions", "layout", "blinded", "timed", "show", "questions")
 _QUESTION_KEYS = ("name", "text", "scale", "choices", "reference")
+_CURLY_QUOTES = "\u2018\u201c\u201d\u201e"
 _NUMBERED = re.compile(r"([-+]?\d{1,3})(\+|[\s:.=()-]+[^\W\d].*)?")
 
 
@@ -61,12 +62,28 @@ class Form:
 
 
 class _Loader(yaml.BaseLoader):
-    """Keeps every value as text, so that choices such as ``no`` and ``007`` survive, and refuses a repeated key."""
+    """Keeps every value as text, so that ``no`` and ``007`` survive, and refuses slips that YAML would misread."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.buffer = re.sub("[\u00a0\u202f]", " ", self.buffer)  # No-break spaces come with pasted text.
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        token = super().scan_plain()
+        if token.value[0] in _CURLY_QUOTES:
+            problem = f"{token.value[0]} is a curly quotation mark; put straight ones around the text"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
+        if self.line == token.end_mark.line and self.peek() == "#" and self.peek(1).isdecimal():
+            problem = "YAML drops the text from # on; put it all in quotation marks"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.end_mark)
+        return token
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key is repeated in the block from here", problem_mark=node.start_mark)
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if keys.index(key.value) < index:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is repeated; keep one", problem_mark=key.start_mark)
         return mapping
 
 
@@ -148,7 +165,8 @@ def read_form(source: Path | str) -> Form:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = ": indent with spaces, and put text that holds a colon or starts with a sign in quotation marks"
         hint *= isinstance(error, yaml.scanner.ScannerError)
-        raise InputError(f"{path}, line {line}: {error.problem}; correct the YAML{hint}.") from None
+        way_out = "" if type(error) is yaml.MarkedYAMLError else f"; correct the YAML{hint}"
+        raise InputError(f"{path}, line {line}: {error.problem}{way_out}.") from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{path}: is not YAML in UTF-8; save it as that.") from None
     except ValueError as error:
