@@ -45,9 +45,10 @@ def settings_digests(ignore: Collection[str]) -> dict[str, str]:
     def identify(key: str, entry: Any) -> str:
         if key not in OPTIONS:
             return digest_values(json.dumps(entry, sort_keys=True, default=str))
-        value = parser.get_parsed_content(key)
-        value = value if value is None else check_option(key, value)
-        return "" if value is None else ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        if (value := parser.get_parsed_content(key)) is None:
+            return ""
+        value = check_option(key, value)
+        return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
     ignored = (*ignore, "_meta_", "initialize")
     return {key: identify(key, entry) for key, entry in parser.get().items() if key not in ignored}

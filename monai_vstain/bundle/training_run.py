@@ -126,11 +126,14 @@ class TrainingRun:
         """How the run of that checkpoint differs from this one."""
         if not (earlier := (state or {}).get("settings")):
             return "other data or options"
-        changed = [
-            f"another --{name}" if name not in OPTIONS else f"--{name} {then}" if then else f"no --{name}"
-            for name, now in self.checkpoints.settings.items()
-            if (then := earlier.get(name)) != now
-        ]
+        changed = []
+        for name, now in self.checkpoints.settings.items():
+            if (then := earlier.get(name)) == now:
+                continue
+            if name in OPTIONS:
+                changed.append(f"--{name} {then}" if then else f"no --{name}")
+            else:
+                changed.append(f"another --{name}")
         return ", ".join(changed) or "other data or starting weights"
 
     def _write(self) -> None:

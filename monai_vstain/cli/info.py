@@ -48,6 +48,9 @@ def info(file: Path, as_json: bool = False) -> None:
         "Channels": f"{slide.channels} of {slide.dtype.name}: {names}",
         "Pixel size": f"{slide.mpp[1]:.4g} x {slide.mpp[0]:.4g} µm" if slide.mpp else "unknown; give it by --mpp",
         "Levels": ", ".join(f"{columns} x {rows}" for rows, columns in slide.levels),
-    } | ({"Shading": "corrected"} if slide.flat_fielded else {})
-    lines |= {"Synthetic": f"yes, by the model {facts['model']!r}"} if facts["synthetic"] else {}
+    }
+    if slide.flat_fielded:
+        lines["Shading"] = "corrected"
+    if facts["synthetic"]:
+        lines["Synthetic"] = f"yes, by the model {facts['model']!r}"
     print(slide.name, *(f"  {label:<11}{value}" for label, value in lines.items()), sep="\n")

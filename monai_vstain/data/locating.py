@@ -57,6 +57,6 @@ def locate(text: str, folder: Path) -> Path:
         file = _off_drive(written, folder)
     else:
         file = _respelled(folder / Path(os.path.expanduser(written.as_posix())))
-    if names_flat_field(choices):
+    if names_flat_field(choices.get(FLAT_FIELD, "")):
         choices[FLAT_FIELD] = os.path.abspath(locate(choices[FLAT_FIELD], folder))
     return with_choices(file, choices)

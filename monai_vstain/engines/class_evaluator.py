@@ -164,7 +164,10 @@ class ClassEvaluator(_CaseScorer):
     def _helper_notes(self) -> list[str]:
         """Say where a model that feeds the classifier has seen the scored patients."""
         notes, rows = [], [case.row for case in self.fields]
-        digests = [{image_digest(row), image_digest(row, regions=False)} for row in rows]
+        digests = [{image_digest(row)} for row in rows]
+        for row, known in zip(rows, digests, strict=True):
+            if row.get("regions"):
+                known.add(image_digest(row, regions=False))
         for name, facts in self.model.facts.helpers.items():
             title, record = "stainer" if name == "stainer" else "nuclei model", facts["trained_on"]
             groups, images = {e["group"].casefold() for e in record} - {""}, {e["digest"] for e in record}

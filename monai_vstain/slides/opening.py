@@ -90,9 +90,10 @@ def _open_flat(text: str) -> tuple[Slide, bool]:
     return _open_paths([with_choices(file.expanduser(), given)]), repeat
 
 
-def _corrected(slide: Slide, flat: str) -> Slide:
-    if names_flat_field({FLAT_FIELD: flat}):
-        return FlatFieldSlide(slide, *_open_flat(flat))
+def _corrected(slide: Slide, flat: tuple[Slide, bool] | None) -> Slide:
+    """``slide`` under what :func:`_open_flat` gave; with None, as it is, but marked as corrected."""
+    if flat:
+        return FlatFieldSlide(slide, *flat)
     slide.flat_fielded = True
     return slide
 
@@ -112,10 +113,11 @@ def _open_paths(paths: Sequence[Path]) -> Slide:
             f"{'|'.join(map(str, paths))}: only some of these files have a flat field; "
             "write ::flat_field= after each, or after the last alone for all."
         )
-    shared = len(parts) > 1 and len(set(flats)) == 1 and names_flat_field({FLAT_FIELD: flats[0]})
-    if shared and _open_flat(flats[0])[0].channels not in (1, parts[0].channels):
-        return _corrected(_joined(parts), flats[0])
-    return _joined([_corrected(part, flat) for part, flat in zip(parts, flats, strict=True)])
+    opened = {flat: _open_flat(flat) for flat in dict.fromkeys(flats) if names_flat_field(flat)}
+    shared = opened.get(flats[0]) if len(set(flats)) == 1 else None
+    if shared and shared[0].channels not in (1, parts[0].channels):
+        return _corrected(_joined(parts), shared)
+    return _joined([_corrected(part, opened.get(flat)) for part, flat in zip(parts, flats, strict=True)])
 
 
 def paths_of(source: str | os.PathLike | Sequence[str | os.PathLike]) -> tuple[Path, ...]:

@@ -39,15 +39,15 @@ def with_choices(path: str | os.PathLike, choices: Mapping[str, str]) -> Path:
     return Path(f"{file}{''.join(f'::{key}={value}' for key, value in ordered)}")
 
 
-def names_flat_field(choices: Mapping[str, str]) -> bool:
-    """Whether ``choices`` hold the path of a flat field."""
-    return choices.get(FLAT_FIELD, DONE).strip().casefold() != DONE
+def names_flat_field(text: str) -> bool:
+    """Whether the text after ``::flat_field=``, if any, is a path."""
+    return bool(text) and text.strip().casefold() != DONE
 
 
 def anchored(path: str | os.PathLike) -> Path:
     """``path`` with its flat field's path made absolute, so that it can stand in a manifest anywhere."""
     file, choices = split_choices(path)
-    if names_flat_field(choices):
+    if names_flat_field(choices.get(FLAT_FIELD, "")):
         choices[FLAT_FIELD] = os.path.abspath(os.path.expanduser(choices[FLAT_FIELD]))
     return with_choices(file, choices)
 
@@ -55,9 +55,8 @@ def anchored(path: str | os.PathLike) -> Path:
 def files_named(path: str | os.PathLike) -> list[tuple[Path, dict[str, str]]]:
     """The file that ``path`` names, then its flat-field image if it has one, each with its own choices."""
     file, choices = split_choices(path)
-    flats = files_named(Path(choices[FLAT_FIELD]).expanduser()) if names_flat_field(choices) else []
-    choices.pop(FLAT_FIELD, None)
-    return [(file, choices), *flats]
+    flat = choices.pop(FLAT_FIELD, "")
+    return [(file, choices), *(files_named(Path(flat).expanduser()) if names_flat_field(flat) else [])]
 
 
 def on_disk(paths: Iterable[Path]) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from monai_vstain.slides import Slide, open_slide, paths_of, stem_of
@@ -17,10 +18,15 @@ def _name(slide: Slide) -> str:
     return stem_of(paths_of(slide.name)[0])
 
 
+def _described_in(result: Path) -> Path:
+    """The file that holds the origin of ``result``: an overlay's summary, else itself."""
+    return result.with_suffix(".json") if result.suffix == ".geojson" else result
+
+
 def _origin(result: Path) -> str | None:
-    """The :attr:`Slide.origin` of the input that ``result`` was made from, if it says. An overlay's summary does."""
-    if result.suffix in (".json", ".geojson"):
-        return stored_value(result.with_suffix(".json"), "origin")
+    """The :attr:`Slide.origin` of the input that an image or summary was made from, if it says."""
+    if result.suffix == ".json":
+        return stored_value(result, "origin")
     with open_slide(result) as image:
         return image.provenance.get("origin")
 
@@ -30,7 +36,7 @@ def owner_of(overlay: Path, slides: Sequence[Slide]) -> tuple[int, bool]:
 
     With it comes whether the overlay says that it was made from none of them.
     """
-    origin = _origin(overlay) if re.search(f"{_OVERLAY_ENDS}$", overlay.name) else None
+    origin = _origin(_described_in(overlay)) if re.search(f"{_OVERLAY_ENDS}$", overlay.name) else None
 
     def claim(slide: Slide) -> tuple[bool, int]:
         named = re.fullmatch(re.escape(_name(slide)) + r"(\.\w+){1,2}", overlay.name)
@@ -55,6 +61,7 @@ class Results:
             raise InputError(f"--results {folder}: no such folder; give the --output_dir of 'vstain infer'.")
         self._files = sorted(folder.iterdir()) if folder else []
         self._strangers: list[str] = []
+        self._origin = cache(_origin)
         first, *others = given
         images, known = self._of([first], _IMAGE_ENDS), {slide.files[0].resolve() for slide in given}
         self.slides = [first, *(open_slide(path) for path in images if path.resolve() not in known), *others]
@@ -73,13 +80,13 @@ class Results:
         self.notes = [left_out] if self._strangers else []
 
     def _of(self, slides: Sequence[Slide], ends: str) -> list[Path]:
-        own = []
+        own, names = [], set(map(_name, slides))
         for path in self._files:
             if not (match := re.fullmatch(f"(.+?){ends}", path.name)):
                 continue
-            named = match[1] in map(_name, slides)
+            named = match[1] in names
             try:
-                origin = _origin(path)
+                origin = self._origin(_described_in(path))
             except (InputError, OSError):
                 if named:
                     raise

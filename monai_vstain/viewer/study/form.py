@@ -61,6 +61,10 @@ class Form:
     questions: list[Question]
 
 
+class _Slip(yaml.MarkedYAMLError):
+    """Valid YAML that would be misread. Its ``problem`` ends with the way out."""
+
+
 class _Loader(yaml.BaseLoader):
     """Keeps every value as text, so that ``no`` and ``007`` survive, and refuses slips that YAML would misread."""
 
@@ -72,18 +76,19 @@ class _Loader(yaml.BaseLoader):
         token = super().scan_plain()
         if token.value[0] in _CURLY_QUOTES:
             problem = f"{token.value[0]} is a curly quotation mark; put straight ones around the text"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
+            raise _Slip(problem=problem, problem_mark=token.start_mark)
         if self.line == token.end_mark.line and self.peek() == "#" and self.peek(1).isdecimal():
             problem = "YAML drops the text from # on; put it all in quotation marks"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.end_mark)
+            raise _Slip(problem=problem, problem_mark=token.end_mark)
         return token
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         mapping = super().construct_mapping(node, deep)
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if keys.index(key.value) < index:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is repeated; keep one", problem_mark=key.start_mark)
+        seen = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise _Slip(problem=f"{key.value!r} is repeated; keep one", problem_mark=key.start_mark)
+            seen.add(key.value)
         return mapping
 
 
@@ -165,7 +170,7 @@ def read_form(source: Path | str) -> Form:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = ": indent with spaces, and put text that holds a colon or starts with a sign in quotation marks"
         hint *= isinstance(error, yaml.scanner.ScannerError)
-        way_out = "" if type(error) is yaml.MarkedYAMLError else f"; correct the YAML{hint}"
+        way_out = "" if isinstance(error, _Slip) else f"; correct the YAML{hint}"
         raise InputError(f"{path}, line {line}: {error.problem}{way_out}.") from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{path}: is not YAML in UTF-8; save it as that.") from None
