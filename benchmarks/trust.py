@@ -19,7 +19,7 @@ from skimage.measure import block_reduce
 from sklearn.metrics import roc_auc_score
 
 from monai_vstain import load_model
-from monai_vstain.analysis.trust_signals import CELL_PX, SPOT_PX, flip_disagreement
+from monai_vstain.analysis.trust.signals import CELL_PX, SPOT_PX, flip_disagreement
 from monai_vstain.data import read_manifest
 from monai_vstain.metrics import compare_stains
 from monai_vstain.models import make_model

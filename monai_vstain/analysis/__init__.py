@@ -23,9 +23,10 @@ from monai_vstain.analysis.statistics import (
     paired_test,
     percentile_interval,
 )
-from monai_vstain.analysis.trust_calibration import REASONS, TrustCalibration
-from monai_vstain.analysis.trust_causes import find_cause
-from monai_vstain.analysis.trust_map import TrustMap
+from monai_vstain.analysis.trust.calibration import REASONS, TrustCalibration
+from monai_vstain.analysis.trust.causes import find_cause
+from monai_vstain.analysis.trust.files import TrustFiles
+from monai_vstain.analysis.trust.map import TrustMap
 from monai_vstain.analysis.unmixing import glass_colour, nuclear_mask, optical_density, tissue_pixels, unmix_he
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "StainMeasures",
     "StainThresholds",
     "TrustCalibration",
+    "TrustFiles",
     "TrustMap",
     "cohen_kappa",
     "find_cause",

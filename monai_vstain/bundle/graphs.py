@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from monai_vstain.models import EcutModel, MsrModel, NucleiModel, StainModel, StepffModel, TrainedModel
-from monai_vstain.models.ecut_model import Prepared
+from monai_vstain.models.ecut import Prepared
 from monai_vstain.networks import AtScale, fold_norms
 
 _RGB = ["red", "green", "blue"]

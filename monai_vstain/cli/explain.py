@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from monai_vstain.engines import explain as explain_tile
+from monai_vstain.engines.ecut.explanation import captioned
 from monai_vstain.models import load_discriminator, load_model
-from monai_vstain.reports import captioned
 from monai_vstain.slides import stem_of, write_png
 from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, staged_file
 

@@ -5,8 +5,7 @@ from monai_vstain.inferers.nuclei_files import NucleiWriter, nuclei_paths
 from monai_vstain.inferers.nuclei_sinks import MARGIN_PX, LabelFinder, LabelSink, NucleiSink
 from monai_vstain.inferers.sinks import ArraySink, PyramidSink, StainFinish
 from monai_vstain.inferers.slide_inferer import DeviceSink, Sink, SlideInferer, fitted_tile_size
-from monai_vstain.inferers.tiling import Window
-from monai_vstain.inferers.trust_files import TrustFiles
+from monai_vstain.slides.window import Window
 
 __all__ = [
     "MARGIN_PX",
@@ -20,7 +19,6 @@ __all__ = [
     "Sink",
     "SlideInferer",
     "StainFinish",
-    "TrustFiles",
     "Window",
     "fitted_tile_size",
     "nuclei_paths",

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from monai_vstain.inferers.slide_inferer import SlideInferer
-from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import Slide
+from monai_vstain.slides.window import Window
 from monai_vstain.utils import ahead
 
 

@@ -12,8 +12,8 @@ from scipy import ndimage
 
 from monai_vstain.analysis.morphometry import shapes_of
 from monai_vstain.inferers.nuclei_files import NucleiWriter
-from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TissueMask
+from monai_vstain.slides.window import Window
 from monai_vstain.transforms import SplitNuclei
 from monai_vstain.utils import Interval
 

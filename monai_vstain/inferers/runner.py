@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from monai_vstain.inferers.tiling import Window
+from monai_vstain.slides.window import Window
 from monai_vstain.utils import InputError
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TILE_PX, PyramidWriter, TissueMask
+from monai_vstain.slides.window import Window
 from monai_vstain.utils import InputError, Interval
 
 _MAX_TINT = 40

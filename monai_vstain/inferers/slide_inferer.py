@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from monai_vstain.inferers.copies import copier_for
 from monai_vstain.inferers.runner import TileRunner, enlargement_of, in_pieces
-from monai_vstain.inferers.tiling import Window, block_side
 from monai_vstain.slides import Slide, TissueMask
+from monai_vstain.slides.window import Window, block_side
 from monai_vstain.utils import InputError, ahead, progress_bar, usable_cores
 from monai_vstain.utils.options import flag
 

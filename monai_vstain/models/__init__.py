@@ -1,7 +1,7 @@
 """Trained models: their stored facts, loading and prediction."""
 
 from monai_vstain.models.base import TrainedModel
-from monai_vstain.models.ecut_model import EcutFacts, EcutModel
+from monai_vstain.models.ecut import EcutFacts, EcutModel
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import (
     FACTS_FILE,
@@ -25,12 +25,12 @@ from monai_vstain.models.loading import (
     make_model,
     select_device,
 )
-from monai_vstain.models.msr_model import MsrFacts, MsrModel
+from monai_vstain.models.msr import MsrFacts, MsrModel
+from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.models.nuclei_features import NucleiFeatures
-from monai_vstain.models.nuclei_model import NucleiModel
-from monai_vstain.models.stain_model import Scan, StainModel
+from monai_vstain.models.registain import Scan, StainModel
 from monai_vstain.models.stained import StainedSlide
-from monai_vstain.models.stepff_model import StepffFacts, StepffModel
+from monai_vstain.models.stepff import StepffFacts, StepffModel
 from monai_vstain.models.tensors import load_tensors, save_tensors
 from monai_vstain.models.tile_chain import ChainSettings, TileChain
 

@@ -19,8 +19,8 @@ from monai_vstain.models.facts import (
     locate_model,
     read_facts,
 )
-from monai_vstain.models.nuclei_model import NucleiModel
-from monai_vstain.models.stain_model import StainModel
+from monai_vstain.models.nuclei import NucleiModel
+from monai_vstain.models.registain import StainModel
 from monai_vstain.models.tensors import load_tensors
 from monai_vstain.networks import STORABLE
 from monai_vstain.slides.views import check_pixel_size

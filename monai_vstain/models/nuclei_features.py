@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from monai_vstain.analysis import ClassicalNuclei, Morphometry
 from monai_vstain.analysis.unmixing import HE_VECTORS
-from monai_vstain.models.nuclei_model import NucleiModel
+from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.transforms import SplitNuclei
 
 NUCLEI_FEATURES = ("count", "area", "distance")

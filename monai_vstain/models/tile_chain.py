@@ -16,9 +16,9 @@ import torch.nn.functional as F
 from monai_vstain.data import Row, Tile, scalings_by_slide
 from monai_vstain.inferers import SlideInferer, Window, stream_fields
 from monai_vstain.models.base import Channels
+from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.models.nuclei_features import NUCLEI_FEATURES, NucleiFeatures
-from monai_vstain.models.nuclei_model import NucleiModel
-from monai_vstain.models.stain_model import StainModel
+from monai_vstain.models.registain import StainModel
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import (
     ChannelView,

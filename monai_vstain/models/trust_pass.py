@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 
 from monai_vstain.analysis import TrustCalibration, TrustMap
-from monai_vstain.analysis.trust_signals import (
+from monai_vstain.analysis.trust.signals import (
     CELL_PX,
     SPOT_PX,
     CellSignals,

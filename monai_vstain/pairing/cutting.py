@@ -10,8 +10,8 @@ import numpy as np
 
 from monai_vstain.analysis import fitting_field_size, lay_fields
 from monai_vstain.data import open_target
+from monai_vstain.data.msr import largest_scale
 from monai_vstain.data.regions import allowed_cells
-from monai_vstain.data.scans import largest_scale
 from monai_vstain.pairing.files import read_landmarks
 from monai_vstain.pairing.gauge import Gauge
 from monai_vstain.pairing.jobs import PairJob

@@ -7,11 +7,11 @@ from monai_vstain.slides.channels import match_channels
 from monai_vstain.slides.choosing import ChoiceNeeded
 from monai_vstain.slides.flat_field import FlatFieldSlide, require_flat_field
 from monai_vstain.slides.folders import images_in, stem_of
+from monai_vstain.slides.formats.ome_zarr import is_zarr
+from monai_vstain.slides.formats.picture import write_png
 from monai_vstain.slides.glass import GlassPrior, find_glass
-from monai_vstain.slides.ome_zarr import is_zarr
 from monai_vstain.slides.opening import SUFFIXES, Source, expand_each, open_slide, paths_of
 from monai_vstain.slides.overview import Overview, summarise
-from monai_vstain.slides.picture import write_png
 from monai_vstain.slides.pyramid import TILE_PX, PyramidWriter, quadtree_order
 from monai_vstain.slides.tissue import TissueMask, find_tissue
 from monai_vstain.slides.views import MPP_TOLERANCE, ChannelView, ResampledSlide, SlideView, at_pixel_size, thumbnail

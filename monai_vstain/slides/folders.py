@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from monai_vstain.slides.ome_zarr import is_zarr
+from monai_vstain.slides.formats.ome_zarr import is_zarr
+from monai_vstain.slides.formats.vendor import VendorSlide
 from monai_vstain.slides.opening import SUFFIXES, open_slide
-from monai_vstain.slides.vendor import VendorSlide
 from monai_vstain.utils import InputError
 from monai_vstain.utils.choices import FLAT_FIELD, split_choices
 

@@ -6,17 +6,17 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from monai_vstain.slides.array_files import describe_matlab, describe_matlab_hdf5, describe_nifti, describe_npy
-from monai_vstain.slides.arrays import ArrayFileSlide
 from monai_vstain.slides.base import Slide, unreadable
 from monai_vstain.slides.choosing import ChoiceNeeded, Choices
-from monai_vstain.slides.czi import CziSlide
 from monai_vstain.slides.flat_field import FlatFieldSlide
-from monai_vstain.slides.lif import LifSlide
-from monai_vstain.slides.ome_zarr import ZarrSlide, is_zarr
-from monai_vstain.slides.picture import PictureSlide
-from monai_vstain.slides.tiff import TiffSlide
-from monai_vstain.slides.vendor import VendorSlide, is_vendor_tiff
+from monai_vstain.slides.formats.array_files import describe_matlab, describe_matlab_hdf5, describe_nifti, describe_npy
+from monai_vstain.slides.formats.arrays import ArrayFileSlide
+from monai_vstain.slides.formats.czi import CziSlide
+from monai_vstain.slides.formats.lif import LifSlide
+from monai_vstain.slides.formats.ome_zarr import ZarrSlide, is_zarr
+from monai_vstain.slides.formats.picture import PictureSlide
+from monai_vstain.slides.formats.tiff import TiffSlide
+from monai_vstain.slides.formats.vendor import VendorSlide, is_vendor_tiff
 from monai_vstain.slides.views import ChannelView, JoinedSlide, RelabelledSlide
 from monai_vstain.utils import InputError
 from monai_vstain.utils.choices import FLAT_FIELD, names_flat_field, split_choices, with_choices

@@ -16,7 +16,7 @@ from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder
 from monai_vstain.data import Classes, Row, lay_tiles
 from monai_vstain.engines import StepFFTrainer, TileReader
-from monai_vstain.engines.class_chain import _polarity, new_chain
+from monai_vstain.engines.stepff.chain import _polarity, new_chain
 from monai_vstain.models import ChainSettings, EcutModel, TileChain
 from monai_vstain.networks import resnet18_trunk
 from monai_vstain.slides import ArraySlide

@@ -71,7 +71,7 @@ def test_tensorboard_has_curves_and_pictures(run_folder):
 
 def test_the_best_validated_weights_are_kept(pairs, tmp_path, monkeypatch):
     scores = iter([1, 9, 2, 0])
-    monkeypatch.setattr("monai_vstain.engines.stain_evaluator.selection_score", lambda _: next(scores))
+    monkeypatch.setattr("monai_vstain.engines.registain.evaluator.selection_score", lambda _: next(scores))
     vstain(*train(pairs, tmp_path, steps=3))
     last = torch.load(tmp_path / "checkpoints/step_000000003.pt", weights_only=True)["trainer"]["result"]
     assert load_model(tmp_path).facts.training["chosen_step"] == 2

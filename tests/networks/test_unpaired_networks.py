@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from monai_vstain.analysis import integrated_gradients
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.losses import PatchNCELoss
-from monai_vstain.models.ecut_model import Prepared
+from monai_vstain.models.ecut import Prepared
 from monai_vstain.networks import (
     INCEPTION_V3,
     RESNET18,

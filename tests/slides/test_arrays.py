@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from monai_vstain.slides import arrays, open_slide
+from monai_vstain.slides import open_slide
+from monai_vstain.slides.formats import arrays
 from monai_vstain.utils import InputError
 
 VOLUME = np.random.default_rng(0).integers(-900, 700, (11, 13, 17)).astype(np.int16)  # Rows, columns, depth.

@@ -9,8 +9,8 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_vstain.inferers.tiling import Window
 from monai_vstain.slides import TILE_PX, PyramidWriter, open_slide, quadtree_order
+from monai_vstain.slides.window import Window
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 regions = st.tuples(st.integers(-20, 90), st.integers(-20, 90), st.integers(1, 70), st.integers(1, 70))

@@ -3,8 +3,8 @@ import tifffile
 
 from monai_vstain.inferers import Window
 from monai_vstain.slides import open_slide
+from monai_vstain.slides.formats.tiff_planes import SegmentedPlane
 from monai_vstain.slides.recent import RecentTiles
-from monai_vstain.slides.tiff_planes import SegmentedPlane
 
 
 def test_the_tile_unused_for_longest_goes_first():

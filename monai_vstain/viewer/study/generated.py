@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_vstain.data import HeldOutRows, Row, open_target
-from monai_vstain.data.scans import as_tensor, input_and_targets, open_scan_pair
+from monai_vstain.data.msr import as_tensor, input_and_targets, open_scan_pair
 from monai_vstain.models import MsrModel, StainModel
 from monai_vstain.slides import ArraySlide, Slide, SlideView
 from monai_vstain.utils import InputError

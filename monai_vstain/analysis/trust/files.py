@@ -1,0 +1,151 @@
+"""A trust map's three files: the verdict, the flagged outlines and a picture."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from contourpy import contour_generator
+from PIL import Image, ImageDraw, ImageFont
+
+from monai_vstain.analysis.trust.calibration import REASONS
+from monai_vstain.analysis.trust.map import REVIEW_ABOVE, TrustMap
+from monai_vstain.slides import write_png
+from monai_vstain.slides.window import Window
+from monai_vstain.utils import all_or_nothing, staged_file, stored_value, write_json
+
+FORMAT_VERSION = 1
+_COLOURS = dict(zip(REASONS, [(240, 228, 66), (86, 180, 233), (213, 94, 0), (204, 121, 167)], strict=True))  # Okabe-Ito
+_CHUNK_CELLS = 256
+_LEAST_PICTURE_PX, _MARGIN_PX, _LINE_PX = 640, 12, 22
+
+
+class TrustFiles(NamedTuple):
+    """The files of one map. ``summary`` is written last, and marks the map as finished."""
+
+    outlines: Path
+    picture: Path
+    summary: Path
+
+    @classmethod
+    def beside(cls, stain: Path) -> TrustFiles:
+        """Those of ``NAME.stained.ome.tif``, or of a stain with any other name."""
+        name = re.sub(r"(\.stained)?(\.ome)?$", "", stain.stem, count=1, flags=re.IGNORECASE)
+        return cls(*(stain.with_name(f"{name}.trust.{ending}") for ending in ("geojson", "png", "json")))
+
+    @property
+    def unfinished(self) -> Path:
+        """Where a map is kept while it is being made."""
+        return self.summary.with_suffix(".resume")
+
+    @property
+    def fingerprint(self) -> str | None:
+        return stored_value(self.summary, "fingerprint")
+
+    def made_by(self, job: str | None) -> bool:
+        """Whether all three exist, and have that fingerprint."""
+        return job is not None and self.fingerprint == job and all(path.exists() for path in self)
+
+    def remove(self) -> None:
+        """Delete them, if they are a trust map."""
+        if stored_value(self.summary, "verdict") and stored_value(self.summary, "software"):
+            for path in reversed(self):
+                path.unlink(missing_ok=True)
+
+    def write(self, trust: TrustMap, provenance: Mapping[str, str], job: str | None = None) -> None:
+        """Write all three or none. ``provenance`` is the stain's, and ``job`` the fingerprint."""
+        about = {key: provenance.get(key) for key in ("model", "software", "origin")} | {"fingerprint": job}
+        described = {"title": "Trust map", "description": "The trust map of a synthetic stain. Not for diagnosis."}
+        with all_or_nothing():
+            with staged_file(self.outlines) as file:
+                file.write(b'{"type":"FeatureCollection","format_version":%d,"features":[' % FORMAT_VERSION)
+                for index, feature in enumerate(_features(trust)):
+                    file.write(f"{',' if index else ''}\n{json.dumps(feature, separators=(',', ':'))}".encode())
+                file.write(b"\n]}\n")
+            write_png(self.picture, _picture(trust), provenance={**provenance, **described})
+            write_json(self.summary, {"format_version": FORMAT_VERSION, **_summary(trust), **about})
+
+
+def _summary(trust: TrustMap) -> dict[str, Any]:
+    height, width = np.divide(trust.input_shape, trust.shape).tolist()
+    return {
+        "verdict": trust.verdict,
+        "reason": trust.explain(),
+        "flagged_fraction": trust.flagged_fraction,
+        "flagged_by_reason": trust.fractions,
+        "review_above": REVIEW_ABOVE,
+        "tissue_px": round(int(trust.areas.sum()) * width * height),
+        "cell_px": [trust.cell_px * width, trust.cell_px * height],
+    }
+
+
+def _polygons(cells: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> Iterator[list[list[list[float]]]]:
+    """The rings of each patch of true ``cells``, whose edges lie at ``xs`` and ``ys``.
+
+    Each cell is sampled just inside its four corners. An outline then follows the cells' edges but cuts each corner
+    by a quarter pixel, so that no ring touches itself where cells meet diagonally, which QuPath would call invalid.
+    """
+    x, y = (np.add.outer(edges, [-0.25, 0.25]).ravel() for edges in (xs, ys))
+    inside = np.pad(cells.repeat(2, axis=0).repeat(2, axis=1), 1)
+    patches = contour_generator(x, y, inside, fill_type="OuterOffset").filled(0.501, 2)
+    for points, offsets in zip(*patches, strict=True):
+        yield [_corners(ring.round(2) + 0.0) for ring in np.split(points, offsets[1:-1])]
+
+
+def _corners(ring: np.ndarray) -> list[list[float]]:
+    heading = np.sign(np.diff(ring, axis=0))
+    corners = ring[:-1][(heading != np.roll(heading, 1, axis=0)).any(axis=1)].tolist()
+    return [*corners, corners[0]]
+
+
+def _features(trust: TrustMap) -> Iterator[dict[str, Any]]:
+    ys, xs = (
+        np.append(np.arange(0, side, trust.cell_px), side) * stored / side
+        for side, stored in zip(trust.shape, trust.input_shape, strict=True)
+    )
+    whole = Window(0, 0, len(ys) - 1, len(xs) - 1)
+    for index, name in enumerate(REASONS):
+        properties = {"objectType": "annotation", "classification": {"name": name, "color": _COLOURS[name]}}
+        for part in whole.split(_CHUNK_CELLS):
+            if (cells := trust.reason[part.within(whole)] == index).any():
+                for rings in _polygons(cells, xs[part.left : part.right + 1], ys[part.top : part.bottom + 1]):
+                    geometry = {"type": "Polygon", "coordinates": rings}
+                    yield {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def _tinted(trust: TrustMap) -> Image.Image:
+    """The overview under the flags' colours. Where a pixel holds several cells, any flag among them shows."""
+    zoom = max(1, _LEAST_PICTURE_PX // max(trust.preview.shape))
+    grey = trust.preview.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    reason = trust.reason
+    for axis, length in enumerate(grey.shape):
+        reason = np.minimum.reduceat(reason, np.arange(length) * trust.preview_px // (zoom * trust.cell_px), axis)
+    picture = np.repeat(grey[..., None], 3, axis=2)
+    for index, colour in enumerate(_COLOURS.values()):
+        picture[reason == index] = 0.45 * picture[reason == index] + 0.55 * np.array(colour)
+    return Image.fromarray(picture)
+
+
+def _picture(trust: TrustMap) -> np.ndarray:
+    overview, font = _tinted(trust), ImageFont.load_default(15)
+    width = max(overview.width, _LEAST_PICTURE_PX)
+    lines = textwrap.wrap(f"{trust.verdict.upper()}: {trust.explain()}", math.floor(width / 8))
+    lines.append("Trust map of a synthetic stain, over its input. Tissue without a flag can still be wrong.")
+    legend = _MARGIN_PX + len(lines) * _LINE_PX
+    top = legend + _LINE_PX + _MARGIN_PX
+    page = Image.new("RGB", (width + 2 * _MARGIN_PX, top + overview.height + _MARGIN_PX), "white")
+    page.paste(overview, (_MARGIN_PX, top))
+    draw = ImageDraw.Draw(page)
+    for index, line in enumerate(lines):
+        draw.text((_MARGIN_PX, _MARGIN_PX + index * _LINE_PX), line, "black", font)
+    for index, (name, colour) in enumerate(_COLOURS.items()):
+        left = _MARGIN_PX + 140 * index
+        draw.rectangle((left, legend + 2, left + 14, legend + 16), colour)
+        draw.text((left + 20, legend), name, "black", font)
+    return np.asarray(page)

@@ -1,0 +1,1 @@
+"""E-CUT and its baselines: staining learned without pairs."""

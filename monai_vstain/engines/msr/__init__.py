@@ -1,0 +1,1 @@
+"""MSR: enlarging low-magnification scans."""

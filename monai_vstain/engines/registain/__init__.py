@@ -1,0 +1,1 @@
+"""RegiStain: staining learned from roughly aligned pairs."""

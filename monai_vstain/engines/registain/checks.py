@@ -1,0 +1,69 @@
+"""The checks of a virtual stain that only fit H&E."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from monai_vstain.analysis import ClassicalNuclei, NucleiAgreement, StainThresholds, glass_colour, measure_stain
+from monai_vstain.engines.fields import Field
+from monai_vstain.engines.registain.evaluator import StainedField
+from monai_vstain.models import load_counter
+from monai_vstain.reports import outlined, reduced, to_picture
+from monai_vstain.slides import ArraySlide
+
+
+class StainQualityCheck:
+    """Sets apart the fields whose real stain is poor: it is no standard to hold a virtual one to."""
+
+    def __init__(self, nuclear_fraction: float = 0.01, eosin_intensity: float = 0.07) -> None:
+        self.thresholds = StainThresholds(nuclear_fraction, eosin_intensity)
+        self.description = (
+            f"A real stain passes QC with a nuclear area fraction above {nuclear_fraction} "
+            f"and an eosin intensity above {eosin_intensity}."
+        )
+
+    def __call__(self, field: StainedField) -> None:
+        slide = ArraySlide(field.real, (field.mpp, field.mpp) if field.mpp else None)
+        _, *measures = measure_stain(slide, glass_colour(field.real[:, ::2, ::2]))
+        field.scored.set_apart = ", ".join(self.thresholds.faults(*measures))
+
+
+class NucleiCheck:
+    """Counts the nuclei of both stains, matches them one to one, and draws those invented and those missing.
+
+    Args:
+        fields: all that will be checked, whose pixel sizes settle ``auto``.
+        counter: ``classical``; a nuclei model's folder or name; or ``auto``, which takes the shipped network where
+            the fields' pixel size is known and suits it, and otherwise the classical counter.
+        device: where a network runs.
+    """
+
+    def __init__(self, fields: Sequence[Field], counter: Path | str = "auto", device: str | None = None) -> None:
+        slides = [field.pair.input for field in fields]
+        self.model = load_counter(counter, (slide.mpp and max(slide.mpp) for slide in slides), device)
+        self.in_um = all(slide.mpp for slide in slides)
+        name = f"the nuclei network {self.model.id}" if self.model else "the classical counter (unmixing and Otsu)"
+        self.description = f"Nuclei were found by {name}; their areas are in {'µm²' if self.in_um else 'px²'}."
+
+    def find(self, image: np.ndarray, mpp: float | None, white: Sequence[float]) -> np.ndarray:
+        """The (H, W) labels of a (3, H, W) stain in [0, 1], whose glass is ``white``."""
+        return self.model.predict(image, mpp) if self.model else ClassicalNuclei(mpp, white)(image)
+
+    def compare(self, virtual: np.ndarray, real: np.ndarray, mpp: float | None) -> NucleiAgreement:
+        """Of two aligned (3, H, W) stains in [0, 1]."""
+        white = glass_colour(real[:, ::2, ::2]).tolist()
+        return NucleiAgreement.of(self.find(virtual, mpp, white), self.find(real, mpp, white))
+
+    def __call__(self, field: StainedField) -> None:
+        agreement = self.compare(field.virtual, field.aligned, field.mpp)
+        field.scored.scores |= agreement.scores(field.mpp if self.in_um else None)
+        if field.scored.pictures:
+            width = max(2, max(field.real.shape) // 400)
+            for caption, image, marked, colour in (
+                ("Virtual stain: invented nuclei in red", field.virtual, agreement.invented, (255, 0, 0)),
+                ("Real stain: missing nuclei in green", field.aligned, agreement.missing, (0, 255, 0)),
+            ):
+                field.scored.pictures.extra[caption] = reduced(outlined(to_picture(image), marked, colour, width))

@@ -1,0 +1,104 @@
+"""Scoring a virtual stain against the real one, field by field."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_vstain.data import Pair, PairedTrainingSet
+from monai_vstain.engines.field_evaluator import FieldEvaluator
+from monai_vstain.engines.fields import Field
+from monai_vstain.engines.registain.report import write_stain_report
+from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
+from monai_vstain.models import StainFacts, StainModel
+from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture
+from monai_vstain.transforms import check_stain_range, unit_range
+from monai_vstain.utils import rank_and_world
+
+
+@dataclass
+class StainedField:
+    """A field as checks see it. Images are (3, H, W) in [0, 1]; ``aligned`` is ``real`` moved onto ``virtual``."""
+
+    scored: ScoredField
+    virtual: np.ndarray
+    real: np.ndarray
+    aligned: np.ndarray
+    mpp: float | None
+
+
+class StainEvaluator(FieldEvaluator):
+    """Stains each field just as inference does, and scores it against the real stain.
+
+    Args:
+        fields: from :func:`list_fields`.
+        model: what to score. Validation sets it before each run.
+        thorough: add the paper's formulas, the drift left after aligning, and the linear colour map's scores.
+        checks: each gets every :class:`StainedField`, and adds to its scores, marks and pictures. One with a
+            ``description`` is named in the report.
+        pictures: this many fields, those of lowest aligned SSIM, keep their pictures.
+        val_handlers: MONAI handlers.
+        training_set: what :meth:`calibrate` fits the model's trust map to.
+    """
+
+    def __init__(
+        self,
+        fields: Sequence[Field[Pair]],
+        model: StainModel | None = None,
+        thorough: bool = True,
+        checks: Sequence[Callable[[StainedField], None]] = (),
+        pictures: int = 12,
+        val_handlers: Sequence[Any] | None = None,
+        training_set: PairedTrainingSet | None = None,
+    ) -> None:
+        self.thorough, self.checks, self.training_set = thorough, checks, training_set
+        super().__init__(fields, model, pictures, val_handlers)
+
+    def _compare(self, virtual: np.ndarray, real: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
+        scores, aligned = compare_stains(virtual, real, self.thorough)
+        if self.thorough:
+            scores |= paper_scores(virtual, aligned) | {"correlation": detail_correlation(virtual, aligned)}
+        return scores, aligned
+
+    def score(self, position: int) -> ScoredField:
+        pair, scale, location, size = self.fields[position]
+        stained = self.model.stain(pair.input, pair.mask, scale)
+        virtual, real = unit_range(stained.read(location, size)), unit_range(pair.target.read(location, size))
+        check_stain_range(pair.target, float(real.max()))
+        real = real.clip(0, 1)
+        scores, aligned = self._compare(virtual, real)
+        if self.thorough:
+            flat = unit_range(stained.through(self.model.colour_map()).read(location, size))
+            scores |= {f"baseline_{name}": value for name, value in self._compare(flat, real)[0].items()}
+        pictures = FieldPictures.of(
+            false_colour(pair.input.read(location, size)), to_picture(virtual), to_picture(real)
+        )
+        scored = ScoredField(
+            position, pair.row, pair.stored_box(location, size), scores, scores["ssim_aligned"], pictures
+        )
+        for check in self.checks:
+            check(StainedField(scored, virtual, real, aligned, pair.input.mpp and float(np.mean(pair.input.mpp))))
+        if position + 1 == len(self.fields) or self.fields[position + 1].pair is not pair or rank_and_world()[1] > 1:
+            pair.close()
+        return scored
+
+    def calibrate(self) -> StainFacts:
+        if (data := self.training_set) is None:
+            return self.model.facts
+        train, val = (
+            [(pair.input, pair.usable_tissue, scale) for pair, scale in zip(pairs, scalings, strict=True)]
+            for pairs, scalings in ((data.train, data.train_scalings), (data.val, data.val_scalings))
+        )
+        return self.model.calibrate(train, val)
+
+    def summarise(self) -> dict[str, float]:
+        means = mean_scores(self.scored)
+        return means | {"score": selection_score(means)}
+
+    def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+        checks = [check.description for check in self.checks if hasattr(check, "description")]
+        return write_stain_report(folder, self.scored, {**about, "checks": checks}, **options)

@@ -1,0 +1,136 @@
+"""RegiStain's training step."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from monai.inferers import Inferer, SimpleInferer
+from torch import nn
+
+from monai_vstain.engines.registain.target_alignment import TargetAlignment
+from monai_vstain.engines.schedules import AlternatingSchedule, Updates
+from monai_vstain.engines.trainer import BudgetTrainer
+from monai_vstain.networks import sampled_inside
+from monai_vstain.utils import InputError
+
+_TERMS = ("pixel", "structure", "variation", "adversarial", "features", "similarity", "smoothness")
+
+
+class RegiStainTrainer(BudgetTrainer):
+    """Trains a generator against targets that a registration network aligns as both learn.
+
+    Args:
+        network: the generator G.
+        optimizer: G's.
+        losses: by term. G learns from ``pixel`` and ``structure`` (prediction, aligned target, mask), ``variation``
+            (prediction), ``adversarial`` (MONAI's ``PatchAdversarialLoss``) and ``features`` (D's feature maps of
+            both). R learns from ``similarity`` (warped target, prediction, mask) and ``smoothness`` (flow).
+        weights: by term; a term that is absent or zero is not computed.
+        discriminator: D, which returns feature maps and then its score; None for no adversary.
+        discriminator_optimizer: D's.
+        registration: R with its warp; None trains on the targets as they are.
+        registration_optimizer: R's.
+        schedule: which networks learn from each batch.
+        align_from: the progress from which G's targets are warped. R learns from the start.
+        adversary_from: the progress from which D learns and judges.
+        inferer: calls G.
+        shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        losses: Mapping[str, Callable[..., torch.Tensor]],
+        weights: Mapping[str, float],
+        discriminator: nn.Module | None = None,
+        discriminator_optimizer: torch.optim.Optimizer | None = None,
+        registration: TargetAlignment | None = None,
+        registration_optimizer: torch.optim.Optimizer | None = None,
+        schedule: Iterable[Updates] | None = None,
+        align_from: float = 0.05,
+        adversary_from: float = 0.0,
+        inferer: Inferer | None = None,
+        **shared: Any,
+    ) -> None:
+        self.weights = {name: weight for name, weight in weights.items() if weight}
+        if unknown := [name for name in weights if name not in _TERMS or (weights[name] and name not in losses)]:
+            raise InputError(f"weights: there is no loss {unknown[0]!r}; choose from {', '.join(losses)}.")
+        self.losses, self.registration, self.inferer = losses, registration, inferer or SimpleInferer()
+        self.schedule, self.align_from, self.adversary_from = (
+            schedule or AlternatingSchedule(),
+            align_from,
+            adversary_from,
+        )
+        self._updates: Iterator[Updates] | None = None
+        networks, optimizers = {"network": network}, {"network": optimizer}
+        critic = discriminator if "adversarial" in self.weights else None
+        for name, module, learner in (
+            ("discriminator", critic, discriminator_optimizer),
+            ("registration", registration, registration_optimizer),
+        ):
+            if module is not None:
+                if learner is None:
+                    raise ValueError(f"{name} needs a {name}_optimizer.")
+                networks[name], optimizers[name] = module, learner
+        super().__init__(networks=networks, optimizers=optimizers, **shared)
+
+    def _terms(self, **arguments: tuple[Any, ...]) -> dict[str, torch.Tensor]:
+        return {name: self.losses[name](*given) for name, given in arguments.items() if name in self.weights}
+
+    def _learn(self, name: str, terms: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        total = torch.stack([self.weights[term] * value for term, value in terms.items()]).sum()
+        self.update(name, total)
+        return total
+
+    def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        if self._updates is None:
+            self._updates = itertools.islice(self.schedule, self.state.step, None)
+        due, target = next(self._updates), batch["label"]
+        with self.autocast(), torch.set_grad_enabled(due.generator):
+            output = self.inferer(
+                batch["image"], (self.learners if due.generator else self.networks)["network"]
+            ).float()
+
+        aligned, mask, report = self._register(target, output.detach(), due)
+        judged = "discriminator" in self.networks and self.state.progress >= self.adversary_from
+        if due.generator:
+            terms = self._terms(pixel=(output, aligned, mask), structure=(output, aligned, mask), variation=(output,))
+            terms |= self._judge(output, aligned) if judged else {}
+            report |= terms | {"generator": self._learn("network", terms)}
+        if judged and due.discriminator:
+            report["discriminator"] = self._teach_discriminator(output.detach(), target)
+        return report
+
+    def _register(
+        self, target: torch.Tensor, output: torch.Tensor, due: Updates
+    ) -> tuple[torch.Tensor, torch.Tensor | None, dict[str, torch.Tensor]]:
+        """Teach R if it is due, and give G's target and mask. No gradient reaches G through R."""
+        warping = due.generator and self.state.progress >= self.align_from
+        if self.registration is None or not (warping or due.registration):
+            return target, None, {}
+        with self.autocast(), torch.set_grad_enabled(due.registration):
+            flow = (self.learners if due.registration else self.networks)["registration"](target, output)
+        report = {"flow_px": flow.detach().norm(dim=1).mean(), "mean_flow_px": self.registration.mean_flow.norm()}
+        if due.registration:
+            moved = self.registration.warp(target, flow)
+            terms = self._terms(similarity=(moved, output, sampled_inside(flow)), smoothness=(flow,))
+            report |= terms | {"registration": self._learn("registration", terms)}
+        return (*self.registration.align(target, flow), report) if warping else (target, None, report)
+
+    def _judge(self, output: torch.Tensor, aligned: torch.Tensor) -> dict[str, torch.Tensor]:
+        with self.judging("discriminator") as critic, self.autocast():
+            *features, score = critic(output)
+            real_features = critic(aligned)[:-1] if "features" in self.weights else []
+        return self._terms(adversarial=(score.float(), True, False), features=(features, real_features))
+
+    def _teach_discriminator(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        """D sees the raw target: the warp's interpolation would teach it that real stain is blurred."""
+        with self.autocast():
+            fake, real = self.learners["discriminator"](torch.cat([output, target]))[-1].float().chunk(2)
+        loss = self.losses["adversarial"](fake, False, True) + self.losses["adversarial"](real, True, True)
+        self.update("discriminator", loss)
+        return loss

@@ -1,0 +1,1 @@
+"""StepFF: classifying tissue."""

@@ -1,0 +1,86 @@
+"""The StepFF networks' training step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from ignite.engine import Events
+from monai.inferers import Inferer, SimpleInferer
+
+from monai_vstain.data import Case
+from monai_vstain.engines.stepff.tile_reader import TileCache
+from monai_vstain.engines.stepff.training_set import ClassTrainingSet
+from monai_vstain.engines.trainer import BudgetTrainer
+from monai_vstain.networks import StepFFEnsemble
+from monai_vstain.transforms import Moments, pool_moments
+
+_SAMPLED_TILES = 512
+
+
+def fit_scalings(cases: Sequence[Case], tiles: TileCache) -> dict[str, list[float]]:
+    """The buffers that scale a :class:`StepFF`'s inputs, from these cases alone. A constant is only shifted."""
+    features = pd.DataFrame(np.concatenate([np.array(tiles(case)["features"]) for case in cases]), dtype=float)
+    spread = features.std(ddof=0)
+    fitted = {
+        "feature_mean": features.mean().fillna(0).tolist(),
+        "feature_std": spread.where(spread > 1e-6, 1).tolist(),
+    }
+    if "label_free" in cases[0].sources:
+        every = [(case, index) for case in cases for index in range(len(case.tiles))]
+        sample = (tiles(case)["label_free"][n].astype(float) for case, n in every[:: len(every) // _SAMPLED_TILES + 1])
+        scale = pool_moments(Moments(1, part.mean(axis=(1, 2)), part.var(axis=(1, 2))) for part in sample).scaling()
+        fitted |= {"image_mean": scale.mean.ravel().tolist(), "image_std": scale.std.ravel().tolist()}
+    return fitted
+
+
+class StepFFTrainer(BudgetTrainer):
+    """Trains every arm's and fold's network in each step, one after another, so that one at a time holds a graph.
+
+    Args:
+        network: the ensemble.
+        data: each fold's training cases set its networks' input scaling.
+        optimizer: makes a member's optimiser from its parameters.
+        loss: of (B, classes) logits and (B, 1) classes.
+        inferer: calls a member.
+        shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
+    """
+
+    def __init__(
+        self,
+        network: StepFFEnsemble,
+        data: ClassTrainingSet,
+        optimizer: Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer],
+        loss: Callable[..., torch.Tensor],
+        inferer: Inferer | None = None,
+        **shared: Any,
+    ) -> None:
+        self.data, self.loss, self.inferer = data, loss, inferer or SimpleInferer()
+        self._members = {f"{arm} {fold}": (arm, fold) for arm in network.arms for fold in range(network.folds)}
+        members = {name: network.member(*place) for name, place in self._members.items()}
+        optimizers = {name: optimizer(member.parameters()) for name, member in members.items()}
+        super().__init__(networks={"network": network, **members}, optimizers=optimizers, **shared)
+        self.add_event_handler(Events.STARTED, self._fit_scalings)
+
+    def _fit_scalings(self) -> None:
+        fitted = [fit_scalings(cases, self.data.tiles) for cases in self.data.train]
+        ensembles: list[Any] = [self.networks["network"], self.result]
+        for arm, fold in self._members.values():
+            for member in (ensemble.member(arm, fold) for ensemble in ensembles):
+                for name, values in fitted[fold].items():
+                    if len(buffer := member.get_buffer(name)):
+                        buffer.copy_(torch.tensor(values))
+
+    def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        losses: dict[str, list[torch.Tensor]] = {}
+        for name, (arm, fold) in self._members.items():
+            own = {key: values[:, fold] for key, values in batch.items()}
+            with self.autocast():
+                logits = self.inferer(own, self.learners[name])  # type: ignore[arg-type]
+            loss = self.loss(logits, own["real_label" if arm == "real" and "real_label" in own else "label"][:, None])
+            self.update(name, loss)
+            losses.setdefault(arm, []).append(loss.detach())
+        return {arm: torch.stack(values).mean() for arm, values in losses.items()}

@@ -1,0 +1,241 @@
+"""A trained staining model, for arrays, regions and whole slides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import nn
+
+from monai_vstain.analysis import TrustCalibration, TrustFiles, TrustMap, find_cause
+from monai_vstain.analysis.trust.signals import CellSignals
+from monai_vstain.models.base import Channels, TrainedModel, as_slide
+from monai_vstain.models.facts import FACTS_FILE, StainFacts
+from monai_vstain.models.outputs import check_image_output, fingerprint_of, read_region
+from monai_vstain.models.stained import StainedSlide
+from monai_vstain.models.trust_pass import Checkpoint, map_trust, sample_cells
+from monai_vstain.networks import ColourMap
+from monai_vstain.slides import (
+    GlassPrior,
+    Slide,
+    Source,
+    TissueMask,
+    at_pixel_size,
+    find_tissue,
+    match_channels,
+    open_slide,
+    require_flat_field,
+)
+from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
+from monai_vstain.utils import InputError, all_or_nothing, digest_values, require_same
+
+_TITLE = "Synthetic virtual stain"
+_CALIBRATION_MEGAPIXELS, _CALIBRATION_SLIDES = 16, 256
+
+Scan = tuple[Slide, TissueMask, ScaleChannels | None]
+"""The arguments of :meth:`StainModel.stain`."""
+
+
+class StainModel(TrainedModel, bundle="registain"):
+    """Turns label-free images into a virtual stain. Get one from :func:`monai_vstain.load_model`.
+
+    Every method takes ``mpp``, the input's pixel size in µm where its file has none or a wrong one, and
+    ``channels``, which picks and orders the input's channels by name or index from 0.
+    """
+
+    facts: StainFacts
+
+    def colour_map(self) -> nn.Module:
+        """The trivial baseline that was fitted beside the network."""
+        return ColourMap(self.facts.colour_map)
+
+    def open(self, source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
+        """``source`` at its own size, with the model's channels in the model's order."""
+        slide = open_slide(source, mpp, channels)
+        if slide.provenance:
+            raise InputError(f"{slide.name}: is itself a generated image; give the label-free scan.")
+        if self.facts.flat_field:
+            require_flat_field(slide)
+        return match_channels(
+            slide, self.facts.channel_names, "the model", None if channels else self.facts.chosen_channels
+        )
+
+    def locate_tissue(self, slide: Slide) -> tuple[Slide, TissueMask]:
+        """A slide from :meth:`open` on the model's pixel grid, and its tissue mask."""
+        on_grid = at_pixel_size(slide, self.facts.mpp)
+        if self.facts.scaling == "fixed" and slide.dtype != self.facts.dtype:
+            self._check_units(slide, tissue_moments(slide, find_tissue(slide)))
+        prior = GlassPrior(self.facts.input_background, self.facts.tissue_range)
+        return on_grid, find_tissue(slide, prior).resized(slide.shape, on_grid.shape)
+
+    def _check_units(self, slide: Slide, moments: Moments) -> None:
+        """Another type may hold the same counts, as when ImageJ saves floats; or it may mean another scale."""
+        found = np.mean(np.hypot(moments.mean, moments.variance**0.5))
+        trained = np.mean(np.hypot(self.facts.mean, self.facts.std))
+        if moments.weight and not trained / 3 <= found <= trained * 3:
+            raise InputError(
+                f"{slide.name}: holds {slide.dtype} values around {found:.4g}, but the model learned "
+                f"{self.facts.dtype} values around {trained:.4g}; export it as the training images were."
+            )
+
+    def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
+        """The lazy stain of what :meth:`locate_tissue` gave; ``scale`` replaces the model's or the slide's own."""
+        if scale is None and self.facts.scaling == "slide":
+            scale = tissue_moments(on_grid, mask).scaling()
+        scale = scale or ScaleChannels(self.facts.mean, self.facts.std)
+        return StainedSlide(on_grid, mask, scale, self.frozen, self.facts.background, self.inferer)
+
+    def calibrate(self, train: Sequence[Scan], val: Sequence[Scan] = ()) -> StainFacts:
+        """This model's facts with a trust calibration, which needs no real stain.
+
+        Args:
+            train: what the model learned from, which defines familiar tissue.
+            val: sound slides that it did not learn from, which set the limits; without any, ``train`` does.
+        """
+
+        def sample(scans: Sequence[Scan]) -> CellSignals | None:
+            chosen = scans[:: max(1, math.ceil(len(scans) / _CALIBRATION_SLIDES))]
+            return sample_cells((self.stain(*scan) for scan in chosen), _CALIBRATION_MEGAPIXELS / max(len(chosen), 1))
+
+        seen = sample(train)
+        return replace(self.facts, trust=seen and TrustCalibration.fit(seen, sample(val) or seen).as_data())
+
+    @cached_property
+    def calibration(self) -> TrustCalibration | None:
+        """What the trust map scores by; None for a model without one."""
+        if self.facts.trust is None:
+            return None
+        try:
+            return TrustCalibration.from_data(self.facts.trust, len(self.facts.channel_names))
+        except ValueError as error:
+            raise InputError(
+                f"the model's {FACTS_FILE}: its trust calibration cannot be used ({error}); "
+                "copy the run's folder again, upgrade monai-vstain, or pass --trust false."
+            ) from error
+
+    def assess(
+        self,
+        slide: Source | np.ndarray | torch.Tensor,
+        mpp: float | None = None,
+        channels: Channels = None,
+        scale: ScaleChannels | None = None,
+    ) -> TrustMap:
+        """The trust map of a slide or a (channels, rows, columns) array, without staining it."""
+        source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
+        with self.open(source, mpp, channels) as opened:
+            return self.trust_of(self.stain(*self.locate_tissue(opened), scale), opened.shape)
+
+    def trust_of(
+        self, stained: StainedSlide, shape: Sequence[int], checkpoint: Checkpoint | None = None, progress: bool = False
+    ) -> TrustMap:
+        """The trust map of what :meth:`stain` gave, for an input file of that shape."""
+        if self.calibration is None:
+            raise InputError(f"{stained.name}: the model has no trust calibration to judge it by; train it again.")
+        mask = stained.mask
+        if mask.background == "bright" and self.facts.input_background != "bright":
+            mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # Such glass may be burnt-out tissue.
+        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress)
+        if trust.verdict == "review":
+            own_scale = self.facts.scaling == "slide"
+            trust.cause = find_cause(stained.source, stained.mask, stained.scale, self.calibration, own_scale)
+        return trust
+
+    def predict(
+        self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
+    ) -> np.ndarray:
+        """Stain (channels, rows, columns) values as the scanner stored them. Returns (3, rows, columns) uint8."""
+        return self.stain(*self.locate_tissue(self.open(as_slide(array), mpp, channels))).read()
+
+    def predict_region(
+        self,
+        slide: Source,
+        location: Sequence[int],
+        size: Sequence[int],
+        mpp: float | None = None,
+        channels: Channels = None,
+    ) -> np.ndarray:
+        """Stain a part of a slide, with the pixels that the whole would have there.
+
+        Args:
+            slide: a path or an open slide. Its tissue mask is kept for the next call on the same one.
+            location: (row, column) of the top left corner, in the input's full-size pixels.
+            size: (rows, columns), in the same.
+
+        Returns:
+            (3, rows, columns) uint8 on the model's pixel grid; white beyond the slide.
+        """
+
+        def prepare() -> tuple[tuple[int, int], StainedSlide]:
+            opened = self.open(slide, mpp, channels)
+            return opened.shape, self.stain(*self.locate_tissue(opened))
+
+        shape, stained = self._remembered(slide, mpp, channels, prepare)
+        return read_region(stained, shape, location, size)
+
+    def predict_slide(
+        self,
+        slide: Source,
+        output: Path | str,
+        mpp: float | None = None,
+        channels: Channels = None,
+        compression: str = "jpeg",
+        overwrite: bool = False,
+        progress: bool = False,
+        scale: ScaleChannels | None = None,
+        trust: bool = True,
+    ) -> Path:
+        """Stain a whole slide into a file, with its trust map beside it, and return the stain's path.
+
+        An interrupted pyramid resumes, and a file made earlier from the same input, model and options is kept.
+
+        Args:
+            slide: a path, one path per channel, or an open slide.
+            output: ends in ``.ome.tif`` for a pyramid, or ``.png`` for a small image.
+            compression: of a pyramid: ``jpeg`` or ``deflate`` (lossless).
+            overwrite: replace an earlier result.
+            progress: show a bar.
+            scale: the intensity scaling, in place of the model's or the slide's own.
+            trust: write ``NAME.trust.json``, ``.geojson`` and ``.png``, if the model has a calibration.
+        """
+        output = Path(output)
+        files, trust = TrustFiles.beside(output), trust and self.calibration is not None
+        with self.open(slide, mpp, channels) as opened:
+            check_image_output(output, opened, at_pixel_size(opened, self.facts.mpp).shape, files)
+            job = self._job(opened, channels, scale)
+            about = self.provenance(_TITLE) | {"origin": opened.origin}
+            provenance = about | ({"fingerprint": digest_values(job, compression)} if job else {})
+            stain_kept, map_kept = output.exists() and not overwrite, files.made_by(job)
+            if stain_kept:
+                require_same(output, fingerprint_of(output), provenance.get("fingerprint"))
+            if trust and not overwrite and (taken := [path for path in files if path.exists()]):
+                require_same(taken[-1], files.fingerprint, job)
+            if stain_kept and (map_kept or not trust):
+                return output
+
+            stained = self.stain(*self.locate_tissue(opened), scale)
+            checkpoint = Checkpoint(files.unfinished, job) if job else None
+            with nullcontext() if stain_kept else stained.saving(output, compression, provenance, progress) as finish:
+                mapped = self.trust_of(stained, opened.shape, checkpoint, progress) if trust else None
+                with all_or_nothing():
+                    if mapped:
+                        files.write(mapped, about, job)
+                    if finish:
+                        finish()
+        files.unfinished.unlink(missing_ok=True)
+        if not trust and not map_kept:
+            files.remove()  # An earlier stain's map must not vouch for this one.
+        return output
+
+    def _job(self, opened: Slide, channels: Channels, scale: ScaleChannels | None) -> str | None:
+        """Identifies all that decides the pixels of a stain and its trust map; None for a slide without files."""
+        if not opened.files:
+            return None
+        options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
+        return digest_values(opened.digest(), self.id, options)
