@@ -1,7 +1,5 @@
 """Handlers for the shared trainer."""
 
-from monai_vstain.handlers.checkpointer import Checkpointer
-from monai_vstain.handlers.progress import TrainingProgress
-from monai_vstain.handlers.tensorboard import TensorBoardLog
+import lazy_loader
 
-__all__ = ["Checkpointer", "TensorBoardLog", "TrainingProgress"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

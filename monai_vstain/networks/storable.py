@@ -6,8 +6,21 @@ from typing import TypeVar
 
 from torch import nn
 
+from monai_vstain import networks
+
 _Kind = TypeVar("_Kind", bound=type[nn.Module])
-STORABLE: dict[str, type[nn.Module]] = {}
+
+
+class _Registry(dict[str, type[nn.Module]]):
+    def __missing__(self, name: str) -> type[nn.Module]:
+        """A network registers itself when its module is imported, which happens on first use."""
+        getattr(networks, str(name), None)
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+
+STORABLE = _Registry()
 
 
 def storable(kind: _Kind) -> _Kind:

@@ -1,8 +1,5 @@
 """From raw slide pairs to a training set."""
 
-from monai_vstain.pairing.grading import grade_slides
-from monai_vstain.pairing.jobs import FieldOptions
-from monai_vstain.pairing.run import PairingRun
-from monai_vstain.pairing.screening import Limits
+import lazy_loader
 
-__all__ = ["FieldOptions", "Limits", "PairingRun", "grade_slides"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

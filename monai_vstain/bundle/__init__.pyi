@@ -1,0 +1,17 @@
+from .comparison import compare_models as compare_models
+from .context import own_folder as own_folder
+from .context import settings_digests as settings_digests
+from .entry import run_component as run_component
+from .evaluation_run import EvaluationRun as EvaluationRun
+from .export import export_model as export_model
+from .installed import bundle_folder as bundle_folder
+from .installed import run_bundle as run_bundle
+from .installed import run_model as run_model
+from .new_classifier import carried_networks as carried_networks
+from .new_classifier import start_classifier as start_classifier
+from .new_classifier import stepff_facts as stepff_facts
+from .new_facts import ecut_facts as ecut_facts
+from .new_facts import msr_facts as msr_facts
+from .new_facts import nuclei_facts as nuclei_facts
+from .new_facts import stain_facts as stain_facts
+from .training_run import TrainingRun as TrainingRun

@@ -1,0 +1,15 @@
+from .fields import stream_fields as stream_fields
+from .nuclei_files import NucleiWriter as NucleiWriter
+from .nuclei_files import nuclei_paths as nuclei_paths
+from .nuclei_sinks import MARGIN_PX as MARGIN_PX
+from .nuclei_sinks import LabelFinder as LabelFinder
+from .nuclei_sinks import LabelSink as LabelSink
+from .nuclei_sinks import NucleiSink as NucleiSink
+from .sinks import ArraySink as ArraySink
+from .sinks import PyramidSink as PyramidSink
+from .sinks import StainFinish as StainFinish
+from .slide_inferer import DeviceSink as DeviceSink
+from .slide_inferer import Sink as Sink
+from .slide_inferer import SlideInferer as SlideInferer
+from .slide_inferer import Window as Window
+from .slide_inferer import fitted_tile_size as fitted_tile_size

@@ -1,0 +1,14 @@
+from .adversarial import DeviceAdversarialLoss as DeviceAdversarialLoss
+from .berhu import BerHuLoss as BerHuLoss
+from .feature_matching import FeatureMatchingLoss as FeatureMatchingLoss
+from .ncc import LocalNCCLoss as LocalNCCLoss
+from .nuclei import NucleiLoss as NucleiLoss
+from .patch_nce import PatchNCELoss as PatchNCELoss
+from .perceptual import PerceptualFeatureLoss as PerceptualFeatureLoss
+from .rmse import RootMeanSquareLoss as RootMeanSquareLoss
+from .saliency import SaliencyLoss as SaliencyLoss
+from .saliency import saliency_mask as saliency_mask
+from .structure import LocalStructureLoss as LocalStructureLoss
+from .structure_floor import StructureFloorLoss as StructureFloorLoss
+from .variation import FlowSmoothnessLoss as FlowSmoothnessLoss
+from .variation import TotalVariationLoss as TotalVariationLoss

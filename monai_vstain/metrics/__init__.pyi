@@ -1,0 +1,15 @@
+from .classification import ClassScores as ClassScores
+from .classification import fit_temperature as fit_temperature
+from .distribution import FrechetDistanceMetric as FrechetDistanceMetric
+from .distribution import KernelDistanceMetric as KernelDistanceMetric
+from .distribution import PatchDistanceMetric as PatchDistanceMetric
+from .distribution import sample_patches as sample_patches
+from .instances import Overlaps as Overlaps
+from .instances import score_instances as score_instances
+from .sharpness import SharpnessMetric as SharpnessMetric
+from .stain import compare_stains as compare_stains
+from .stain import detail_correlation as detail_correlation
+from .stain import paper_scores as paper_scores
+from .stain import pixel_scores as pixel_scores
+from .stain import score_stain as score_stain
+from .stain import selection_score as selection_score

@@ -1,0 +1,16 @@
+from .affine import Box as Box
+from .blocks import apply_flow as apply_flow
+from .blocks import estimate_flow as estimate_flow
+from .fields import FieldAlignment as FieldAlignment
+from .fields import align_field as align_field
+from .landmarks import LANDMARK_COLUMNS as LANDMARK_COLUMNS
+from .landmarks import fit_landmarks as fit_landmarks
+from .overlay import draw_overlay as draw_overlay
+from .scan import Scan as Scan
+from .transform import Registration as Registration
+from .transform import read_transform as read_transform
+from .transform import write_transform as write_transform
+from .warping import WarpedSlide as WarpedSlide
+from .whole_slide import AlignmentError as AlignmentError
+from .whole_slide import register_slides as register_slides
+from .writing import write_moved as write_moved

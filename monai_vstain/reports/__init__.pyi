@@ -1,0 +1,11 @@
+from .comparison import write_comparison as write_comparison
+from .pages import write_page as write_page
+from .pictures import FieldPictures as FieldPictures
+from .pictures import false_colour as false_colour
+from .pictures import outlined as outlined
+from .pictures import reduced as reduced
+from .pictures import to_picture as to_picture
+from .plots import flow_picture as flow_picture
+from .scores import REPORT_FILES as REPORT_FILES
+from .scores import ScoredField as ScoredField
+from .scores import mean_scores as mean_scores
