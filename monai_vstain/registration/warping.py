@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -64,6 +65,10 @@ class WarpedSlide(SlideView):
     ) -> None:
         super().__init__(source)
         self.levels, self.mpp, self._to_source = [shape], mpp, np.linalg.inv(moving_to_fixed)
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        top, left, height, width, _ = region
+        return inside(self._to_source @ translation(left, top), (height, width), self.source.shape)
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         region = np.full((self.channels, height, width), self.fill, self.dtype)

@@ -6,9 +6,9 @@ import importlib
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -103,17 +103,44 @@ class Slide(ABC):
             size: (rows, columns); by default the whole level.
             level: of the pyramid.
         """
+        return self._padded(lambda *area: self._finite(self._read(*area)), self.fill, location, size, level)
+
+    def written(
+        self, location: Sequence[int] = (0, 0), size: Sequence[int] | None = None, level: int = 0
+    ) -> np.ndarray:
+        """Where the file holds data, as bool (rows, columns), for the arguments of :meth:`read`.
+
+        It is False beyond the image, in absent tiles and chunks, between a mosaic's tiles, and where pixels are
+        transparent or NaN.
+
+        >>> ArraySlide(np.array([[1.0, np.nan]])).written((0, 0), (1, 3)).tolist()
+        [[True, False, False]]
+        """
+        return self._padded(partial(self._written, range(self.channels)), False, location, size, level)
+
+    def _padded(
+        self, get: Callable[..., np.ndarray], fill: int, location: Sequence[int], size: Sequence[int] | None, level: int
+    ) -> np.ndarray:
         rows, columns = self.levels[level]
         height, width = (rows, columns) if size is None else map(int, size)
         row, column = map(int, location)
         top, left, bottom, right = max(row, 0), max(column, 0), min(row + height, rows), min(column + width, columns)
         if (bottom - top, right - left) == (height, width) and height and width:
-            return self._finite(self._read(top, left, height, width, level))
-        region = np.full((self.channels, height, width), self.fill, self.dtype)
+            return get(top, left, height, width, level)
+        flags = isinstance(fill, bool)
+        region = np.full(
+            (height, width) if flags else (self.channels, height, width), fill, bool if flags else self.dtype
+        )
         if top < bottom and left < right:
-            inside = self._finite(self._read(top, left, bottom - top, right - left, level))
-            region[:, top - row : bottom - row, left - column : right - column] = inside
+            inside = get(top, left, bottom - top, right - left, level)
+            region[..., top - row : bottom - row, left - column : right - column] = inside
         return region
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        """Where all of these channels hold data, in a region as :meth:`_read` takes it."""
+        if self.dtype.kind == "f":
+            return ~np.isnan(self._read_channels(indices, *region)).all(axis=0)
+        return np.ones(region[2:4], bool)
 
     def _finite(self, region: np.ndarray) -> np.ndarray:
         if region.dtype.kind != "f" or np.isfinite(region).all():
@@ -168,6 +195,17 @@ class ArraySlide(Slide):
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         return self.array[:, top : top + height, left : left + width].copy()
+
+
+def per_pixel(blocks: np.ndarray, block: Sequence[float], top: int, left: int, height: int, width: int) -> np.ndarray:
+    """For each pixel of a region, the flag of the block, of ``block`` (rows, columns), that holds its centre."""
+    rows, columns = (
+        ((np.arange(start, start + count) + 0.5) / side).astype(int).clip(0, blocks.shape[axis] - 1)
+        for axis, (start, count, side) in enumerate(zip((top, left), (height, width), block, strict=True))
+    )
+    if blocks[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].all():
+        return np.ones((height, width), bool)
+    return blocks[rows][:, columns]
 
 
 def mpp_from_density(rows_per_unit: float, columns_per_unit: float, unit_um: float) -> tuple[float, float] | None:

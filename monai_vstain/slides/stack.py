@@ -67,6 +67,15 @@ class StackSlide(Slide):
         parts = [self._projected(group, top, left, height, width, level) for group in range(len(self._picks))]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def _plane_written(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        """Where one plane holds data, as far as the file's index says."""
+        return np.ones((height, width), bool)
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        groups = sorted({index * len(self._picks) // self.channels for index in indices})
+        planes = (self._plane_written(int(number), *region) for number in self._picks[groups].ravel())
+        return reduce(np.logical_and, planes, super()._written(indices, *region))
+
     def _read_channels(self, indices: Sequence[int], *region: int) -> np.ndarray:
         if self._samples > 1 or self.channels != len(self._picks):
             return super()._read_channels(indices, *region)

@@ -12,6 +12,7 @@ from monai_vstain.slides.base import Slide
 from monai_vstain.utils import InputError
 
 MPP_TOLERANCE = 0.05
+_BAND_PX = 1 << 24
 
 
 class SlideView(Slide):
@@ -29,6 +30,30 @@ class SlideView(Slide):
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         return self.source.read((top, left), (height, width), level)
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        """That of ``source``, on this view's grid."""
+        source, (top, left, height, width, level) = self.source, region
+        indices = indices if self.channels == source.channels else range(source.channels)
+        if self.levels == source.levels:
+            return source._written(indices, *region)
+        steps = np.divide(source.shape, self.shape) * self.downsample(level)
+        level = source.level_for(steps.min())
+        steps /= source.downsample(level)
+        rows, columns = (
+            ((np.arange(start, start + count) + 0.5) * step).astype(int).clip(max=side - 1)
+            for start, count, step, side in zip((top, left), (height, width), steps, source.levels[level], strict=True)
+        )
+        first, span = int(columns[0]), int(columns[-1] - columns[0]) + 1
+        bands = np.array_split(rows, min(height, math.ceil(height * steps[0] * span / _BAND_PX)))
+        return np.concatenate(
+            [
+                source._written(indices, int(band[0]), first, int(band[-1] - band[0]) + 1, span, level)[band - band[0]][
+                    :, columns - first
+                ]
+                for band in bands
+            ]
+        )
 
     def close(self) -> None:
         self.source.close()
@@ -66,6 +91,9 @@ class JoinedSlide(SlideView):
         regions = ((part.rgb, part.read((top, left), (height, width), level)) for part in self.parts)
         return np.concatenate([region.max(axis=0, keepdims=True) if rgb else region for rgb, region in regions])
 
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        return np.logical_and.reduce([part._written(range(part.channels), *region) for part in self.parts])
+
     def close(self) -> None:
         for part in self.parts:
             part.close()
@@ -91,6 +119,9 @@ class ChannelView(SlideView):
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         return self.source._read_channels(self.indices, top, left, height, width, level)
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        return self.source._written([self.indices[index] for index in indices], *region)
 
 
 def _filter(start: int, count: int, step: float, length: int) -> tuple[sparse.csr_array, int]:

@@ -101,6 +101,7 @@ class CziSlide(StackSlide):
         self._reductions = sorted({tile.reduction for tile in tiles} - {0} | {1})
         boxes = np.array([tile.box for tile in tiles if tile.reduction <= 1] or [(0, 0, 0, 0)])
         self._origin = boxes[:, :2].min(axis=0).tolist()
+        self._boxes = np.unique(boxes, axis=0) - self._origin * 2
         rows, columns = (boxes[:, 2:].max(axis=0) - self._origin).tolist()
         self.levels = [(math.ceil(rows / step), math.ceil(columns / step)) for step in self._reductions]
         self.check_limits()
@@ -124,6 +125,13 @@ class CziSlide(StackSlide):
         with decoding(self.name):
             pixels = self._open().read(area, plane, self._scene, zoom, self._pixel_type, (self.fill / 255,) * 3)
         return pixels[:height, :width, ::-1].transpose(2, 0, 1).copy()
+
+    def _plane_written(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        written, boxes = np.zeros((height, width), bool), self._boxes / self._reductions[level] - (top, left) * 2
+        boxes = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0, (height, width) * 2).astype(int)
+        for y, x, bottom, right in boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]:
+            written[y:bottom, x:right] = True
+        return written
 
     def close(self) -> None:
         self._reader = None  # It closes once no read in another thread holds it.

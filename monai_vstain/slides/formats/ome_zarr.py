@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,14 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from monai_vstain.slides.base import check_decoded, decoding, import_extra
+from monai_vstain.slides.base import check_decoded, decoding, import_extra, per_pixel
 from monai_vstain.slides.choosing import CHANNEL, Choices, is_side_image
 from monai_vstain.slides.ome import MICRONS_PER_UNIT, image_names
 from monai_vstain.slides.stack import StackSlide
 from monai_vstain.utils import InputError
 
 _AXES = {"channel": CHANNEL, "time": "t", "space": "z"}
+_MAX_CHUNKS = 4_000_000
 _PLAIN_NAME = re.compile(r"channel.*|[rgb]?|red|green|blue", re.IGNORECASE)
 
 
@@ -60,8 +63,33 @@ def _pixel_size(pyramid: dict[str, Any], axes: list[dict[str, str]]) -> tuple[fl
     return (y, x) if scales and y > 0 and x > 0 else None
 
 
+def _folder_of(array: Any) -> Path:
+    return Path(array.store.root, array.path)
+
+
+def _with_true_separator(array: Any) -> Any:
+    """Version 0.2 nests chunks in folders, and was written before Zarr had a key to say so."""
+    if getattr(array.metadata, "dimension_separator", "/") == "/":
+        return array
+    with os.scandir(_folder_of(array)) as entries:
+        first = next((entry for entry in entries if entry.name[0].isdecimal()), None)
+    if first is None or not first.is_dir():
+        return array
+    metadata = dataclasses.replace(array.metadata, dimension_separator="/")
+    return type(array)(type(array.async_array)(metadata, array.store_path))
+
+
+def _stored_blocks(array: Any, place: tuple[int, ...]) -> np.ndarray:
+    """Which chunks, or shards, of the plane at ``place`` have a file."""
+    block, folder = array.shards or array.chunks, _folder_of(array)
+    plane = [index // size for index, size in zip(place, block, strict=False)]
+    grid = [math.ceil(side / size) for side, size in zip(array.shape[-2:], block[-2:], strict=True)]
+    keys = (array.metadata.encode_chunk_key((*plane, *cell)) for cell in np.ndindex(*grid))
+    return np.reshape([os.path.exists(f"{folder}/{key}") for key in keys], grid)
+
+
 class ZarrSlide(StackSlide):
-    """One image of an OME-Zarr. A chunk that was never written has the array's fill value, as the format says."""
+    """One image of an OME-Zarr. An absent chunk reads as the array's fill value, and counts as not written."""
 
     format = "OME-Zarr"
 
@@ -73,7 +101,7 @@ class ZarrSlide(StackSlide):
             if not scenes:
                 raise InputError(f"{self.name}: is Zarr without OME's metadata; export it as OME-Zarr or OME-TIFF.")
             _, group, pyramid = scenes[choices.scene([name for name, *_ in scenes])]
-            arrays = [group[level["path"]] for level in pyramid["datasets"]]
+            arrays = [_with_true_separator(group[level["path"]]) for level in pyramid["datasets"]]
             axes = [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes", "tczyx")]
             if [axis["name"].lower() for axis in axes[-2:]] != ["y", "x"] or len(axes) != arrays[0].ndim:
                 raise InputError(f"{self.name}: its last two axes are not y and x; export it as OME-TIFF.")
@@ -84,9 +112,39 @@ class ZarrSlide(StackSlide):
             self._choose(choices, list(zip(letters, self._sizes, strict=True)), arrays[0].dtype.newbyteorder("="))
             self.check_limits()
             check_decoded(self.name, max(math.prod(a.chunks) * a.dtype.itemsize for a in self._arrays), "one chunk")
+            if (count := math.prod(self.shape / self._block(0)) * self._picks.size) > _MAX_CHUNKS:
+                raise InputError(
+                    f"{self.name}: has {count:,.0f} chunks, above the limit of {_MAX_CHUNKS:,}; use larger ones."
+                )
             self.mpp = _pixel_size(pyramid, axes)
             if CHANNEL in letters:
                 self._describe_channels(_facts(group).get("omero", {}).get("channels", []), letters.index(CHANNEL))
+        self._stored = [{int(n): _stored_blocks(a, self._place(n)) for n in self._picks.flat} for a in self._arrays]
+        if self.rgb:  # A false-colour picture may leave a component out altogether.
+            used = [number for number, blocks in self._stored[0].items() if blocks.any()]
+            for stored in self._stored:
+                stored |= {number: np.ones_like(stored[number]) for number in stored if used and number not in used}
+        whole = [level for level in range(len(self.levels)) if not level or self._covers_full_size(level)]
+        self._arrays, self._stored = [self._arrays[n] for n in whole], [self._stored[n] for n in whole]
+        self.levels = [self.levels[n] for n in whole]
+
+    def _place(self, number: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(number, self._sizes)))
+
+    def _block(self, level: int) -> np.ndarray:
+        """The (rows, columns) that one file holds."""
+        return np.array((self._arrays[level].shards or self._arrays[level].chunks)[-2:])
+
+    def _covers_full_size(self, level: int) -> bool:
+        """Whether a reduced level has data wherever the full size has. That of a broken-off copy does not."""
+        block = self._block(level) * self.downsample(level) / self._block(0)
+        return all(
+            per_pixel(self._stored[level][number], block, 0, 0, *full.shape)[full].all()
+            for number, full in self._stored[0].items()
+        )
+
+    def _plane_written(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        return per_pixel(self._stored[0][number], self._block(0) / self.downsample(level), top, left, height, width)
 
     def __reduce__(self) -> tuple[type, tuple[Choices]]:
         return ZarrSlide, (self._choices,)
@@ -102,7 +160,6 @@ class ZarrSlide(StackSlide):
             self._name_channels(names, axis, self._sizes)
 
     def _plane(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
-        place = map(int, np.unravel_index(number, self._sizes))
         with decoding(self.name):
-            pixels = self._arrays[level][(*place, slice(top, top + height), slice(left, left + width))]
+            pixels = self._arrays[level][(*self._place(number), slice(top, top + height), slice(left, left + width))]
         return pixels[None].astype(pixels.dtype.newbyteorder("="), copy=False)

@@ -6,7 +6,7 @@ import io
 import json
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -68,11 +68,17 @@ class PictureSlide(Slide):
             raise unreadable(self.path, error) from error
         return np.atleast_3d(pixels).transpose(2, 0, 1)
 
-    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+    def _stored(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         with self._lock:
             pixels = self._pixels = self._decode() if self._pixels is None else self._pixels
-        region = pixels[:, top : top + height, left : left + width].copy()
+        return pixels[:, top : top + height, left : left + width]
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        region = self._stored(top, left, height, width, level).copy()
         return flatten_alpha(region) if len(region) > self.channels else region
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        return (self._stored(*region)[self.channels :] > 0).all(axis=0)
 
     def close(self) -> None:
         self._pixels = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -160,6 +161,13 @@ class TiffSlide(StackSlide):
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         pixels = super()._read(top, left, height, width, level)
         return pixels if self._alpha is None else flatten_alpha(pixels, self._alpha == EXTRASAMPLE.ASSOCALPHA)
+
+    def _plane_written(self, number: int, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        return self._planes[level][0 if self._by_rows else number].written(top, left, height, width)
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        written = super()._written(indices, *region)
+        return written if self._alpha is None else written & (super()._read(*region)[-1] > 0)
 
     def close(self) -> None:
         for level in self._planes:

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from monai_vstain.slides.base import check_decoded, unreadable
+from monai_vstain.slides.base import check_decoded, per_pixel, unreadable
 from monai_vstain.slides.recent import RECENT
 from monai_vstain.utils import InputError, blamed_on
 
@@ -39,6 +39,9 @@ class Plane:
     def read(self, top: int, left: int, height: int, width: int) -> np.ndarray:
         with self.path.open("rb", buffering=0) as file:
             return self._read_rows(file.fileno(), top, left, height, width)
+
+    def written(self, top: int, left: int, height: int, width: int) -> np.ndarray:
+        return np.ones((height, width), bool)
 
     def _read_rows(self, descriptor: int, top: int, left: int, height: int, width: int) -> np.ndarray:
         pixel = self.shape[2] * self.dtype.itemsize
@@ -97,6 +100,9 @@ class SegmentedPlane(Plane):
                         row, column = max(y - top, 0), max(x - left, 0)
                         region[row : row + piece.shape[0], column : column + piece.shape[1]] = piece
         return region
+
+    def written(self, top: int, left: int, height: int, width: int) -> np.ndarray:
+        return per_pixel(self.lengths.reshape(-1, self.across) > 0, self.segment, top, left, height, width)
 
     def _decode(self, descriptor: int, index: int) -> np.ndarray:
         data = os.pread(descriptor, int(self.lengths[index]), int(self.offsets[index]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ class VendorSlide(Slide):
         self.path, self.name, self.files = path, str(path), (path,)
         self._handle: Any = None
         self._process = 0
-        self._lock = threading.Lock()
+        self._lock, self._last = threading.Lock(), threading.local()
         handle = self._open()
         self.levels = [(height, width) for width, height in handle.level_dimensions]
         self._downsamples = handle.level_downsamples
@@ -86,7 +87,7 @@ class VendorSlide(Slide):
     def downsample(self, level: int) -> float:
         return self._downsamples[level]
 
-    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+    def _rgba(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         import openslide
 
         scale = self.downsample(level)
@@ -95,7 +96,17 @@ class VendorSlide(Slide):
         except openslide.OpenSlideError as error:
             self.close()  # After one error, every call on a handle fails.
             raise unreadable(self.path, error) from error
-        return flatten_alpha(np.array(region).transpose(2, 0, 1))
+        return np.array(region).transpose(2, 0, 1)
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        pixels = self._rgba(top, left, height, width, level)
+        self._last.alpha = {(top, left, height, width, level): pixels[3]}
+        return flatten_alpha(pixels)
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        """Only decoding tells. A caller that has just read the region does not pay for that twice."""
+        alpha = getattr(self._last, "alpha", {}).get(region)
+        return (self._rgba(*region)[3] if alpha is None else alpha) > 127
 
     def close(self) -> None:
         self._handle = None  # OpenSlide closes it once no read in another thread holds it.
