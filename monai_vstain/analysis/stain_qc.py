@@ -70,10 +70,10 @@ def measure_stain(slide: Slide, white: Sequence[float] | np.ndarray, box: Box | 
         nuclei = nuclear_mask(haematoxylin, tissue, round(0.75 / mpp)) & tissue
         pixels, tissue_area, nuclear_area = (
             pixels + tissue.size,
-            tissue_area + tissue.sum(),
-            nuclear_area + nuclei.sum(),
+            tissue_area + np.count_nonzero(tissue),
+            nuclear_area + np.count_nonzero(nuclei),
         )
-        eosin_sum += float(eosin[tissue & ~nuclei].sum())
+        eosin_sum += float((eosin * (tissue & ~nuclei)).sum())
     if not tissue_area:
         return StainMeasures(0.0, math.nan, math.nan)
     rest = max(tissue_area - nuclear_area, 1)

@@ -9,11 +9,14 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 from skimage.morphology import disk
 
+from monai_vstain.utils.filters import box_blur, closed, gaussian_blur, opened
+
 HE_VECTORS = np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]])
 """Optical density of haematoxylin and of eosin in red, green and blue, as in ImageJ's Colour Deconvolution."""
 TISSUE_DENSITY = 0.03
 """Above this optical density in any colour, a pixel is tissue. It is low, so that faded tissue is not glass."""
 _MIN_NUCLEAR_DENSITY, _MIN_NUCLEAR_CONTRAST = 0.2, 0.1
+_THRESHOLD_SAMPLES = 100_000
 
 
 def glass_colour(rgb: np.ndarray) -> np.ndarray:
@@ -38,12 +41,14 @@ def optical_density(rgb: np.ndarray, white: Sequence[float] | np.ndarray = (1.0,
     """
     if rgb.ndim != 3 or len(rgb) != 3 or rgb.dtype.kind != "f":
         raise ValueError(f"rgb must be (3, H, W) floats in [0, 1], got {rgb.dtype} {rgb.shape}.")
-    return -np.log10(np.divide(rgb, np.reshape(white, (3, 1, 1)), dtype=np.float32).clip(0.01, 1))
+    density = np.divide(rgb, np.reshape(white, (3, 1, 1)), dtype=np.float32)
+    np.log(density.clip(0.01, 1, density), density)  # NumPy's log10 takes three times as long.
+    return np.multiply(density, np.float32(-1 / np.log(10)), density)
 
 
 def tissue_pixels(density: np.ndarray) -> np.ndarray:
     """Which pixels of a (3, H, W) optical density are tissue: neither glass, nor black padding."""
-    return (ndimage.uniform_filter(density.max(axis=0), 3) > TISSUE_DENSITY) & (density.min(axis=0) < 1.7)
+    return (box_blur(density.max(axis=0), 3) > TISSUE_DENSITY) & (density.min(axis=0) < 1.7)
 
 
 def unmix_he(density: np.ndarray) -> np.ndarray:
@@ -68,9 +73,8 @@ def nuclear_mask(haematoxylin: np.ndarray, tissue: np.ndarray | None = None, rad
     tissue = np.ones(haematoxylin.shape, bool) if tissue is None else tissue
     if not tissue.any():
         return np.zeros(haematoxylin.shape, bool)
-    smooth = ndimage.gaussian_filter(haematoxylin, radius_px / 2)
+    smooth = gaussian_blur(haematoxylin, radius_px / 2)
     values = smooth[tissue]
+    values = values[:: 1 + len(values) // _THRESHOLD_SAMPLES]
     floor = max(_MIN_NUCLEAR_DENSITY, np.percentile(values, 25) + _MIN_NUCLEAR_CONTRAST)
-    mask = np.pad((smooth > max(threshold_otsu(values), floor)) & tissue, radius_px + 1, "edge")
-    mask = ndimage.binary_closing(ndimage.binary_opening(mask, disk(radius_px)), disk(1))
-    return mask[radius_px + 1 : -radius_px - 1, radius_px + 1 : -radius_px - 1]
+    return closed(opened((smooth > max(threshold_otsu(values), floor)) & tissue, disk(radius_px)), disk(1))

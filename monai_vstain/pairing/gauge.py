@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+import cv2
 import numpy as np
-from scipy import ndimage
 
 from monai_vstain.analysis import glass_colour, measure_stain, optical_density, tissue_colour, tissue_pixels, unmix_he
 from monai_vstain.registration import Box, Scan
@@ -13,6 +13,7 @@ from monai_vstain.registration.affine import scaling
 from monai_vstain.registration.warping import inside, read_through
 from monai_vstain.slides import ArraySlide, Slide, find_tissue, thumbnail
 from monai_vstain.transforms import check_stain_range, unit_range
+from monai_vstain.utils.filters import box_blur, closed, dilated, gaussian_blur, opened
 
 _COARSE_UM, _COARSE_PX = 1.5, 4
 _PATCH = 7
@@ -24,28 +25,31 @@ _FOCUS_PX = 512
 
 def focus(grey: np.ndarray, tissue: np.ndarray) -> float:
     """Detail of 1 to 2 px over detail of 3 to 6 px, in the worst 512 px part. Contrast does not change it."""
-    ratios = []
+    ratios, share = [], np.count_nonzero(tissue) / tissue.size
     for ys in np.array_split(np.arange(grey.shape[0]), max(1, grey.shape[0] // _FOCUS_PX)):
         for xs in np.array_split(np.arange(grey.shape[1]), max(1, grey.shape[1] // _FOCUS_PX)):
             part = np.s_[ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1]
-            if (here := tissue[part]).any() and here.mean() >= tissue.mean() / 2:
-                a, b, c, d = (ndimage.gaussian_filter(grey[part], sigma, truncate=3)[here] for sigma in (1, 2, 3, 6))
-                ratios.append(float(np.abs(a - b).mean() / (np.abs(c - d).mean() + 1e-12)))
+            if np.count_nonzero(here := tissue[part]) >= max(1, here.size * share / 2):
+                a, b, c, d = (gaussian_blur(grey[part], sigma, truncate=3) for sigma in (1, 2, 3, 6))
+                fine, coarse = (cv2.norm(*pair, cv2.NORM_L1, here.view(np.uint8)) for pair in ((a, b), (c, d)))
+                ratios.append(fine / (coarse + 1e-12))
     return min(ratios, default=0.0)
 
 
 def _thickness(density: np.ndarray) -> np.ndarray:
     """The mean optical density, and its eosin part. A fold doubles both; crowded nuclei raise only the first."""
-    return ndimage.uniform_filter(np.stack([density.mean(axis=0), unmix_he(density)[1]]), (0, 3, 3))
+    return box_blur(np.stack([density.mean(axis=0), unmix_he(density)[1]]), 3)
 
 
 def _clipped(source: np.ndarray, stain: np.ndarray, tissue: np.ndarray) -> float:
     """The share of tissue at an input channel's ceiling, wherever that lies, or burnt out or black in the stain."""
-    lit = [plane == plane.max() for plane in source if plane.max() > 0]
-    in_source = np.any(lit, axis=0) & tissue if lit else False
-    black = stain.max(axis=0) < 0.02
-    in_stain = (((stain >= 1).sum(axis=0) >= 2) & tissue) | black
-    return float((in_source | in_stain).sum() / max((tissue | black).sum(), 1))
+    red, green, blue = stain >= 1
+    clipped = (red & (green | blue)) | (green & blue)
+    for plane in source:
+        if (ceiling := plane.max()) > 0:
+            clipped |= plane == ceiling
+    black = (stain < 0.02).all(axis=0)
+    return np.count_nonzero((clipped & tissue) | black) / max(np.count_nonzero(tissue | black), 1)
 
 
 class Gauge:
@@ -76,12 +80,12 @@ class Gauge:
 
         self._weights = 1 / np.maximum(np.abs(source).mean(axis=(1, 2), dtype=np.float32), 1e-12)
         mask = find_tissue(ArraySlide(source))
-        glass = ndimage.minimum_filter(covered & ~stained, 3)
+        glass = ~dilated(stained | ~covered, 3)
         self._learn_glass(self._brightness(source), stained, glass, mask.background)
         self._tissue = stained | (self._shows_tissue(source) & mask.covers((0, 0), shape))
 
     def _brightness(self, source: np.ndarray) -> np.ndarray:
-        return ndimage.uniform_filter(np.tensordot(self._weights, source.astype(np.float32), 1), 3)
+        return box_blur(np.tensordot(self._weights, source.astype(np.float32), 1), 3)
 
     def _learn_glass(self, brightness: np.ndarray, stained: np.ndarray, glass: np.ndarray, side: str | None) -> None:
         """Set the input's threshold halfway between its level on tissue and its level on glass."""
@@ -98,7 +102,7 @@ class Gauge:
     def tissue_shares(self, boxes: list[Box], side_px: int) -> list[float]:
         """The share of each box in which either slide shows tissue. Gaps of up to an eighth of a field count too."""
         size = max(3, round(side_px / 8 / self._step.mean())) | 1
-        whole = ndimage.minimum_filter(ndimage.maximum_filter(ndimage.median_filter(self._tissue, 3), size), size)
+        whole = closed(box_blur(self._tissue, 3) > 0.5, size)
         corners = [np.divide(box.points()[[0, -1]], self._step).astype(int) for box in boxes]
         return [
             float(whole[y : max(bottom, y + 1), x : max(right, x + 1)].mean()) for (x, y), (right, bottom) in corners
@@ -114,9 +118,9 @@ class Gauge:
         coarse = optical_density(thumbnail(ArraySlide(stain), longest), self.white)
         before, after = self._shows_tissue(thumbnail(source, longest)), tissue_pixels(coarse)
         # The input's own dark specks must not break up a loss, so it need only show tissue in most of a patch.
-        before = ndimage.uniform_filter(before.astype(np.float32), _PATCH) > 0.6
-        lost = ndimage.grey_opening(before & ~after & (coarse.min(axis=0) < 1), _PATCH)
-        folded = ndimage.grey_opening((_thickness(coarse) >= self._fold).all(axis=0) & after, _PATCH)
+        before = box_blur(before, _PATCH) > 0.6
+        lost = opened(before & ~after & (coarse.min(axis=0) < 1), _PATCH)
+        folded = opened((_thickness(coarse) >= self._fold).all(axis=0) & after, _PATCH)
         graded = measure_stain(target, self.white)
         return {
             "lost": float(lost.mean()),

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
+from monai_vstain.registration.affine import scaling, translation
 from monai_vstain.registration.correlation import parabola_peak
+from monai_vstain.registration.warping import remap, warp_array
+from monai_vstain.utils.filters import box_blur, gaussian_blur
 
 _MIN_CORRELATION = 0.1
 
@@ -14,8 +17,8 @@ _MIN_CORRELATION = 0.1
 def _texture(image: np.ndarray) -> np.ndarray:
     """The grey image, band-passed and brought to unit local contrast."""
     grey = image.mean(axis=0, dtype=np.float32)
-    detail = ndimage.gaussian_filter(grey, 1.0) - ndimage.uniform_filter(grey, 21)
-    return detail / np.sqrt(np.maximum(ndimage.uniform_filter(detail * detail, 31), 0) + 1e-4)
+    detail = gaussian_blur(grey, 1.0) - box_blur(grey, 21)
+    return detail / np.sqrt(np.maximum(box_blur(detail * detail, 31), 0) + 1e-4)
 
 
 def _match_blocks(fixed: np.ndarray, moving: np.ndarray, block: int, search: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,16 +49,14 @@ def _spread(shifts: np.ndarray, weights: np.ndarray, step: int, shape: tuple[int
     """A smooth full-size flow from the blocks' shifts; blocks that disagree with their neighbours count little."""
     consensus = ndimage.median_filter(shifts, size=(1, 3, 3), mode="mirror")
     weights = weights / (1 + (np.square(shifts - consensus).sum(axis=0) / 4) ** 2)
-    total = ndimage.gaussian_filter(weights, 0.8) + 1e-5
-    grid = np.indices(shape, dtype=np.float32) / step
-    cells = (ndimage.gaussian_filter(axis * weights, 0.8) / total for axis in shifts)
-    return np.stack([ndimage.map_coordinates(axis, grid, np.float32, order=1, mode="nearest") for axis in cells])
+    cells = gaussian_blur(shifts * weights, 0.8) / (gaussian_blur(weights, 0.8) + 1e-5)
+    return warp_array(cells, translation(0.5, 0.5) @ scaling(1 / step) @ translation(-0.5, -0.5), (shape[0], shape[1]))
 
 
 def apply_flow(image: np.ndarray, flow: np.ndarray, order: int = 3) -> np.ndarray:
-    """Sample a (C, H, W) image at ``p + flow(p)``, as float32. The default cubic spline keeps it sharp."""
-    grid = np.indices(image.shape[1:], dtype=np.float32) + flow
-    return np.stack([ndimage.map_coordinates(plane, grid, np.float32, order=order, mode="nearest") for plane in image])
+    """Sample a (C, H, W) image at ``p + flow(p)``, as float32. Order 3, unlike 1, keeps it sharp."""
+    rows, columns = np.indices(image.shape[1:], dtype=np.float32) + flow
+    return remap(image, columns, rows, order)
 
 
 def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, search_px: int = 24) -> np.ndarray:

@@ -11,12 +11,14 @@ from scipy import fft
 
 from monai_vstain.registration.affine import Box, stretch_of, translation
 from monai_vstain.registration.correlation import agreement, spectra, z_scores
-from monai_vstain.registration.matching import BLOCK_PX, MIN_STRENGTH, Match, finest_step, match_blocks, sharpen
+from monai_vstain.registration.matching import BLOCK_PX, MIN_STRENGTH, Match, finest_step, leap, match_blocks, sharpen
 from monai_vstain.registration.mutual_information import maximise_mutual_information
 from monai_vstain.registration.scan import Scan
 
 _COARSE_PX, _JUDGED_PX = 160, 768
 _MAX_STRETCH = 1.12
+_SETTLED_SHARE = 0.5
+"""Where this share of blocks agrees at full resolution, mutual information has nothing to add."""
 
 
 class FieldAlignment(NamedTuple):
@@ -99,19 +101,20 @@ def align_field(
         starts: the whole slide's matrix, then those of any pieces that moved separately.
         field: in fixed full-size pixels.
         margin_px: tissue this far around the field helps to fit it.
-        mutual_information: also try ITK's refinement, and keep it where it scores better.
+        mutual_information: where blocks leave doubt, also try ITK's refinement, and keep it if it scores better.
     """
     around = field.grown(margin_px).within(fixed.frame)
     matches = [match for start in starts if (match := _by_blocks(fixed, moving, start, around))]
     if not matches:
         return FieldAlignment(starts[0], "slide", 0.0, None)
     coarse = max(matches, key=lambda match: match.strength)
-    match = sharpen(fixed, moving, coarse, around)
+    match = sharpen(fixed, moving, leap(fixed, moving, coarse, around), around)
     # The margin can fit while the field is torn, so the field's own blocks give the verdict.
     depth = (np.array(field[2:]) / 2 - np.abs(coarse.points - field.centre)).min(axis=1)
     own = depth >= min(0.4 * BLOCK_PX * coarse.step, max(depth.max(), 0))
     share = float(coarse.agrees[own].mean()) if own.any() else 0.0
-    better = _by_mutual_information(fixed, moving, match, field, around) if mutual_information else None
+    settled = match.step <= 1.1 * finest_step(match.matrix) and match.share >= _SETTLED_SHARE
+    better = _by_mutual_information(fixed, moving, match, field, around) if mutual_information and not settled else None
     if better is None:
         return FieldAlignment(match.matrix, "blocks", share, match.step)
     return FieldAlignment(better, "mutual information", share, match.step)

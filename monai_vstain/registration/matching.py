@@ -16,9 +16,10 @@ from monai_vstain.registration.scan import Scan
 BLOCK_PX = 32
 _SEARCH_PX = 8
 _TOLERANCE_PX = 1.5
-_WINDOW_PX, _WINDOWS = 112, 6
+_THOROUGH, _QUICK = (112, 6), (74, 5)
+"""How a large box is sampled: the side of its windows in pixels, and how many lie across it."""
 _HYPOTHESES = 256
-_MIN_SHARE = 0.2
+_MIN_SHARE, _SURE_SHARE = 0.2, 0.6
 MIN_STRENGTH = 10.0
 """A match this strong is not chance. Fitting an affine to unrelated tissue reaches about 8."""
 
@@ -109,24 +110,25 @@ def _fit(design: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return model
 
 
-def _windows(scan: Scan, box: Box, step: float) -> list[Box]:
+def _windows(scan: Scan, box: Box, step: float, quick: bool) -> list[Box]:
     """The box, or where that has too many pixels, the most detailed spot in each part of it."""
-    side = _WINDOW_PX * step
-    if box.side <= _WINDOWS * side:
+    side_px, across = _QUICK if quick else _THOROUGH
+    side = side_px * step
+    if box.side <= across * side:
         return [box]
     return [
-        Box(round(x - side / 2), round(y - side / 2), side, side) for x, y in scan.detailed_spots(box, side, _WINDOWS)
+        Box(round(x - side / 2), round(y - side / 2), side, side) for x, y in scan.detailed_spots(box, side, across)
     ]
 
 
-def match_blocks(fixed: Scan, moving: Scan, matrix: np.ndarray, box: Box, step: float) -> Match:
+def match_blocks(fixed: Scan, moving: Scan, matrix: np.ndarray, box: Box, step: float, quick: bool = False) -> Match:
     """Correct ``matrix``, which must be right to a few ``step``, from blocks within ``box`` of the fixed slide."""
     nothing = Match(matrix, step, np.empty((0, 2)), np.empty(0, bool), 0.0)
     box = box.within(moving.frame.moved(matrix))
     if min(box[2:]) < BLOCK_PX * step:
         return nothing
     centres, surfaces, stride = [], [], BLOCK_PX * 2 // 3
-    for window in _windows(fixed, box, step):
+    for window in _windows(fixed, box, step, quick):
         to_fixed, (rows, columns) = window.grid(step)
         to_moving = np.linalg.inv(matrix) @ to_fixed @ translation(-_SEARCH_PX, -_SEARCH_PX)
         around = moving.features(to_moving, (rows + 2 * _SEARCH_PX, columns + 2 * _SEARCH_PX))
@@ -157,6 +159,17 @@ def match_blocks(fixed: Scan, moving: Scan, matrix: np.ndarray, box: Box, step: 
 def finest_step(matrix: np.ndarray) -> float:
     """The pixel size of the coarser slide, in fixed pixels: nothing finer can be compared."""
     return max(1.0, scale_of(matrix))
+
+
+def leap(fixed: Scan, moving: Scan, match: Match, box: Box) -> Match:
+    """As :func:`sharpen`, but in long strides on few blocks, for as long as those leave no doubt."""
+    while match.step > 1.1 * finest_step(match.matrix) and match.share >= _SURE_SHARE:
+        step = max(match.step / 6, finest_step(match.matrix))
+        finer = match_blocks(fixed, moving, match.matrix, box, step, quick=True)
+        if finer.strength < 2 * MIN_STRENGTH or finer.share < _SURE_SHARE:
+            break
+        match = finer
+    return match
 
 
 def sharpen(fixed: Scan, moving: Scan, match: Match, box: Box) -> Match:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
+import cv2
 import numpy as np
-from scipy import ndimage
 
 from monai_vstain.registration.affine import Box, move, scale_of, scaling
 from monai_vstain.registration.warping import inside, read_through, warp_array
 from monai_vstain.slides import ArraySlide, ResampledSlide, Slide, find_tissue, thumbnail
+from monai_vstain.utils.filters import box_blur, dilated, gaussian_blur
 
 _OVERVIEW_VALUES = 3 * 2048**2
 _TINY = 1e-12
 
 
 def _band(planes: np.ndarray) -> np.ndarray:
-    return ndimage.gaussian_filter(planes, (0, 0.7, 0.7)) - ndimage.uniform_filter(planes, (0, 9, 9))
+    return gaussian_blur(planes, 0.7) - box_blur(planes, 9)
 
 
 def structure(planes: np.ndarray, covered: np.ndarray) -> np.ndarray:
@@ -26,17 +27,19 @@ def structure(planes: np.ndarray, covered: np.ndarray) -> np.ndarray:
     The first two are the real and imaginary part of ``(gx + i gy)² / (|g|² + a floor)``: the direction of edges,
     whichever side is brighter. The others are the planes' details at even contrast.
     """
-    band = _band(planes)
-    gy, gx = np.gradient(np.pad(band, [(0, 0), (1, 1), (1, 1)], "edge"), axis=(1, 2))
-    gy, gx = gy[:, 1:-1, 1:-1], gx[:, 1:-1, 1:-1]
-    count = max(int(covered.sum()), 1)
-    energy = (gx * gx + gy * gy).sum(axis=0)
-    norm = energy + np.float32((np.sqrt(energy)[covered].sum() / count) ** 2 + _TINY)
-    direction = np.stack([(gx * gx - gy * gy).sum(axis=0), 2 * (gx * gy).sum(axis=0)]) / norm
-    direction -= ndimage.uniform_filter(direction, (0, 15, 15))
-    floor = np.square(np.abs(band[:, covered]).sum(axis=1) / count)[:, None, None].astype(np.float32) + _TINY
-    details = band / np.sqrt(np.abs(ndimage.uniform_filter(band * band, (0, 7, 7))) + floor)
-    return np.concatenate([2 * direction, details]) * covered
+    band, mask = _band(planes), covered.view(np.uint8)
+    gx, gy = (
+        np.stack([cv2.Sobel(plane, -1, *axis, ksize=1, borderType=cv2.BORDER_REPLICATE) for plane in band])
+        for axis in ((1, 0), (0, 1))
+    )
+    xx, yy, xy = (np.einsum("kij,kij->ij", *pair) for pair in ((gx, gx), (gy, gy), (gx, gy)))
+    energy = xx + yy
+    weight = 2 / (energy + np.float32(cv2.mean(np.sqrt(energy), mask)[0] ** 2 + _TINY))
+    direction = np.stack([xx - yy, 2 * xy]) * weight
+    floor = np.array([cv2.mean(np.abs(plane), mask)[0] ** 2 + _TINY for plane in band], np.float32)[:, None, None]
+    details = band / np.sqrt(np.abs(box_blur(band * band, 7)) + floor)
+    features = np.concatenate([direction - box_blur(direction, 15), details])
+    return features if covered.all() else features * covered
 
 
 class Scan:
@@ -74,11 +77,12 @@ class Scan:
     def _compress(self, pixels: np.ndarray) -> np.ndarray:
         """Optical density in brightfield; elsewhere a logarithm, so that a few bright spots do not decide."""
         if not self.bright:
-            return np.log1p(np.maximum(pixels - self._black, 0) / self._soft)
+            return np.log(1 + np.maximum(pixels - self._black, 0) / self._soft)
         white = np.maximum(self.white, _TINY)
         density = -np.log((pixels / white).clip(0.03, 1))
-        if self.slide.rgb:  # Pure black in brightfield is padding, as where another tool has turned the image.
-            density *= ~ndimage.maximum_filter((pixels < 0.04 * white).all(axis=0), 5)
+        # Pure black in brightfield is padding, as where another tool has turned the image.
+        if self.slide.rgb and (black := (pixels < 0.04 * white).all(axis=0)).any():
+            density *= ~dilated(black, 5)
         return density
 
     @staticmethod
@@ -118,7 +122,7 @@ class Scan:
         step = max(box.side / 128, side / 4)
         to_slide, shape = box.grid(step)
         grey = self.planes(to_slide, shape)[0][0]
-        detail = ndimage.uniform_filter(np.abs(grey - ndimage.uniform_filter(grey, 3)), max(1, round(side / step)))
+        detail = box_blur(np.abs(grey - box_blur(grey, 3)), max(1, round(side / step)))
         tissue = detail >= 0.2 * np.percentile(detail, 99)
         # Where tissue is sparse the parts are smaller, so that about as many of them fall on it.
         part = max(math.ceil(side / step), math.ceil(math.sqrt(tissue.sum()) / across))
@@ -137,7 +141,7 @@ class Scan:
         if min(grey.shape) < 16 or not np.ptp(grey):
             return True
         # In white noise, means of 4 x 4 pixels differ a quarter as much as pixels do. In tissue they differ far more.
-        coarse = ndimage.uniform_filter(grey, 4)[2:-2:4, 2:-2:4]
+        coarse = box_blur(grey, 4)[2:-2:4, 2:-2:4]
         noise_alone = np.diff(coarse).std() < 0.28 * np.diff(grey).std()
         return bool(noise_alone or not find_tissue(ArraySlide(self.overview)).cells.any())
 
@@ -145,7 +149,7 @@ class Scan:
     def content(self) -> Box:
         """The part of the slide that holds its tissue, so that the search spends no pixels on glass."""
         to_slide, shape = self.frame.grid(max(self.slide.shape) / 256)
-        detail = ndimage.uniform_filter(np.abs(_band(self.planes(to_slide, shape)[0][:1])[0]), 5)
+        detail = box_blur(np.abs(_band(self.planes(to_slide, shape)[0][:1])[0]), 5)
         ys, xs = np.nonzero(detail >= 0.15 * np.percentile(detail, 99.5))
         (left, right), (top, bottom) = (np.percentile(axis, [0.3, 99.7]) for axis in (xs, ys))
         return Box(left, top, right + 1 - left, bottom + 1 - top).grown(4).moved(to_slide).within(self.frame)

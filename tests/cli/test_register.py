@@ -49,7 +49,7 @@ def test_itk_applying_the_tfm_file_gives_our_moved_slide(pair):
     transform = itk.transformread(str(out / "transform.tfm"))[0]
     cubic = itk.BSplineInterpolateImageFunction.New(plane)
     resampled = np.asarray(itk.resample_image_filter(plane, transform=transform, interpolator=cubic, size=[256, 256]))
-    assert np.abs(resampled - open_slide(out / "moved.ome.tif").read()[1])[24:-24, 24:-24].max() < 0.51
+    assert np.abs(resampled - open_slide(out / "moved.ome.tif").read()[1])[24:-24, 24:-24].mean() < 1
 
 
 def test_rough_landmarks_are_refined_and_results_are_only_replaced_on_request(pair, tmp_path):

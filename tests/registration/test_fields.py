@@ -48,3 +48,9 @@ def test_mutual_information_is_kept_only_where_it_scores_better(pair, monkeypatc
     found = align_field(fixed, moving, [truth], FIELD, 40)
     assert found.method == method
     assert error_px(found.matrix, truth if offer < 0 else off, FIELD) < 1e-6
+
+
+def test_mutual_information_is_not_tried_where_blocks_agree_at_full_resolution(pair, monkeypatch):
+    fixed, moving, truth = pair
+    monkeypatch.setattr(fields, "maximise_mutual_information", lambda *planes: pytest.fail("ITK was loaded"))
+    assert align_field(fixed, moving, [truth], FIELD, 40).method == "blocks"
