@@ -27,7 +27,7 @@ from monai_vstain.data.records import checked_splits, pixels_digest, record_of, 
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.networks import ToneMap
-from monai_vstain.slides import GlassPrior, Slide, at_pixel_size, find_tissue, open_slide, summarise
+from monai_vstain.slides import GlassPrior, Slide, at_pixel_size, find_tissue, in_srgb, open_slide, summarise
 from monai_vstain.transforms import (
     Moments,
     ScaleChannels,
@@ -60,7 +60,7 @@ def read_lists(manifest: Path | str, dataset_dir: Path | str | None = None) -> t
 
 def open_stain(row: Row, model_mpp: float | None, target_mpp: float | None = None) -> tuple[Slide, Slide]:
     """A row's real stain as stored, and at the pixel size of the inputs."""
-    stored = check_stain(open_slide(row.paths("target"), row.mpp or target_mpp))
+    stored = in_srgb(check_stain(open_slide(row.paths("target"), row.mpp or target_mpp)))
     if stored.provenance:
         raise InputError(f"{stored.name}: is itself a generated image; give a real stain.")
     if model_mpp and not stored.mpp:

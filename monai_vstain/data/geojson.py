@@ -20,7 +20,7 @@ class Shape(NamedTuple):
 
     Attributes:
         rings: its outlines and holes, each (N, 2) as (row, column). A cell's are those of its nucleus.
-        excluding: whether its class or name starts with ``Exclude`` or ``Ignore``.
+        excluding: whether its class, a part of that, or its name starts with ``Exclude`` or ``Ignore``.
         detection: whether QuPath calls it a detection or a cell, and not an annotation.
         label: the name of its class; empty if it has none.
     """
@@ -43,17 +43,26 @@ class Shape(NamedTuple):
         return (slice(start[0], stop[0]), slice(start[1], stop[1])), inside
 
 
+def _class_name(classification: Any) -> str:
+    """QuPath writes a derived class, such as ``Tumor: G3``, as the list of its parts. Scripts write bare names."""
+    if isinstance(classification, dict):
+        classification = classification.get("names") or classification.get("name")
+    return ": ".join(map(str, classification)) if isinstance(classification, list) else str(classification or "")
+
+
 def _shape(feature: Any) -> Shape | None:
     geometry = feature.get("nucleusGeometry") or feature.get("geometry") or feature
     if geometry["type"] not in ("Polygon", "MultiPolygon"):
         return None
     polygons = [geometry["coordinates"]] if geometry["type"] == "Polygon" else geometry["coordinates"]
     properties = feature.get("properties") or {}
-    names = (properties.get("classification") or {}).get("name"), properties.get("name")
+    label = _class_name(properties.get("classification"))
     rings = [np.array(ring, float)[:, 1::-1] for polygon in polygons for ring in polygon]
-    excluding = any(str(name).casefold().startswith(_EXCLUDING) for name in names)
+    excluding = any(
+        str(name).casefold().startswith(_EXCLUDING) for name in (*label.split(": "), properties.get("name"))
+    )
     kind = properties.get("objectType") or properties.get("object_type")
-    return Shape(rings, excluding, kind in ("detection", "cell"), str(names[0] or "")) if rings else None
+    return Shape(rings, excluding, kind in ("detection", "cell"), label) if rings else None
 
 
 def read_shapes(path: Path) -> list[Shape]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from monai_vstain.data.manifest import Row
 from monai_vstain.data.sections import Section, make_section
-from monai_vstain.slides import MPP_TOLERANCE, ResampledSlide, Slide, TissueMask, open_slide
+from monai_vstain.slides import MPP_TOLERANCE, ResampledSlide, Slide, TissueMask, in_srgb, open_slide
 from monai_vstain.transforms import check_stain
 from monai_vstain.utils import InputError
 
@@ -26,7 +26,7 @@ class Pair(Section):
 
 def open_target(row: Row, source: Slide) -> Slide:
     """The row's stain, checked against its label-free slide as stored."""
-    target = check_stain(open_slide(row.paths("target")))
+    target = in_srgb(check_stain(open_slide(row.paths("target"))))
     if target.shape != source.shape and not _same_area(source, target):
         raise InputError(
             f"{target.name}: is {target.shape[1]} x {target.shape[0]} px, but its input is "

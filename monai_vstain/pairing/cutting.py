@@ -32,7 +32,7 @@ from monai_vstain.registration.matching import MIN_STRENGTH, match_blocks
 from monai_vstain.registration.whole_slide import as_scan
 from monai_vstain.registration.writing import write_lossless
 from monai_vstain.reports import false_colour
-from monai_vstain.slides import ArraySlide, Slide, open_slide, thumbnail, write_png
+from monai_vstain.slides import ArraySlide, Slide, in_srgb, open_slide, thumbnail, write_png
 from monai_vstain.transforms import check_stain
 from monai_vstain.utils import InputError, Interval, staged_file
 
@@ -76,7 +76,7 @@ class PairCutter:
     def __init__(self, job: PairJob, fingerprint: str) -> None:
         self.job, self.fingerprint, self.options = job, fingerprint, job.options
         self.source = open_slide(job.row.paths("input"), self.options.mpp)
-        self.target = open_slide(job.row.paths("target"), self.options.target_mpp)
+        self.target = in_srgb(open_slide(job.row.paths("target"), self.options.target_mpp))
         self._calibrated: Gauge | None = None
         check_stain(self.target)
         if generated := [slide for slide in (self.source, self.target) if slide.provenance.get("synthetic")]:

@@ -10,9 +10,11 @@ from .formats.ome_zarr import is_zarr as is_zarr
 from .formats.picture import write_png as write_png
 from .glass import GlassPrior as GlassPrior
 from .glass import find_glass as find_glass
+from .icc import in_srgb as in_srgb
 from .opening import SUFFIXES as SUFFIXES
 from .opening import Source as Source
 from .opening import expand_each as expand_each
+from .opening import open_labels as open_labels
 from .opening import open_slide as open_slide
 from .opening import paths_of as paths_of
 from .overview import Overview as Overview

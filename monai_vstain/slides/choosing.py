@@ -39,10 +39,11 @@ class Choices:
 
     Attributes:
         made: the choices that decided something, each in one spelling, such as a scene's number for its name.
+        indices: whether stored values are wanted, and not what a palette or an inverted table shows for them.
     """
 
-    def __init__(self, file: Path, given: Mapping[str, str] | None = None) -> None:
-        self.file, self.given = file, dict(given or {})
+    def __init__(self, file: Path, given: Mapping[str, str] | None = None, indices: bool = False) -> None:
+        self.file, self.given, self.indices = file, dict(given or {}), indices
         self._asked: set[str] = set()
         self.made: dict[str, str] = {}
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from xml.etree import ElementTree
+
+from monai_vstain.slides.base import plausible_mpp
 
 PROVENANCE_KEY = "monai-vstain/provenance"
 MICRONS_PER_UNIT = {
@@ -27,6 +30,19 @@ class OmeFacts:
     channel_names: tuple[str, ...]
     mpp: tuple[float, float] | None
     provenance: dict[str, str]
+
+
+def parse_provenance(text: str) -> dict[str, str]:
+    """What :func:`provenance_text` wrote; empty for any other text."""
+    try:
+        return dict(json.loads(text)[PROVENANCE_KEY])
+    except (ValueError, LookupError, TypeError):
+        return {}
+
+
+def provenance_text(provenance: Mapping[str, str]) -> str:
+    """``provenance`` for a format that has only a field of free text."""
+    return json.dumps({PROVENANCE_KEY: dict(provenance)})
 
 
 def _planes(pixels: ElementTree.Element) -> int:
@@ -67,7 +83,7 @@ def read_ome(xml: str, image_name: str = "", namesake: int = 0) -> OmeFacts | No
     return OmeFacts(
         values=_planes(pixels),
         channel_names=tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel")),
-        mpp=(y, x) if y > 0 and x > 0 else None,
+        mpp=plausible_mpp((y, x)),
         provenance={item.get("K", ""): item.text or "" for item in ours},
     )
 

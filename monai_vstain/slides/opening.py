@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from monai_vstain.slides.base import Slide, unreadable
 from monai_vstain.slides.choosing import ChoiceNeeded, Choices
 from monai_vstain.slides.flat_field import FlatFieldSlide
@@ -13,10 +15,13 @@ from monai_vstain.slides.formats.array_files import describe_matlab, describe_ma
 from monai_vstain.slides.formats.arrays import ArrayFileSlide
 from monai_vstain.slides.formats.czi import CziSlide
 from monai_vstain.slides.formats.lif import LifSlide
+from monai_vstain.slides.formats.nd2 import Nd2Slide
 from monai_vstain.slides.formats.ome_zarr import ZarrSlide, is_zarr
 from monai_vstain.slides.formats.picture import PictureSlide
 from monai_vstain.slides.formats.tiff import TiffSlide
-from monai_vstain.slides.formats.vendor import VendorSlide, is_vendor_tiff
+from monai_vstain.slides.formats.vendor import VendorSlide, suits_openslide, vendor_of
+from monai_vstain.slides.formats.vsi import VsiSlide
+from monai_vstain.slides.orientation import upright
 from monai_vstain.slides.views import ChannelView, JoinedSlide, RelabelledSlide
 from monai_vstain.utils import InputError
 from monai_vstain.utils.choices import FLAT_FIELD, names_flat_field, split_choices, with_choices
@@ -28,12 +33,13 @@ Source = Slide | str | os.PathLike | Sequence[str | os.PathLike]
 SUFFIXES = (
     *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".png", ".jpg", ".jpeg"),
     *(".svs", ".ndpi", ".scn", ".bif", ".mrxs", ".vms", ".vmu", ".svslide", ".dcm"),
-    *(".czi", ".lif", ".zarr", ".nii", ".nii.gz", ".npy", ".mat"),
+    *(".czi", ".lif", ".vsi", ".nd2", ".zarr", ".nii", ".nii.gz", ".npy", ".mat"),
 )
 
 
 def _open_file(choices: Choices) -> Slide:
-    path = choices.file
+    """Open a file by what it is. Vendors come first, since their main files may be a JPEG or TIFF of a preview."""
+    path, suffix = choices.file, choices.file.suffix.lower()
     if path.is_dir() and is_zarr(path):
         return ZarrSlide(choices)
     if not path.is_file():
@@ -41,32 +47,42 @@ def _open_file(choices: Choices) -> Slide:
         raise InputError(f"{path}: {cause}.")
     with path.open("rb") as file:
         head = file.read(132)
+    tiff = head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") and head[128:] != b"DICM"
+    if vendor_of(path) and (not tiff or suits_openslide(path)):
+        return VendorSlide(path)
+    if suffix == ".mrxs":
+        raise InputError(
+            f"{path}: holds only a preview without its folder {path.stem}, with Slidedat.ini; copy that beside it, "
+            "and end this file's name in lower-case .mrxs."
+        )
     if len(head) < 32:
         raise unreadable(path, f"it has {len(head)} bytes")
     if head.startswith((b"\x89PNG", b"\xff\xd8")):
-        return PictureSlide(path)
-    if head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") and head[128:] != b"DICM" and not is_vendor_tiff(path):
-        return TiffSlide(choices)
+        return PictureSlide(path, choices.indices)
+    if tiff:
+        return VsiSlide(choices) if suffix == ".vsi" or head[8:12] == b"\x18\0IS" else TiffSlide(choices)
     if head.startswith(b"ZISRAWFILE"):
         return CziSlide(choices)
     if head.startswith(b"p\0\0\0") and head[8:9] == b"*":
         return LifSlide(choices)
+    if head.startswith(b"\xda\xce\xbe\n") or suffix == ".nd2":  # Old ones start as JPEG 2000 does.
+        return Nd2Slide(choices)
     if head.startswith(b"\x93NUMPY"):
         return ArrayFileSlide(describe_npy, choices)
-    if head.startswith(b"MATLAB") or path.suffix.lower() == ".mat":  # Version 4 has no mark.
+    if head.startswith(b"MATLAB") or suffix == ".mat":  # Version 4 has no mark.
         return ArrayFileSlide(describe_matlab_hdf5 if head.startswith(b"MATLAB 7.3") else describe_matlab, choices)
     if path.name.lower().endswith((".nii", ".nii.gz")):
         return ArrayFileSlide(describe_nifti, choices)
     return VendorSlide(path)
 
 
-def _open_chosen(path: Path) -> Slide:
+def _open_chosen(path: Path, indices: bool = False) -> Slide:
     """What the choices after ``path`` pick, before any flat field."""
     file, given = split_choices(path)
     flat = given.pop(FLAT_FIELD, "")
-    choices = Choices(file, given)
+    choices = Choices(file, given, indices)
     try:
-        slide = _open_file(choices)
+        slide = upright(_open_file(choices))
     except ChoiceNeeded as needed:
         if needed.key in split_choices(flat)[1] and needed.key not in given:
             raise InputError(f"{path}: ::{needed.key}= there is the flat field's; put it before that.") from None
@@ -141,6 +157,16 @@ def expand_each(path: Path) -> list[Path]:
     except (InputError, OSError):
         pass  # One bad file must not stop a cohort. It fails again when its turn comes.
     return [path]
+
+
+def open_labels(path: Path) -> Slide:
+    """Open a label image with its stored values, whatever colours a palette or an inverted table gives them.
+
+    Where the commonest of those is not 0, as in a palette that was sorted by colour, the colours count instead.
+    """
+    labels = _open_chosen(path, indices=True)
+    values, counts = np.unique(labels.read(size=np.minimum(labels.shape, 1024).tolist()), return_counts=True)
+    return _open_chosen(path) if values[counts.argmax()] else labels
 
 
 def open_slide(source: Source, mpp: float | None = None, channels: Sequence[int | str] | None = None) -> Slide:

@@ -24,6 +24,7 @@ class SlideView(Slide):
         self.channel_names, self.dtype, self.rgb = source.channel_names, source.dtype, source.rgb
         self.mpp, self.provenance, self.choices = source.mpp, source.provenance, source.choices
         self.flat_fielded, self.picked = source.flat_fielded, source.picked
+        self.icc, self.canvas = source.icc, source.canvas
 
     def downsample(self, level: int) -> float:
         return self.source.downsample(level)
@@ -66,8 +67,28 @@ class RelabelledSlide(SlideView):
         return self.source._read_channels(indices, *region)
 
 
+def _require_one_hue(slide: Slide) -> None:
+    """Refuse a colour file that merges several channels. Grey, as of a scale bar or a raised black, is no hue."""
+    pixels = thumbnail(slide, 768).reshape(3, -1).astype(np.float32)
+    top, grey = np.percentile(pixels.max(axis=0), 99.9), pixels.min(axis=0)
+    chroma = pixels - grey
+    coloured = chroma.max(axis=0) > 0.2 * top
+    if coloured.sum() < 0.001 * len(coloured):
+        return
+    hues = chroma[:, coloured] / np.linalg.norm(chroma[:, coloured], axis=0)
+    usual = np.median(hues, axis=1)
+    other = usual @ hues < math.cos(math.radians(25)) * np.linalg.norm(usual)
+    spreads = np.linalg.eigvalsh(np.cov(pixels))
+    over_grey_channel = (grey > 0.3 * top).mean() > 0.1 and spreads[1] > 0.05 * spreads[2]
+    if other.mean() > 0.01 or not usual.any() or over_grey_channel:
+        raise InputError(
+            f"{slide.name}: has several hues, so it is not one channel; export each channel as a file of its own, "
+            "or give this file alone."
+        )
+
+
 class JoinedSlide(SlideView):
-    """Files of one size as the channels of one slide. A colour file is one channel: its largest component."""
+    """Files of one size as the channels of one slide. A file of one hue counts by its largest component."""
 
     def __init__(self, parts: Sequence[Slide]) -> None:
         super().__init__(parts[0])
@@ -86,6 +107,10 @@ class JoinedSlide(SlideView):
         if any(part.levels != self.levels for part in parts):
             self.levels = [self.shape]
         self.check_limits()
+        for part in parts:
+            if part.rgb:
+                with part:
+                    _require_one_hue(part)
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         regions = ((part.rgb, part.read((top, left), (height, width), level)) for part in self.parts)

@@ -13,7 +13,7 @@ import numpy as np
 
 from monai_vstain.registration.affine import Box, scale_of, scaling, translation
 from monai_vstain.registration.warping import inside, read_through
-from monai_vstain.slides import ResampledSlide, Slide
+from monai_vstain.slides import ResampledSlide, Slide, in_srgb
 from monai_vstain.viewer.display import Display
 from monai_vstain.viewer.reduced import block_means
 
@@ -58,6 +58,7 @@ class Pane:
     scan_up_to: int | None = None
 
     def __init__(self, slide: Slide, to_frame: np.ndarray, name: str = "") -> None:
+        slide = in_srgb(slide)
         self.slide, self.to_frame, self.display = slide, to_frame, Display(slide)
         self.name = name
         self.origin = slide.provenance.get("model", "unknown") if slide.provenance.get("synthetic") == "true" else None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
-import threading
 from collections import defaultdict
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from monai_vstain.slides.base import check_decoded, decoding, import_extra
 from monai_vstain.slides.choosing import CHANNEL, Choices
+from monai_vstain.slides.formats.handles import Handle
 from monai_vstain.slides.stack import StackSlide
 from monai_vstain.utils import InputError
 
@@ -59,6 +60,11 @@ def _tiles_by_scene(reader: Any) -> dict[int | None, list[_Tile]]:
     return scenes
 
 
+def _open(path: Path) -> Any:
+    czi = import_extra("pylibCZIrw.czi", "czi", path, "a Zeiss CZI file")
+    return czi.CziReader(str(path), cache_options=czi.CacheOptions(max_memory_usage=_CACHE_BYTES))
+
+
 class CziSlide(StackSlide):
     """One scene of a CZI file. A mosaic's tiles lie where the file places them, without blending."""
 
@@ -66,9 +72,7 @@ class CziSlide(StackSlide):
 
     def __init__(self, choices: Choices) -> None:
         self._choices, self.name, self.files = choices, str(choices.file), (choices.file,)
-        self._reader: Any = None
-        self._process = 0
-        self._lock = threading.Lock()
+        self._open = Handle(partial(_open, choices.file))
         with decoding(self.name, ElementTree.ParseError):
             scenes, root = _tiles_by_scene(self._open()), ElementTree.fromstring(self._open().raw_metadata)
             dimensions = "Metadata/Information/Image/Dimensions"
@@ -106,14 +110,6 @@ class CziSlide(StackSlide):
         self.levels = [(math.ceil(rows / step), math.ceil(columns / step)) for step in self._reductions]
         self.check_limits()
 
-    def _open(self) -> Any:
-        czi = import_extra("pylibCZIrw.czi", "czi", self.files[0], "a Zeiss CZI file")
-        with self._lock:
-            if self._reader is None or self._process != os.getpid():
-                cache = czi.CacheOptions(max_memory_usage=_CACHE_BYTES)
-                self._reader, self._process = czi.CziReader(self.name, cache_options=cache), os.getpid()
-            return self._reader
-
     def downsample(self, level: int) -> float:
         return self._reductions[level]
 
@@ -134,4 +130,4 @@ class CziSlide(StackSlide):
         return written
 
     def close(self) -> None:
-        self._reader = None  # It closes once no read in another thread holds it.
+        self._open.drop()

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from monai_vstain.slides.base import check_decoded, decoding, import_extra, per_pixel
+from monai_vstain.slides.base import check_decoded, decoding, import_extra, per_pixel, plausible_mpp
 from monai_vstain.slides.choosing import CHANNEL, Choices, is_side_image
 from monai_vstain.slides.ome import MICRONS_PER_UNIT, image_names
 from monai_vstain.slides.stack import StackSlide
@@ -60,7 +60,7 @@ def _pixel_size(pyramid: dict[str, Any], axes: list[dict[str, str]]) -> tuple[fl
     y, x = (
         math.prod(scale[n] for scale in scales) * MICRONS_PER_UNIT.get(axes[n].get("unit", ""), 0) for n in (-2, -1)
     )
-    return (y, x) if scales and y > 0 and x > 0 else None
+    return plausible_mpp((y, x)) if scales else None
 
 
 def _folder_of(array: Any) -> Path:

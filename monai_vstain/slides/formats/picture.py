@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import io
 import json
+import struct
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile, PngInfo
@@ -23,9 +25,9 @@ _PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25
 
 
 class PictureSlide(Slide):
-    """A PNG (8 or 16 bits) or JPEG. Pixels come as stored: an EXIF rotation is not applied."""
+    """A PNG (8 or 16 bits) or JPEG. With ``indices``, a palette is not applied."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, indices: bool = False) -> None:
         self.path, self.name, self.files = path, str(path), (path,)
         self._pixels: np.ndarray | None = None
         self._lock = threading.Lock()
@@ -38,6 +40,11 @@ class PictureSlide(Slide):
             if getattr(image, "n_frames", 1) > 1:
                 raise InputError(f"{path}: is an animation; export one frame, or save its frames as a TIFF.")
             self.rgb = bool(head[_PNG_COLOUR_TYPE] & 2) if png else image.mode != "L"
+            self._indices = indices and image.mode == "P"
+            self.rgb = self.rgb and not self._indices
+            self.icc = image.info.get("icc_profile") or b"" if image.mode != "CMYK" else b""
+            with suppress(SyntaxError, ValueError, struct.error):  # Viewers pass over broken EXIF too.
+                self.orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)  # PNG's own decodes.
             self.dtype = np.dtype(np.uint16 if png and head[_PNG_DEPTH] == 16 else np.uint8)
             self.channel_names = ("",) * (3 if self.rgb else 1)
             x, y = image.info.get("dpi", (0, 0))
@@ -46,8 +53,8 @@ class PictureSlide(Slide):
         self.check_limits()
         check_decoded(path, self.shape[0] * self.shape[1] * self.channels * self.dtype.itemsize, f"this {self.format}")
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return PictureSlide, (self.path,)
+    def __reduce__(self) -> tuple[type, tuple[Path, bool]]:
+        return PictureSlide, (self.path, self._indices)
 
     def _open(self) -> ImageFile:
         try:  # Not Image.open, whose own pixel limit is below ours.
@@ -59,7 +66,7 @@ class PictureSlide(Slide):
         import imagecodecs
 
         try:
-            if self.format == "PNG":  # Pillow would cut 16-bit colour to 8 bits.
+            if self.format == "PNG" and not self._indices:  # Pillow would cut 16-bit colour to 8 bits.
                 pixels = imagecodecs.png_decode(self.path.read_bytes())
             else:
                 with self._open() as image:
@@ -85,13 +92,18 @@ class PictureSlide(Slide):
 
 
 def write_png(
-    path: Path, pixels: np.ndarray, mpp: tuple[float, float] | None = None, provenance: Mapping[str, str] | None = None
+    path: Path,
+    pixels: np.ndarray,
+    mpp: tuple[float, float] | None = None,
+    provenance: Mapping[str, str] | None = None,
+    icc: bytes = b"",
 ) -> None:
-    """Write (rows, columns, 3) uint8 pixels, with the pixel size and provenance that :class:`PictureSlide` reads."""
+    """Write (rows, columns, 3) uint8 pixels, with their pixel size, provenance and ICC profile."""
     text, data = PngInfo(), io.BytesIO()
     if provenance:
         text.add_text("Description", provenance.get("description", ""))
         text.add_text(PROVENANCE_KEY, json.dumps(dict(provenance)))
     dpi = mpp and (25400 / mpp[1], 25400 / mpp[0])
-    Image.fromarray(pixels).save(data, "PNG", pnginfo=text, dpi=dpi, compress_type=zlib.Z_RLE)  # As small, and faster.
+    strategy = zlib.Z_RLE  # As small as the default, and faster.
+    Image.fromarray(pixels).save(data, "PNG", pnginfo=text, dpi=dpi, icc_profile=icc, compress_type=strategy)
     write_atomically(path, data.getbuffer())

@@ -43,9 +43,7 @@ def _tagged_mpp(tiff: Any, key: Any) -> tuple[float, float] | None:
         return None
     x, y = (top / bottom if bottom else 0 for top, bottom in (key.tags[f"{a}Resolution"].value for a in "XY"))
     imagej_unit = MICRONS_PER_UNIT.get(str((tiff.imagej_metadata or {}).get("unit")))
-    if imagej_unit and x and y:
-        return imagej_unit / y, imagej_unit / x
-    unit = _RESOLUTION_UNITS.get(key.resolutionunit)
+    unit = imagej_unit or _RESOLUTION_UNITS.get(key.resolutionunit)
     return mpp_from_density(y, x, unit) if unit else None
 
 
@@ -68,7 +66,9 @@ class TiffSlide(StackSlide):
             self.files = tuple(dict.fromkeys([self.path, *(plane.path for plane in self._planes[0].values())]))
             self.mpp = (ome.mpp if ome else None) or _tagged_mpp(tiff, key)
             self.provenance = ome.provenance if ome else {}
-            self._interpret(key, values_are_intensities=tiff.is_imagej or ome is not None)
+            self.orientation = int(key.tags.valueof("Orientation", 1))
+            self.icc = bytes(key.tags.valueof("InterColorProfile", b""))
+            self._interpret(key, as_stored=tiff.is_imagej or ome is not None or choices.indices)
             names = ome.channel_names if ome else _page_names(tiff, series)
             sizes = [size for _, size in axes]
             if ome and "C" in series.axes[: len(axes)]:
@@ -120,15 +120,16 @@ class TiffSlide(StackSlide):
     def _file_of(self, page: Any) -> Path:
         return Path(page.parent.filehandle.path)
 
-    def _interpret(self, key: Any, values_are_intensities: bool) -> None:
-        """Settle how stored values become channels: palette, inversion and transparency."""
+    def _interpret(self, key: Any, as_stored: bool) -> None:
+        """Settle palette, inversion and transparency. With ``as_stored`` the first two only say how to show values."""
         decoded_to_rgb = key.photometric == PHOTOMETRIC.YCBCR and key.compression == COMPRESSION.JPEG
         if key.photometric > PHOTOMETRIC.PALETTE and not decoded_to_rgb:
             raise InputError(f"{self.path}: is not stored as grey or RGB; convert it to one of those.")
-        self._white = 2**key.bitspersample - 1 if key.photometric == PHOTOMETRIC.MINISWHITE else None
+        inverted = key.photometric == PHOTOMETRIC.MINISWHITE and self.dtype.kind == "u" and not as_stored
+        self._white = 2**key.bitspersample - 1 if inverted else None
         self._palette: np.ndarray | None = None
         self._alpha: int | None = None
-        if key.photometric == PHOTOMETRIC.PALETTE and not values_are_intensities and self.channels == 1:
+        if key.photometric == PHOTOMETRIC.PALETTE and not as_stored and self.channels == 1:
             palette = (key.colormap >> 8 if key.colormap.max() > 255 else key.colormap).astype(np.uint8)
             self.rgb, self.dtype = bool((palette != palette[0]).any()), palette.dtype
             self._palette = palette if self.rgb else palette[:1]

@@ -16,27 +16,47 @@ from monai_vstain.slides.base import check_planes, decoding, unreadable
 from monai_vstain.slides.choosing import Choices, is_side_image
 from monai_vstain.slides.ome import count_planes
 
+_DESCRIPTION = 270
+
+
+def _number_at(tiff: tifffile.TiffFile, offset: int, layout: str) -> int:
+    tiff.filehandle.seek(offset)
+    return int(struct.unpack(layout, tiff.filehandle.read(struct.calcsize(layout)))[0])
+
+
+def _damage(tiff: tifffile.TiffFile) -> str | None:
+    """What a truncated file lacks. tifffile makes do with the rest."""
+    layout, first, last_link = tiff.tiff, tiff.pages.first, tiff.pages.next_page_offset
+    if last_link and _number_at(tiff, last_link, layout.offsetformat):
+        return "a directory lies beyond its end"
+    count, start = _number_at(tiff, first.offset, layout.tagnoformat), first.offset + layout.tagnosize
+    codes = (_number_at(tiff, start + index * layout.tagsize, f"{layout.byteorder}H") for index in range(count))
+    if _DESCRIPTION not in first.tags and _DESCRIPTION in codes:
+        return "its description lies beyond its end"
+    if tiff.ome_metadata:  # tifffile makes a list of every plane that the XML claims.
+        check_planes(tiff.filehandle.path, count_planes(tiff.ome_metadata))
+    elif tiff.imagej_metadata and len(tiff.pages) == 1 and first.is_final:  # One directory serves all planes.
+        end = first.dataoffsets[0] + tiff.imagej_metadata.get("images", 1) * first.nbytes
+        if end > tiff.filehandle.size:
+            return "it ends before its pixels do"
+    return None if tiff.series else "it holds no image"
+
 
 @contextmanager
 def parse_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
-    """Open a TIFF's directories. tifffile only logs much of the damage that it meets; here it is an error."""
-    complaints: list[str] = []
+    """Open a TIFF's directories, and refuse a damaged file in one line, without tifffile's log."""
 
-    def note(record: logging.LogRecord) -> bool:
-        if "invalid page offset" in record.getMessage() or "corrupted" in record.getMessage():
-            complaints.append("a directory lies beyond its end")
+    def quiet(_: logging.LogRecord) -> bool:
         return False
 
-    tifffile.logger().addFilter(note)
+    tifffile.logger().addFilter(quiet)
     try:
         with decoding(path, TypeError, struct.error, ElementTree.ParseError), tifffile.TiffFile(path) as tiff:
-            if len(tiff.pages) and tiff.ome_metadata:  # tifffile makes a list of every plane that the XML claims.
-                check_planes(path, count_planes(tiff.ome_metadata))
-            if not tiff.series or complaints:
-                raise unreadable(path, complaints[0] if complaints else "it holds no image")
+            if cause := _damage(tiff) if len(tiff.pages) else "it holds no image":
+                raise unreadable(path, cause)
             yield tiff
     finally:
-        tifffile.logger().removeFilter(note)
+        tifffile.logger().removeFilter(quiet)
 
 
 def _is_preview(series: Any, largest: Any) -> bool:

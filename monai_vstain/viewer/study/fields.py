@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from monai_vstain.data import Row
-from monai_vstain.slides import Slide, at_pixel_size, open_slide
+from monai_vstain.slides import Slide, at_pixel_size, in_srgb, open_slide
 from monai_vstain.transforms.degradation import as_jpeg
 from monai_vstain.utils import InputError
 
@@ -59,7 +59,7 @@ def field_of(row: Row, kind: str, slide: Slide) -> Field:
 
 def listed_fields(row: Row) -> dict[str, Field]:
     """The row's ``real`` and ``generated`` images. Its ``mpp`` is the real one's, and the other's if that has none."""
-    slides = {kind: open_slide(row.paths(kind)) for kind in ("real", "generated") if row.get(kind)}
+    slides = {kind: in_srgb(open_slide(row.paths(kind))) for kind in ("real", "generated") if row.get(kind)}
     if not slides:
         raise InputError("names no image; fill in real or generated, or delete the row.")
     return {
