@@ -1,3 +1,4 @@
+from .adapting import adapt_network as adapt_network
 from .comparison import compare_models as compare_models
 from .context import own_folder as own_folder
 from .context import settings_digests as settings_digests

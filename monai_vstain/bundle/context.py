@@ -15,6 +15,9 @@ from monai_vstain.utils.options import OPTIONS, check_option
 
 _T = TypeVar("_T")
 
+TRACKING_KEYS = ("tracking_uri", "experiment_name", "run_name", "save_execute_config", "is_not_rank0")
+"""What MONAI's ``--tracking`` adds to a config."""
+
 
 def _caller(kind: type[_T]) -> _T:
     frame = inspect.currentframe()
@@ -50,5 +53,5 @@ def settings_digests(ignore: Collection[str]) -> dict[str, str]:
         value = check_option(key, value)
         return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
-    ignored = (*ignore, "_meta_", "initialize")
+    ignored = (*ignore, "_meta_", "initialize", *TRACKING_KEYS)
     return {key: identify(key, entry) for key, entry in parser.get().items() if key not in ignored}

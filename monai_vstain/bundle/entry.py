@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 import sys
 from itertools import pairwise
@@ -12,20 +11,12 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from monai_vstain.bundle.context import running_parser
+from monai_vstain.bundle.overrides import naming_the_key, original_config, refuse_unused
 from monai_vstain.utils import InputError, exit_on_failure, join_ranks, reuse_freed_memory
 from monai_vstain.utils.options import OPTIONS, check_option, folder, path, text
 
-_READ_BY_MONAI = (
-    "imports",
-    "initialize",
-    "finalize",
-    "run",
-    "training",
-    "evaluation",
-    "inference",
-    "save_execute_config",
-)
 _REQUIRED = ("manifest", "input")
+_JOINED_BY_MONAI = ("output_dir",)  # Its tracking settings add text to this.
 
 
 def as_literal(value: Any) -> Any:
@@ -39,17 +30,6 @@ def _is_code(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(("$", "@"))
 
 
-def _refuse_unused(config: dict[str, Any]) -> None:
-    """MONAI accepts any override. One that nothing refers to is a mistyped option."""
-    used = set(re.findall(r"@(\w+)", repr(config)))
-    for key, value in config.items():
-        is_structure = isinstance(value, dict) or (isinstance(value, list) and all(map(_is_code, value)))
-        if key not in used and key not in _READ_BY_MONAI and not is_structure:
-            close = difflib.get_close_matches(key, used & set(config), n=1)
-            hint = f"did you mean --{close[0]}?" if close else f"use {', '.join(sorted(used & set(OPTIONS)))}."
-            raise InputError(f"--{key}: is not an option here; {hint}")
-
-
 def _as_typed(name: str) -> str | None:
     """An option's text on MONAI's command line, which reads 2024_01 as 202401 and cuts run#1 to run."""
     if Path(sys.argv[0]).parts[-3:] != ("monai", "bundle", "__main__.py"):
@@ -61,14 +41,14 @@ def _as_typed(name: str) -> str | None:
 
 def _check_options(parser: ConfigParser) -> None:
     config = parser.get()
-    _refuse_unused(config)
     for name in [name for name in OPTIONS if name in config]:
         value = config[name]
         if value is None and name in _REQUIRED:
             raise InputError(f"--{name} is missing; give {OPTIONS[name].help}.")
         if value is not None and not _is_code(value):
             typed = _as_typed(name) if OPTIONS[name].convert in (folder, path, text) else None
-            parser[name] = as_literal(check_option(name, value if typed is None else typed))
+            value = check_option(name, value if typed is None else typed)
+            parser[name] = as_literal(str(value) if name in _JOINED_BY_MONAI else value)
     if "presets" in config and not _is_code(config["preset"]) and config["preset"] not in config["presets"]:
         raise InputError(f"--preset {config['preset']}: must be {' or '.join(config['presets'])}.")
 
@@ -81,14 +61,11 @@ def run_component(component: str) -> None:
     """
     with exit_on_failure():
         parser = running_parser()
+        original = original_config(parser.get())
+        refuse_unused(parser.get(), original)
         _check_options(parser)
         reuse_freed_memory()
         join_ranks()
-        try:
+        with naming_the_key(parser, original):
             built = parser.get_parsed_content(component, lazy=False)
-        except RuntimeError as error:
-            if isinstance(error.__cause__, TypeError | ValueError) and not isinstance(error.__cause__, InputError):
-                cause = " ".join(str(error.__cause__).split())
-                raise InputError(f"{str(error).split(' with keywords')[0]}: {cause}; check the overrides.") from error
-            raise
         built.run()

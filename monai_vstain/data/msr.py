@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from ignite.engine import Events
 
+from monai_vstain.data.augmenting import augment, draw_seed
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
 from monai_vstain.data.patches import TissuePatches
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
@@ -185,10 +186,11 @@ class FlatnessCurriculum:
 
 
 class ScanPatches(TissuePatches):
-    """An endless dataset of ``image``, (3, P, P) in [0, 1], with ``x2``, ``x4`` and ``x8``, flipped and turned.
+    """An endless dataset of ``image``, (3, P, P) in [0, 1], with ``x2``, ``x4`` and ``x8``.
 
     ``known`` says which of those three the scan is fine enough for; the others are zero. A real ``input`` is cut as it
-    is, and its targets take its colours. Otherwise the input is simulated after every random change.
+    is, and its targets take its colours. Otherwise the input is simulated from the jittered, warped scan.
+    ``augmentation`` then gets that input as ``image``, and the finest truth as ``label``.
 
     Args:
         scans: where patches come from.
@@ -230,35 +232,36 @@ class ScanPatches(TissuePatches):
         random = np.random.default_rng([self.seed, index])
         least, tries = (self.curriculum.threshold(index), self.curriculum.tries) if self.curriculum else (0, 0)
         for _ in range(tries + 1):
-            image, targets = self._draw(random)
+            image, high = self._draw(random)
             if not least or flatness(image) >= least:
                 break
+        image, high = augment(self.augmentation, draw_seed(random), image=image, label=high).values()
+        targets = [level[0] for level in halvings(high[None], high.shape[-1] // self.patch_size)[1:]]
         absent = [torch.zeros(3, *[self.patch_size * scale] * 2) for scale in SCALES[len(targets) :]]
         labels = {f"x{scale}": label for scale, label in zip(SCALES, targets + absent, strict=True)}
         return {"image": image, **labels, "known": torch.arange(len(SCALES)) < len(targets)}
 
-    def _draw(self, random: np.random.Generator) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    def _draw(self, random: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
         chosen, corner, size = self._place(random)
         scan, slides = self.pairs[chosen], self._slides(chosen)
-        turns, mirror = int(random.integers(4)), random.integers(2)
 
         def cut(slide: Slide, scale: int, offset: np.ndarray | int = 0) -> torch.Tensor:
             start = np.minimum(corner * scale + offset, slide.shape - size * scale)
             pixels = slide.read(start.tolist(), (size * scale).tolist())
             pixels = np.pad(pixels, [(0, 0), *((0, (self.patch_size - side) * scale) for side in size)], "symmetric")
-            return as_tensor(np.rot90(pixels[:, ::-1] if mirror else pixels, turns, axes=(1, 2)))
+            return as_tensor(pixels)
 
         if scan.real:
             image = cut(slides[1], 1)
-            high = match_colours(cut(slides[0], scan.scale)[None], image[None])[0]
-            return image, input_and_targets(high, scan.scale)[1]
+            return image, match_colours(cut(slides[0], scan.scale)[None], image[None])[0]
         if scan.allowed is None and random.random() < self.warp:
             high = self._warped(slides[0], (corner + size / 2 + random.random(2)) * scan.scale, scan.scale, random)
         else:
             high = cut(slides[0], scan.scale, random.integers(scan.scale, size=2))
         for transform in filter(None, (self.jitter, self.degradation)):
             transform.set_random_state(int(random.integers(2**32)))
-        return input_and_targets(self.jitter(high) if self.jitter else high, scan.scale, self.degradation)
+        high = self.jitter(high) if self.jitter else high
+        return input_and_targets(high, scan.scale, self.degradation)[0], high
 
     def _warped(self, slide: Slide, centre: np.ndarray, scale: int, random: np.random.Generator) -> torch.Tensor:
         """A patch around ``centre`` at a random angle, mirror and zoom; the image is mirrored out where it ends."""

@@ -18,12 +18,13 @@ from scipy import ndimage
 from skimage import measure
 from torch.utils.data import Dataset
 
+from monai_vstain.data.augmenting import Augmentation, augment, draw_seed
 from monai_vstain.data.geojson import Shape, read_shapes, usable_area
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.splits import assign_folds
 from monai_vstain.slides import ArraySlide, Slide, at_pixel_size, find_tissue, open_slide
-from monai_vstain.transforms import ToColourRange, instance_maps, renumber
+from monai_vstain.transforms import RandSourceJitterd, ToColourRange, instance_maps, renumber
 from monai_vstain.utils import InputError, digest_files, digest_values
 
 _FIELD_PX = 2048
@@ -186,9 +187,10 @@ class NucleiPatches(Dataset):
         folds: for each, the fields to cut from.
         mpp: the model's pixel size; None for the images' own pixels.
         patch_size: P.
-        jitter: a random MONAI transform of each (3, P, P) image in [0, 1].
+        jitter: a random array transform of the image, as a short form of ``augmentation``.
         zoom: sizes vary by up to this factor, either way.
         seed: with the index, fixes a patch.
+        augmentation: of each fold's ``image``, in [0, 1], and ``label``, whose fourth channel is then the mask.
     """
 
     def __init__(
@@ -199,15 +201,10 @@ class NucleiPatches(Dataset):
         jitter: Any = None,
         zoom: float = 1.3,
         seed: int = 0,
+        augmentation: Augmentation = None,
     ) -> None:
-        self.folds, self.mpp, self.patch_size, self.jitter, self.zoom, self.seed = (
-            folds,
-            mpp,
-            patch_size,
-            jitter,
-            zoom,
-            seed,
-        )
+        self.folds, self.mpp, self.patch_size, self.zoom, self.seed = folds, mpp, patch_size, zoom, seed
+        self.augmentation = augmentation or (jitter and RandSourceJitterd("image", jitter))
         self._stacks = {id(field): self._stack(field) for fields in folds for field in fields}
         areas = [np.array([field.usable.sum() / self._step(field) for field in fields]) for fields in folds]
         self._chances = [area / area.sum() for area in areas]
@@ -227,11 +224,10 @@ class NucleiPatches(Dataset):
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, index])
         chosen = [fields[random.choice(len(fields), p=p)] for fields, p in zip(self.folds, self._chances, strict=True)]
-        image, label, mask = torch.stack([self._cut(field, random) for field in chosen]).split([3, 3, 1], dim=1)
-        if self.jitter is not None:
-            self.jitter.set_random_state(int(random.integers(2**31)))
-            image = torch.stack([self.jitter(patch) for patch in image])
-        return {"image": image * 2 - 1, "label": label, "mask": mask}
+        cuts = [self._cut(field, random) for field in chosen]
+        patches = [augment(self.augmentation, draw_seed(random), image=cut[:3], label=cut[3:]) for cut in cuts]
+        image, label = (torch.stack([patch[key] for patch in patches]) for key in ("image", "label"))
+        return {"image": image * 2 - 1, "label": label[:, :3], "mask": label[:, 3:]}
 
     def _cut(self, field: LabelledField, random: np.random.Generator) -> torch.Tensor:
         stack, shape = self._stacks[id(field)], np.array(field.labels.shape)

@@ -13,6 +13,7 @@ import torch
 from scipy import ndimage
 from torch.utils.data import Dataset
 
+from monai_vstain.data.augmenting import FLIPS_AND_TURNS, Augmentation, augment, draw_seed
 from monai_vstain.data.sections import Section
 from monai_vstain.transforms import ScaleChannels, unit_range
 from monai_vstain.utils import InputError
@@ -20,13 +21,8 @@ from monai_vstain.utils import InputError
 _OPEN_PAIRS = 8
 
 
-def _pose(random: np.random.Generator) -> tuple[int, bool]:
-    """Quarter turns, and whether to mirror first."""
-    return int(random.integers(4)), bool(random.integers(2))
-
-
 class TissuePatches(Dataset):
-    """An endless dataset of square patches, flipped and turned: an item holds each slide of a section, as stored.
+    """An endless dataset of square patches. A subclass says what an item holds.
 
     Args:
         pairs: where patches come from, each in proportion to its tissue.
@@ -34,6 +30,7 @@ class TissuePatches(Dataset):
         anywhere: the share of patches drawn without regard to tissue, so that the network learns glass too.
         seed: with the index, fixes a patch.
         cache_mb: small pairs stay decoded in memory up to this total.
+        augmentation: of an item's ``image`` and ``label``.
     """
 
     def __init__(
@@ -43,8 +40,9 @@ class TissuePatches(Dataset):
         anywhere: float = 0.1,
         seed: int = 0,
         cache_mb: int = 2048,
+        augmentation: Augmentation = FLIPS_AND_TURNS,
     ) -> None:
-        self.pairs, self.anywhere, self.seed = pairs, anywhere, seed
+        self.pairs, self.anywhere, self.seed, self.augmentation = pairs, anywhere, seed, augmentation
         self.patch_size = min(patch_size, int(np.median([min(pair.input.shape) for pair in pairs])))
         usable = [self._usable(pair) for pair in pairs]
         self._cells = {
@@ -71,9 +69,6 @@ class TissuePatches(Dataset):
     def __len__(self) -> int:
         return sys.maxsize
 
-    def __getitem__(self, index: int) -> Any:
-        return self._cut(np.random.default_rng([self.seed, index]))[1]
-
     def _place(self, random: np.random.Generator) -> tuple[int, np.ndarray, np.ndarray]:
         """The index of a section, and the corner and size of a patch in it."""
         kind = "anywhere" if random.random() < self.anywhere else "tissue"
@@ -86,16 +81,6 @@ class TissuePatches(Dataset):
             if (corner == wanted).all():
                 break
         return chosen, corner, size
-
-    def _cut(self, random: np.random.Generator) -> tuple[int, list[np.ndarray]]:
-        chosen, corner, size = self._place(random)
-        turns, mirror = _pose(random)
-
-        def arrange(pixels: np.ndarray) -> np.ndarray:
-            pixels = self._mirrored_out(pixels)
-            return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, turns, axes=(1, 2)))
-
-        return chosen, [arrange(pixels) for pixels in self._read(chosen, corner, size)]
 
     def _mirrored_out(self, pixels: np.ndarray) -> np.ndarray:
         missing = [(0, max(self.patch_size - side, 0)) for side in pixels.shape[1:]]
@@ -149,7 +134,7 @@ class ScaledPatches(TissuePatches):
         return sum(4 * s.channels * math.prod(max(side, self.patch_size) for side in s.shape) for s in slides)
 
     def keep_on(self, device: torch.device) -> None:
-        """Put every section on ``device``, and from now on cut, flip and turn patches there."""
+        """Put every section on ``device``, and from now on cut and augment patches there."""
         self._resident = []
         for index, pair in enumerate(self.pairs):
             parts = self._scaled(index, [self._mirrored_out(slide.read()) for slide in pair.slides])
@@ -158,19 +143,20 @@ class ScaledPatches(TissuePatches):
 
     def sample(self, random: np.random.Generator) -> list[torch.Tensor]:
         """One patch of each slide of a section."""
+        chosen, corner, size = self._place(random)
         if not self._resident:
-            return self._scaled(*self._cut(random))
-        (chosen, (top, left), _), (turns, mirror) = self._place(random), _pose(random)
-        parts = (part[:, top : top + self.patch_size, left : left + self.patch_size] for part in self._resident[chosen])
-        return [(part.flip(1) if mirror else part).rot90(turns, (1, 2)) for part in parts]
+            return self._scaled(chosen, [self._mirrored_out(pixels) for pixels in self._read(chosen, corner, size)])
+        rows, columns = (slice(start, start + self.patch_size) for start in corner)
+        return [part[:, rows, columns] for part in self._resident[chosen]]
 
 
 class PairedPatches(ScaledPatches):
     """An endless dataset of ``{"image": (C, P, P) scaled, "label": (3, P, P) in [0, 1]}``, from pairs."""
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        image, label = self.sample(np.random.default_rng([self.seed, index]))
-        return {"image": image, "label": label}
+        random = np.random.default_rng([self.seed, index])
+        image, label = self.sample(random)
+        return augment(self.augmentation, draw_seed(random), image=image, label=label)
 
 
 class UnpairedPatches(ScaledPatches):
@@ -200,4 +186,4 @@ class UnpairedPatches(ScaledPatches):
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, index])
         (image,), (label,) = self.sample(random), self.stains.sample(random)
-        return {"image": image, "label": label}
+        return augment(self.augmentation, draw_seed(random), image=image, label=label)

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from monai.transforms import Compose
 from torch.utils.data import Dataset
 
+from monai_vstain.data.augmenting import Augmentation, augment, draw_seed
 from monai_vstain.data.classes import Classes
 from monai_vstain.data.held_out import HeldOutRows
 from monai_vstain.data.manifest import Row, check_each, read_manifest
@@ -19,10 +21,8 @@ from monai_vstain.data.records import image_digest
 from monai_vstain.data.splits import find_column, group_keys, refuse_group_leaks, refuse_leaks
 from monai_vstain.data.tables import MissingColumns
 from monai_vstain.data.tiles import Case, labels_of
-from monai_vstain.transforms import unit_range
+from monai_vstain.transforms import RandFlipTurnd, RandSourceJitterd, unit_range
 from monai_vstain.utils import InputError
-
-_GAIN = 0.1
 
 
 def read_class_rows(manifest: Path | str, dataset_dir: Path | str | None = None) -> list[Row]:
@@ -133,7 +133,7 @@ class _Pool:
 
 
 class ClassPatches(Dataset):
-    """An endless dataset with one patch per fold, flipped at random. Arms of the same images see the same patch.
+    """An endless dataset with one patch per fold. Arms of the same images see the same patch.
 
     An item has (folds, C, P, P) pixels for each source, ``features`` (folds, F) and ``label`` (folds,). Real H&E that
     only its own arm uses is drawn apart, with ``real_label``, since not every row need have it.
@@ -144,10 +144,12 @@ class ClassPatches(Dataset):
         sources: those of the full model.
         real_apart: also draw real H&E.
         patch_size: P, cut from anywhere in the stored tile; by default all of it.
-        turns: also turn by right angles.
-        jitter: a random MONAI transform of each (3, P, P) H&E in [0, 1]. With it, label-free gain varies by a tenth.
+        turns: with ``jitter``, a short form of ``augmentation``: flips, and if true quarter turns too.
+        jitter: a random array transform of H&E. With it, label-free gain varies by a tenth.
         balance: draw every class equally often, and within it each patient by the root of their number of tiles.
         seed: with the index, fixes a patch.
+        augmentation: gets each source in turn as ``image``, with the same random draws, its class as ``label``, and
+            ``stained``.
     """
 
     def __init__(
@@ -157,13 +159,18 @@ class ClassPatches(Dataset):
         sources: Sequence[str],
         real_apart: bool = False,
         patch_size: int | None = None,
-        turns: bool = False,
+        turns: bool | None = None,
         jitter: Any = None,
         balance: bool = False,
         seed: int = 0,
+        augmentation: Augmentation = None,
     ) -> None:
+        if turns is not None:
+            augmentation = Compose(
+                [RandFlipTurnd("image", turns), *[RandSourceJitterd("image", jitter)] * bool(jitter)]
+            )
         self.stored, self.sources, self.patch_size = stored, sources, patch_size
-        self.turns, self.jitter, self.seed = turns, jitter, seed
+        self.augmentation, self.seed = augmentation, seed
         self._pools = [_Pool(cases, balance) for cases in folds]
         with_real = [[case for case in cases if "real" in case.sources] for cases in folds if real_apart]
         self._real_pools = [_Pool(cases, balance) for cases in with_real]
@@ -188,16 +195,10 @@ class ClassPatches(Dataset):
         side = record[sources[0]].shape[-1]
         size = min(self.patch_size or side, side)
         top, left = random.integers(side - size + 1, size=2)
-        down, across = random.choice([-1, 1], 2)
-        transposed = self.turns and random.random() < 0.5
+        seed = draw_seed(random)
         patch = {"features": torch.tensor(record["features"].tolist()), "label": torch.tensor(case.labels[index])}
         for source in sources:
-            pixels = record[source][:, top : top + size, left : left + size][:, ::down, ::across]
-            values = torch.from_numpy(unit_range(pixels.swapaxes(1, 2) if transposed else pixels))
-            if self.jitter is not None and source == "label_free":
-                values *= torch.from_numpy(np.exp(random.normal(0, _GAIN, (len(values), 1, 1))))
-            elif self.jitter is not None:
-                self.jitter.set_random_state(int(random.integers(2**31)))
-                values = self.jitter(values)
-            patch[source] = values
+            image = torch.from_numpy(unit_range(record[source][:, top : top + size, left : left + size]))
+            about = {"label": patch["label"], "stained": torch.tensor(source != "label_free")}
+            patch[source] = augment(self.augmentation, seed, image=image, **about)["image"]
         return patch

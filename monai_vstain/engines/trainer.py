@@ -13,15 +13,24 @@ from typing import Any
 import torch
 from ignite.engine import Events
 from monai.engines import Trainer
+from monai.handlers import EarlyStopHandler, LrScheduleHandler
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from monai_vstain.data import StepLoader
+from monai_vstain.networks import ForeignNetwork
 from monai_vstain.utils import InputError, gather, rank_and_world
 
 logger = logging.getLogger(__name__)
 
 _MAX_SKIPPED_IN_A_ROW, _LOOK_EVERY = 50, 20
+
+
+class StepLosses(list):
+    """``state.output``. A list of one dictionary, as MONAI's handlers expect, that gives a loss by its name too."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return self[0][key] if isinstance(key, str) else super().__getitem__(key)
 
 
 class BudgetTrainer(Trainer):
@@ -44,7 +53,8 @@ class BudgetTrainer(Trainer):
         unscheduled: the optimisers that keep their rate all the same.
         average: the decay of an exponential average of ``network``'s weights; 0 for none.
         amp: use bfloat16 on a GPU that has it.
-        handlers: attached in order.
+        handlers: attached in order. The scheduler of an ``LrScheduleHandler`` replaces ``lr_schedule`` for its
+            optimiser, and an ``EarlyStopHandler`` stops this trainer. Both resume where they were.
 
     Attributes:
         result: the network to validate and keep: the average, or ``network`` itself.
@@ -67,7 +77,7 @@ class BudgetTrainer(Trainer):
     ) -> None:
         if not (max_steps or max_minutes) or min(max_steps or 1, max_minutes or 1, max_epochs) <= 0:
             raise InputError("training needs a positive max_steps or max_minutes, and a positive max_epochs.")
-        super().__init__(device, max_epochs, data_loader, epoch_length=sys.maxsize, decollate=False)
+        super().__init__(device, max_epochs, data_loader, epoch_length=max_steps or sys.maxsize, decollate=False)
         self.loader, self.max_steps, self.max_minutes = data_loader, max_steps, max_minutes
         self.lr_schedule, self.average, self.optimizers = lr_schedule, average, dict(optimizers)
         self.device = torch.device(device)
@@ -83,14 +93,34 @@ class BudgetTrainer(Trainer):
         }
         self._skipped = {name: torch.zeros((), device=self.device) for name in optimizers}
         self._most_patches = sys.maxsize
-        self._clock = 0.0
+        self._clock, self._in_part = 0.0, False
+        self._adopted: list[Any] = []
         self.state.step, self.state.elapsed, self.state.progress = 0, 0.0, 0.0
 
         self.add_event_handler(Events.EPOCH_STARTED, self._enter_part)
-        self.add_event_handler(Events.EPOCH_COMPLETED, self._share_buffers)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._leave_part)
         for handler in handlers:
             handler.attach(self)
+            self.adopt(handler)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._stop_if_spent)
+
+    def adopt(self, handler: Any) -> None:
+        """Let a MONAI handler steer training, wherever it is attached, and save its state with the trainer's."""
+        if isinstance(handler, LrScheduleHandler):
+            scheduler = handler.lr_scheduler
+            self._scheduled = {
+                k: v for k, v in self._scheduled.items() if self.optimizers[k] is not scheduler.optimizer
+            }
+            self._adopted.append(scheduler)
+        elif isinstance(handler, EarlyStopHandler):
+            handler.set_trainer(self)
+            self._adopted.append(handler._handler)
+
+    def terminate(self, *_: Any, **__: Any) -> None:
+        """Count the budget as spent, so that a run which stops early is still validated and finished."""
+        self.state.progress = 1.0
+        if self._in_part:
+            self.terminate_epoch()
 
     def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Learn from one batch, and return its losses by name.
@@ -137,7 +167,9 @@ class BudgetTrainer(Trainer):
         if self.state.progress >= 1:
             return
         if rank_and_world()[1] > 1:
-            self.learners = {name: DistributedDataParallel(network) for name, network in self.networks.items()}
+            for name, network in self.networks.items():
+                spare_layers = any(isinstance(part, ForeignNetwork) for part in network.modules())
+                self.learners[name] = DistributedDataParallel(network, find_unused_parameters=spare_layers)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
             self.loader.deliver_to(self.device, torch.cuda.mem_get_info(self.device)[0] // 4)
@@ -148,15 +180,15 @@ class BudgetTrainer(Trainer):
 
     def _stop_if_spent(self) -> None:
         if self.state.progress >= 1:
-            self.terminate()
+            super().terminate()
 
     def _enter_part(self) -> None:
-        self.state.epoch = self._part()
+        self.state.epoch, self._in_part = self._part(), True
 
     def _part(self) -> int:
         return int(self.state.progress * self.state.max_epochs + 1e-9) + 1
 
-    def _iteration(self, engine: Any, batchdata: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def _iteration(self, engine: Any, batchdata: dict[str, torch.Tensor]) -> StepLosses:  # type: ignore[override]
         factor = self.lr_schedule(self.state.progress) if self.lr_schedule else 1.0
         for name in self.optimizers:
             self.networks[name].train()
@@ -164,7 +196,7 @@ class BudgetTrainer(Trainer):
             for group, rate in zip(self.optimizers[name].param_groups, rates, strict=True):
                 group["lr"] = rate * factor
         losses = {name: loss.detach() for name, loss in self._step_in_memory(batchdata).items()}
-        self._follow()
+        self._update_average()
 
         state = self.state
         state.step, state.elapsed = state.step + 1, time.monotonic() - self._clock
@@ -176,7 +208,7 @@ class BudgetTrainer(Trainer):
             self._refuse_divergence()
         if self._part() > state.epoch:
             self.terminate_epoch()
-        return losses
+        return StepLosses([{"loss": losses.get("generator", next(iter(losses.values())))} | losses])
 
     def _on_device(self, values: torch.Tensor) -> torch.Tensor:
         layout = torch.channels_last if values.ndim == 4 else torch.preserve_format
@@ -198,22 +230,25 @@ class BudgetTrainer(Trainer):
             logger.warning("Out of GPU memory; going on with batches of %d.", self._most_patches)
 
     @torch.no_grad()
-    def _follow(self) -> None:
+    def _update_average(self) -> None:
         if self.average:
             weight = 1 - min(self.average, (1 + self.state.step) / (10 + self.state.step))
             pairs = zip(self.result.state_dict().values(), self.networks["network"].state_dict().values(), strict=True)
             averaged, current = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
             torch._foreach_lerp_(averaged, current, weight)
 
-    def _share_buffers(self) -> None:
+    def _leave_part(self) -> None:
         """Each rank keeps its own batch norm statistics; all validate and keep the first rank's."""
+        self._in_part = False
         if rank_and_world()[1] > 1:
             for buffer in [*self.networks["network"].buffers(), *self.result.buffers()]:
                 torch.distributed.broadcast(buffer, 0)
 
     def _stateful(self) -> dict[str, Any]:
-        optimizers = {f"{name} optimizer": optimizer for name, optimizer in self.optimizers.items()}
-        return {**self.networks, **optimizers, "result": self.result}
+        names = {optimizer: name for name, optimizer in self.optimizers.items()}  # Networks may share one.
+        optimizers = {f"{name} optimizer": optimizer for optimizer, name in names.items()}
+        adopted = {f"handler {number}": part for number, part in enumerate(self._adopted)}
+        return {**self.networks, **optimizers, **adopted, "result": self.result}
 
     def state_dict(self) -> dict[str, Any]:  # type: ignore[override]
         """All that a resumed run needs, as tensors and plain values. Take it between steps."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -24,14 +24,17 @@ class KeepBest:
         validator: gives ``state.metrics["score"]``, higher for better.
         facts: of the model in training.
         patience: a network stops after this many validations without gain, and training once all have; 0 for never.
+        handlers: MONAI handlers for the validator.
 
     Attributes:
         weights: the best so far, on the CPU.
         history: the step and scores of every validation.
     """
 
-    def __init__(self, validator: FieldEvaluator, facts: Facts, patience: int = 0) -> None:
-        self.validator, self.facts, self.patience = validator, facts, patience
+    def __init__(
+        self, validator: FieldEvaluator, facts: Facts, patience: int = 0, handlers: Sequence[Any] = ()
+    ) -> None:
+        self.validator, self.facts, self.patience, self.handlers = validator, facts, patience, handlers
         self.weights: dict[str, torch.Tensor] = {}
         self.history: list[dict[str, float]] = []
         self._best: dict[str, int] = {}  # By the name of each score, its place in the history.
@@ -43,6 +46,9 @@ class KeepBest:
 
     def attach(self, engine: BudgetTrainer) -> None:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._validate)
+        for handler in self.handlers:
+            handler.attach(self.validator)
+            engine.adopt(handler)
 
     def _stopped(self, name: str, validations: int) -> bool:
         return 0 < self.patience < validations - self._best.get(name, validations)
@@ -62,7 +68,7 @@ class KeepBest:
                 }
         self.history.append({"step": engine.state.step, **scores})
         if all(self._stopped(name, len(self.history)) for name in parts):
-            engine.state.progress = 1.0
+            engine.terminate()
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "best": self._best, "history": self.history}

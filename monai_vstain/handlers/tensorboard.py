@@ -56,7 +56,7 @@ class TensorBoardLog:
         self._append(step, [{"summary": {"value": scalars}}])
 
     def _log_losses(self, engine: Any) -> None:
-        self._losses |= engine.state.output  # Not every loss is computed at every step.
+        self._losses |= engine.state.output[0]  # Not every loss is computed at every step.
         if engine.state.step % self.every == 0 or engine.state.progress >= 1:
             self._log_scalars(engine.state.step, "train", self._losses)
 

@@ -1,4 +1,5 @@
 from .adversarial import DeviceAdversarialLoss as DeviceAdversarialLoss
+from .base import with_mask as with_mask
 from .berhu import BerHuLoss as BerHuLoss
 from .feature_matching import FeatureMatchingLoss as FeatureMatchingLoss
 from .ncc import LocalNCCLoss as LocalNCCLoss

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
+
 import torch
 from monai.utils import LossReduction
 from torch.nn.modules.loss import _Loss
@@ -17,6 +20,22 @@ class PerImageLoss(_Loss):
         if self.reduction == "none":
             return values
         return values.sum() if self.reduction == "sum" else values.mean()
+
+
+def with_mask(loss: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """``loss`` as one of (prediction, target, mask). If it takes no ``mask``, masked pixels get no gradient.
+
+    >>> with_mask(torch.nn.L1Loss())(torch.ones(1, 1, 2, 2), torch.zeros(1, 1, 2, 2), None)
+    tensor(1.)
+    """
+    if "mask" in inspect.signature(getattr(loss, "forward", loss)).parameters:
+        return loss
+
+    def masked(prediction: torch.Tensor, target: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        prediction = prediction.float()
+        return loss(prediction if mask is None else prediction.detach().lerp(prediction, mask), target).mean()
+
+    return masked
 
 
 def check_images(first: torch.Tensor, *others: torch.Tensor) -> None:

@@ -38,7 +38,7 @@ class EcutFacts(StainFacts, bundle="ecut"):
             raise ValueError("its preparation or thresholds have the wrong size")
 
     def channel_definitions(self) -> dict[str, list[str]]:
-        return {"image": [f"prepared channel {n}" for n in range(self.network["arguments"]["in_channels"])]}
+        return {"image": [f"prepared channel {n}" for n in range(max(3, len(self.channel_names)))]}
 
 
 class Prepared(nn.Module):

@@ -21,6 +21,10 @@ from .enlarger import match_colours as match_colours
 from .flow_unet import FlowUNet as FlowUNet
 from .folding import fold_norms as fold_norms
 from .folding import freeze as freeze
+from .foreign import ForeignEnlarger as ForeignEnlarger
+from .foreign import ForeignGenerator as ForeignGenerator
+from .foreign import ForeignNetwork as ForeignNetwork
+from .foreign import trust_network as trust_network
 from .inception import INCEPTION_V3 as INCEPTION_V3
 from .inception import InceptionFeatures as InceptionFeatures
 from .nuclei import NucleiEnsemble as NucleiEnsemble

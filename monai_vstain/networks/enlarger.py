@@ -59,10 +59,12 @@ class Enlarger(Traceable):
     Attributes:
         arguments: the plain values that build it again.
         reach: the input pixels of context that an output pixel needs.
+        stride: shifting the input by a multiple of this shifts the output alike.
     """
 
     arguments: dict[str, Any]
     reach: int
+    stride = 1
 
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         raise NotImplementedError
@@ -96,10 +98,9 @@ def match_colours(enlarged: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
 class AtScale(nn.Module):
     """One output of an :class:`Enlarger`, with the input's colours, in the form that ``SlideInferer`` runs."""
 
-    stride = 1
-
     def __init__(self, network: Enlarger, scale: int) -> None:
         super().__init__()
+        self.stride = network.stride
         self.network, self.enlargement, self.reach = network, scale, network.reach + _SMOOTHING_PX + 1
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:

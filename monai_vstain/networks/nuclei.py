@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ from monai.networks.nets.basic_unet import UpCat
 from torch import nn
 
 from monai_vstain.networks.attention_unet import AttentionUNet
+from monai_vstain.networks.foreign import ForeignNetwork, as_foreign
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.storable import storable
 from monai_vstain.networks.tracing import Traceable
@@ -52,24 +53,33 @@ class NucleiEnsemble(Traceable):
         channels: each network's widths.
         folds: the number of networks.
         flips: also average over the four flips of the image.
+        member: a :class:`ForeignNetwork`, or its ``arguments``, in place of ours. It gives the maps of its ``kind``.
 
     Attributes:
         members: the networks, which give logits.
     """
 
     def __init__(
-        self, kind: str = "attention", channels: Sequence[int] = (16, 40, 80, 128), folds: int = 1, flips: bool = False
+        self,
+        kind: str = "attention",
+        channels: Sequence[int] = (16, 40, 80, 128),
+        folds: int = 1,
+        flips: bool = False,
+        member: ForeignNetwork | Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         if kind not in ("plain", "attention") or folds < 1:
             raise ValueError(f"kind must be plain or attention, and folds positive; got {kind!r} and {folds}.")
         self.arguments: dict[str, Any] = {"kind": kind, "channels": list(channels), "folds": folds, "flips": flips}
-        members: list[Any] = [
-            PlainUNet(channels=channels)
-            if kind == "plain"
-            else AttentionUNet(3, 3, channels, depth=2, additive=True, momentum=0.05)
-            for _ in range(folds)
-        ]
+        members: list[Any]
+        if member is not None:
+            members = [as_foreign(member)]
+            self.arguments["member"] = members[0].arguments
+            members += [ForeignNetwork(**members[0].arguments) for _ in range(folds - 1)]
+        elif kind == "plain":
+            members = [PlainUNet(channels=channels) for _ in range(folds)]
+        else:
+            members = [AttentionUNet(3, 3, channels, depth=2, additive=True, momentum=0.05) for _ in range(folds)]
         self.members, self.flips = nn.ModuleList(members), flips
         self.stride, self.reach = members[0].stride, members[0].reach
 

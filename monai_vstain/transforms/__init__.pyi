@@ -1,5 +1,15 @@
+from .augmentation import RandFlipTurn as RandFlipTurn
+from .augmentation import RandScannerJitter as RandScannerJitter
 from .brightfield import ToColourRange as ToColourRange
 from .degradation import RandScanDegradation as RandScanDegradation
+from .dictionary import PrepareLabelFreed as PrepareLabelFreed
+from .dictionary import RandFlipTurnd as RandFlipTurnd
+from .dictionary import RandScanDegradationd as RandScanDegradationd
+from .dictionary import RandScannerJitterd as RandScannerJitterd
+from .dictionary import RandSourceJitterd as RandSourceJitterd
+from .dictionary import RandStainJitterd as RandStainJitterd
+from .dictionary import ScaleChannelsd as ScaleChannelsd
+from .dictionary import SplitNucleid as SplitNucleid
 from .instances import SplitNuclei as SplitNuclei
 from .instances import instance_maps as instance_maps
 from .instances import renumber as renumber
@@ -9,7 +19,6 @@ from .moments import Moments as Moments
 from .moments import pool_moments as pool_moments
 from .moments import tissue_moments as tissue_moments
 from .scaling import ScaleChannels as ScaleChannels
-from .scaling import ScaleChannelsd as ScaleChannelsd
 from .simulation import SIMULATED_CHANNELS as SIMULATED_CHANNELS
 from .simulation import random_flow as random_flow
 from .simulation import simulate_label_free as simulate_label_free

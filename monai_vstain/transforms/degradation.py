@@ -11,6 +11,7 @@ from PIL import Image
 from scipy import ndimage
 
 from monai_vstain.networks import halvings
+from monai_vstain.transforms.metadata import keeps_metadata
 
 
 def to_8_bits(image: torch.Tensor) -> torch.Tensor:
@@ -37,6 +38,10 @@ class RandScanDegradation(Randomizable, Transform):
         lossless: the share of scans without JPEG.
         sharp: the share of scans without blur and noise, on which JPEG does a network most harm.
         clean: the share of scans that are only halved, whatever the other shares.
+
+    Example:
+        >>> RandScanDegradation(quality=(60, 80))(torch.rand(3, 32, 32)).shape
+        torch.Size([3, 16, 16])
     """
 
     def __init__(
@@ -51,6 +56,7 @@ class RandScanDegradation(Randomizable, Transform):
         self.blur_px, self.noise, self.quality, self.lossless = blur_px, noise, quality, lossless
         self.sharp, self.clean = sharp, clean
 
+    @keeps_metadata
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
         clean = self.R.random() < self.clean
         optics = not clean and self.R.random() >= self.sharp

@@ -8,6 +8,8 @@ from scipy import ndimage
 from skimage.feature import peak_local_max
 from skimage.segmentation import find_boundaries, watershed
 
+from monai_vstain.transforms.metadata import keeps_metadata
+
 _EIGHT = np.ones((3, 3))
 
 
@@ -41,6 +43,10 @@ class SplitNuclei(Transform):
         seed_level: for three maps.
         spacing_px: for one map, the least distance between peaks.
         min_area_px: smaller nuclei are dropped.
+
+    Example:
+        >>> int(SplitNuclei()(instance_maps(np.pad(np.ones((8, 8), int), 3))).max())
+        1
     """
 
     def __init__(
@@ -53,6 +59,7 @@ class SplitNuclei(Transform):
             min_area_px,
         )
 
+    @keeps_metadata
     def __call__(self, maps: np.ndarray) -> np.ndarray:
         maps = np.asarray(maps)
         if maps.ndim != 3 or len(maps) not in (1, 3):

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from monai.transforms import Transform
 
+from monai_vstain.transforms.metadata import keeps_metadata
+
 _LEAST_GLASS_PX = 9
 
 
@@ -56,6 +58,10 @@ class PrepareLabelFree(Transform):
     Attributes:
         reach: no pixel depends on others further away than this.
         arguments: what rebuilds this transform.
+
+    Example:
+        >>> PrepareLabelFree(low=[0], high=[4], invert=True)(torch.ones(1, 1, 1)).flatten()
+        tensor([0.7500, 0.7500, 0.7500])
     """
 
     def __init__(
@@ -72,6 +78,7 @@ class PrepareLabelFree(Transform):
         self.arguments: dict[str, Any] = dict(vars(self))
         self.reach = denoise + (_LEAST_GLASS_PX if glass else 0)
 
+    @keeps_metadata
     def __call__(self, image: Any) -> torch.Tensor:
         x = torch.as_tensor(image).float()
         if x.ndim not in (3, 4) or x.shape[-3] != len(self.low):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from monai.config import KeysCollection, NdarrayOrTensor
-from monai.transforms import MapTransform, Transform
+from monai.config import NdarrayOrTensor
+from monai.transforms import Transform
+
+from monai_vstain.transforms.metadata import keeps_metadata
 
 
 class ScaleChannels(Transform):
@@ -18,6 +20,10 @@ class ScaleChannels(Transform):
     Args:
         mean: one value per channel, in the image's units.
         std: one positive value per channel.
+
+    Example:
+        >>> ScaleChannels(mean=[400], std=[200])(np.full((1, 1, 2), 1000, np.uint16))
+        tensor([[[3., 3.]]])
     """
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
@@ -25,6 +31,7 @@ class ScaleChannels(Transform):
         if self.mean.shape != self.std.shape or not (self.std > 0).all() or not np.isfinite(self.mean).all():
             raise ValueError(f"need a finite mean and a positive std for each channel, got {mean} and {std}.")
 
+    @keeps_metadata
     def __call__(self, image: NdarrayOrTensor) -> torch.Tensor:
         if image.ndim != 3 or len(image) != len(self.mean):
             raise ValueError(f"image must be ({len(self.mean)}, H, W), got {tuple(image.shape)}.")
@@ -33,19 +40,3 @@ class ScaleChannels(Transform):
             return (image.float() - mean) / std
         scaled = np.subtract(image, self.mean, dtype=np.float32, order="C")
         return torch.from_numpy(np.divide(scaled, self.std, out=scaled))
-
-
-class ScaleChannelsd(MapTransform):
-    """Dictionary form of :class:`ScaleChannels`."""
-
-    def __init__(
-        self, keys: KeysCollection, mean: Sequence[float], std: Sequence[float], allow_missing_keys: bool = False
-    ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.scale = ScaleChannels(mean, std)
-
-    def __call__(self, data: Mapping[Hashable, NdarrayOrTensor]) -> dict[Hashable, NdarrayOrTensor]:
-        d = dict(data)
-        for key in self.key_iterator(d):
-            d[key] = self.scale(d[key])
-        return d

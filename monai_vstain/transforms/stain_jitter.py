@@ -8,6 +8,8 @@ from monai.transforms import Randomizable, Transform
 from scipy import ndimage
 from skimage.color import hed_from_rgb, rgb_from_hed
 
+from monai_vstain.transforms.metadata import keeps_metadata
+
 
 class RandStainJitter(Randomizable, Transform):
     """Random stain amounts and hues, exposure, focus and noise for a (3, H, W) image in [0, 1].
@@ -15,11 +17,16 @@ class RandStainJitter(Randomizable, Transform):
     Args:
         strength: scales every change but the last.
         grey: the share of images that become grey and stretched; half of those are inverted too, as fluorescence is.
+
+    Example:
+        >>> RandStainJitter(0.5).set_random_state(0)(torch.rand(3, 8, 8)).shape
+        torch.Size([3, 8, 8])
     """
 
     def __init__(self, strength: float = 1.0, grey: float = 0.0) -> None:
         self.strength, self.grey = strength, grey
 
+    @keeps_metadata
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
         normal, amount = self.R.normal, self.strength
         mixing = hed_from_rgb @ np.diag(np.exp(normal(0, 0.2 * amount, 3))) @ rgb_from_hed

@@ -205,7 +205,7 @@ def test_each_method_of_the_paper_preset_teaches_all_its_networks(lists, tmp_pat
     trainer = workflow.parser.get_parsed_content("train::trainer")
     before = {name: next(network.parameters()).clone() for name, network in trainer.networks.items()}
     trainer.run()
-    assert set(trainer.state.output) == terms | {"adversarial", "generator", "discriminator"}
+    assert set(trainer.state.output[0]) == terms | {"loss", "adversarial", "generator", "discriminator"}
     assert len(before) == (4 if "cycle" in terms else 3)
     assert not any(torch.equal(before[name], next(network.parameters())) for name, network in trainer.networks.items())
     assert (trainer.result.stages[0][1][0].variance != 1).all()

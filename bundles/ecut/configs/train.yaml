@@ -88,25 +88,41 @@ data:
   seed: "@seed"
   model_channels: $@initial and @initial.facts.channel_names
   model_mpp: $@initial and @initial.facts.mpp
+# A MONAI dictionary transform of each patch: image is scaled, and label is an unrelated stain in [0, 1].
+augmentation: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
 
-# Networks, each drawn from the seed, so that the four methods start alike
+# Networks, drawn from the seed in this order, so that the four methods start alike
 cyclic: $@method.endswith('cyclegan')
 width: $max(3, len(@data.channel_names))
-network_def: $(@width, torch.manual_seed(@seed), @recipe['generator'](in_channels=@width))[-1]
-network: $(@initial.network if @initial else @network_def).to(@chosen_device)
-discriminator: $(@network, torch.manual_seed(@seed + 1), @recipe['discriminator']())[-1]
-heads:
-  _target_: monai_vstain.losses.PatchNCELoss
-  _mode_: callable
-  channels: $@network.tap_channels
-  width: $@recipe['nce']['width']
-  places: $@recipe['nce']['places']
-  temperature: 0.07
-  reduction: none
-partners: >-
-  $(@discriminator, torch.manual_seed(@seed + 2),
-    {'reverse': @recipe['generator'](out_channels=@width), 'reverse_discriminator': @recipe['discriminator'](in_channels=@width)}
-    if @cyclic else {'heads': @heads()})[-1]
+seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
+# Any 2D image-to-image network can stand here, such as {_target_: monai.networks.nets.SegResNet, ...}.
+network_def:
+  _target_: $@recipe['generator']
+  in_channels: "@width"
+network:
+  _target_: monai_vstain.bundle.adapt_network
+  _requires_: "@seeded"
+  network: "@network_def"
+  role: ecut
+  in_channels: "@width"
+  patch_size: "@patch_size"
+  initial: "@initial"
+  device: "@chosen_device"
+discriminator: {_target_: "$@recipe['discriminator']", _requires_: "@network"}
+networks:
+  network: "@network"
+  discriminator: "@discriminator"
+  heads:
+    _target_: monai_vstain.losses.PatchNCELoss
+    _disabled_: "@cyclic"
+    channels: $@network.tap_channels
+    width: $@recipe['nce']['width']
+    places: $@recipe['nce']['places']
+    temperature: 0.07
+    reduction: none
+  reverse: {_target_: "$@recipe['generator']", _disabled_: $not @cyclic, out_channels: "@width"}
+  reverse_discriminator: {_target_: "$@recipe['discriminator']", _disabled_: $not @cyclic, in_channels: "@width"}
+optimizer: {_target_: "$@recipe['optimizer']", params: $@network.parameters(), lr: "@learning_rate"}
 
 losses:
   adversarial: {_target_: monai_vstain.losses.DeviceAdversarialLoss, criterion: least_squares, no_activation_leastsq: true}
@@ -145,12 +161,37 @@ validate:
     stains: "@validate::stains"
     thorough: false
     pictures: 4
+  handlers: []
 
 # A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
 settings:
   _target_: monai_vstain.bundle.settings_digests
   ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
 checkpoint_seconds: 30
+
+# The handlers that make a run. Add your own to train::handlers or validate::handlers.
+keep_best:
+  _target_: monai_vstain.engines.KeepBest
+  validator: "@validate::evaluator"
+  handlers: "@validate::handlers"
+  facts:
+    _target_: monai_vstain.bundle.ecut_facts
+    preset: "@preset"
+    method: "@method"
+    network: "@network"
+    discriminator: "@discriminator"
+    data: "@data"
+    initial: "@initial"
+    license: "@license"
+norm_pooling: {_target_: monai_vstain.engines.PoolNormStatistics, patches: "@train::dataset", prepare: $@data.prepare, count: 16}
+explanations: {_target_: monai_vstain.engines.ExplainTraining, best: "@keep_best"}
+checkpointer:
+  _target_: monai_vstain.handlers.Checkpointer
+  folder: $str(@output_dir) + '/checkpoints'
+  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+  settings: "@settings"
+  parts: {best: "@keep_best", explanations: "@explanations"}
+  every_seconds: "@checkpoint_seconds"
 
 train:
   dataset:
@@ -160,6 +201,7 @@ train:
     stains: $@data.train_stains
     patch_size: "@patch_size"
     anywhere: 0.1
+    augmentation: "@augmentation"
     seed: "@seed"
   dataloader:
     _target_: monai_vstain.data.StepLoader
@@ -168,28 +210,9 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: monai.inferers.SimpleInferer}
   handlers:
-  - {_target_: monai_vstain.engines.PoolNormStatistics, patches: "@train::dataset", prepare: $@data.prepare, count: 16}
-  - _target_: monai_vstain.engines.KeepBest
-    validator: "@validate::evaluator"
-    facts:
-      _target_: monai_vstain.bundle.ecut_facts
-      preset: "@preset"
-      method: "@method"
-      network: "@network"
-      discriminator: "@discriminator"
-      data: "@data"
-      initial: "@initial"
-      license: "@license"
-  - {_target_: monai_vstain.engines.ExplainTraining, best: "@train::handlers::1"}
-  - _target_: monai_vstain.handlers.Checkpointer
-    folder: $str(@output_dir) + '/checkpoints'
-    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
-    settings: "@settings"
-    parts: {best: "@train::handlers::1", explanations: "@train::handlers::2"}
-    every_seconds: "@checkpoint_seconds"
   - _target_: monai_vstain.handlers.TensorBoardLog
     folder: $str(@output_dir) + '/report/tensorboard'
-    pictures: $@train::handlers::2.pictures
+    pictures: $@explanations.pictures
   - _target_: monai_vstain.handlers.TrainingProgress
   trainer:
     _target_: monai_vstain.engines.unpaired_trainer
@@ -197,7 +220,8 @@ train:
     device: "@chosen_device"
     data_loader: "@train::dataloader"
     inferer: "@train::inferer"
-    networks: "${'network': @network, 'discriminator': @discriminator} | @partners"
+    networks: "@networks"
+    optimizer: "@optimizer"
     make_optimizer: $@recipe['optimizer']
     learning_rate: "@learning_rate"
     discriminator_rate: $@recipe['discriminator_rate']
@@ -213,18 +237,18 @@ train:
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
     max_epochs: $@recipe['validations']
-    handlers: "@train::handlers"
+    handlers: $[@norm_pooling, @keep_best, @explanations, @checkpointer, *@train::handlers]
 
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
   trainer: "@train::trainer"
-  checkpoints: "@train::handlers::3"
-  best: "@train::handlers::1"
+  checkpoints: "@checkpointer"
+  best: "@keep_best"
   reporter:
     _target_: monai_vstain.engines.UnpairedEvaluator
     fields: "@validate::dataset"
     stains: "@validate::stains"
-    explanations: "@train::handlers::2"
+    explanations: "@explanations"
     trained_on: [$@data.train, $@data.train_scalings]
   output_dir: "@output_dir"
   bundle_root: "@bundle_root"

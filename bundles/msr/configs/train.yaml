@@ -94,10 +94,20 @@ curriculum:
   rise: "$0.01 if @recipe['published'] else 0.0"
   times: 24
   most: 0.15
+# A MONAI dictionary transform of each patch: image is the input, and label the finest truth, both in [0, 1].
+augmentation: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
 
-seeded: $(@data, torch.manual_seed(@seed))
-network_def: $@seeded and monai_vstain.networks.STORABLE[@recipe['network']](**@recipe['arguments'])
-network: $(@initial.network if @initial else @network_def).to(@chosen_device)
+seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
+# Any 2D image-to-image network can stand here, with out_channels 3, or 192 to work at the input's size.
+network_def: $monai_vstain.networks.STORABLE[@recipe['network']](**@recipe['arguments'])
+network:
+  _target_: monai_vstain.bundle.adapt_network
+  _requires_: "@seeded"
+  network: "@network_def"
+  role: msr
+  patch_size: "@patch_size"
+  initial: "@initial"
+  device: "@chosen_device"
 discriminators:
   published:
     _target_: monai_vstain.networks.MapDiscriminator
@@ -153,12 +163,36 @@ validate:
     degradation: "@scanner"
     baselines: false
     pictures: 2
+  handlers: []
 
 # A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
 settings:
   _target_: monai_vstain.bundle.settings_digests
   ignore: [manifest, output_dir, dataset_dir, init, weights_file, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
 checkpoint_seconds: 60
+
+# The handlers that make a run. Add your own to train::handlers or validate::handlers.
+keep_best:
+  _target_: monai_vstain.engines.KeepBest
+  validator: "@validate::evaluator"
+  handlers: "@validate::handlers"
+  facts:
+    _target_: monai_vstain.bundle.msr_facts
+    preset: "@preset"
+    network: "@network"
+    data: "@data"
+    degradation: "@degradation"
+    perceptual: "@perceptual"
+    adversary: "@adversary"
+    initial: "@initial"
+    license: "@license"
+checkpointer:
+  _target_: monai_vstain.handlers.Checkpointer
+  folder: $str(@output_dir) + '/checkpoints'
+  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+  settings: "@settings"
+  parts: {best: "@keep_best"}
+  every_seconds: "@checkpoint_seconds"
 
 train:
   dataset:
@@ -170,6 +204,7 @@ train:
     warp: "$0.0 if @recipe['published'] else 0.75"
     zoom: 1.25
     curriculum: "@curriculum"
+    augmentation: "@augmentation"
     seed: "@seed"
   dataloader:
     _target_: monai_vstain.data.StepLoader
@@ -178,24 +213,6 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: monai.inferers.SimpleInferer}
   handlers:
-  - _target_: monai_vstain.engines.KeepBest
-    validator: "@validate::evaluator"
-    facts:
-      _target_: monai_vstain.bundle.msr_facts
-      preset: "@preset"
-      network: "@network"
-      data: "@data"
-      degradation: "@degradation"
-      perceptual: "@perceptual"
-      adversary: "@adversary"
-      initial: "@initial"
-      license: "@license"
-  - _target_: monai_vstain.handlers.Checkpointer
-    folder: $str(@output_dir) + '/checkpoints'
-    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
-    settings: "@settings"
-    parts: {best: "@train::handlers::0"}
-    every_seconds: "@checkpoint_seconds"
   - _target_: monai_vstain.handlers.TensorBoardLog
     folder: $str(@output_dir) + '/report/tensorboard'
     pictures: $@validate::evaluator.strips
@@ -221,13 +238,13 @@ train:
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
     max_epochs: $@recipe['validations']
-    handlers: $[*@train::handlers, @curriculum]
+    handlers: $[@keep_best, @checkpointer, @curriculum, *@train::handlers]
 
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
   trainer: "@train::trainer"
-  checkpoints: "@train::handlers::1"
-  best: "@train::handlers::0"
+  checkpoints: "@checkpointer"
+  best: "@keep_best"
   reporter:
     _target_: monai_vstain.engines.MsrEvaluator
     fields: "@validate::dataset"

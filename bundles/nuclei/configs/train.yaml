@@ -73,15 +73,28 @@ data:
   seed: "@seed"
   finest_mpp: $@recipe['finest_mpp']
   model_mpp: $@initial and @initial.facts.mpp
+# A MONAI dictionary transform of each patch, after it is cut at any angle: image is in [0, 1], and label holds the
+# maps of nucleus, depth and outline, then the mask of labelled pixels.
+augmentation: {_target_: monai_vstain.transforms.RandStainJitterd, keys: image, strength: 1.0, grey: 0.12}
 
+seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
+# Any 2D image-to-image network can stand here, with out_channels 3 for those maps, or 1 for nucleus alone.
 network_def:
   _target_: monai_vstain.networks.NucleiEnsemble
-  _requires_: $(@data, torch.manual_seed(@seed))
   kind: $@recipe['kind']
   channels: $@recipe['widths']
   folds: "@folds"
   flips: $@recipe['flips']
-network: $(@initial.network if @initial else @network_def).to(@chosen_device)
+network:
+  _target_: monai_vstain.bundle.adapt_network
+  _requires_: "@seeded"
+  network: "@network_def"
+  role: nuclei
+  folds: "@folds"
+  flips: $@recipe['flips']
+  patch_size: "@patch_size"
+  initial: "@initial"
+  device: "@chosen_device"
 loss: {_target_: monai_vstain.losses.NucleiLoss, dice_weight: 1.0}
 optimizer:
   _target_: torch.optim.AdamW
@@ -95,6 +108,7 @@ split: {threshold: 0.5, seed_level: 0.3, spacing_px: 4, min_area_px: 30}
 validate:
   dataset: $@data.val
   evaluator: {_target_: monai_vstain.engines.NucleiEvaluator, folds: "@validate::dataset", baseline: false, pictures: 4}
+  handlers: []
 
 # A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
 settings:
@@ -102,14 +116,36 @@ settings:
   ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
 checkpoint_seconds: 60
 
+# The handlers that make a run. Add your own to train::handlers or validate::handlers.
+keep_best:
+  _target_: monai_vstain.engines.KeepBest
+  validator: "@validate::evaluator"
+  patience: $@recipe['patience']
+  handlers: "@validate::handlers"
+  facts:
+    _target_: monai_vstain.bundle.nuclei_facts
+    preset: "@preset"
+    network: "@network"
+    data: "@data"
+    split: "@split"
+    initial: "@initial"
+    license: "@license"
+checkpointer:
+  _target_: monai_vstain.handlers.Checkpointer
+  folder: $str(@output_dir) + '/checkpoints'
+  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+  settings: "@settings"
+  parts: {best: "@keep_best"}
+  every_seconds: "@checkpoint_seconds"
+
 train:
   dataset:
     _target_: monai_vstain.data.NucleiPatches
     folds: $@data.train
     mpp: $@data.mpp
     patch_size: "@patch_size"
-    jitter: {_target_: monai_vstain.transforms.RandStainJitter, strength: 1.0, grey: 0.12}
     zoom: 1.3
+    augmentation: "@augmentation"
     seed: "@seed"
   dataloader:
     _target_: monai_vstain.data.StepLoader
@@ -118,23 +154,6 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: monai.inferers.SimpleInferer}
   handlers:
-  - _target_: monai_vstain.engines.KeepBest
-    validator: "@validate::evaluator"
-    patience: $@recipe['patience']
-    facts:
-      _target_: monai_vstain.bundle.nuclei_facts
-      preset: "@preset"
-      network: "@network"
-      data: "@data"
-      split: "@split"
-      initial: "@initial"
-      license: "@license"
-  - _target_: monai_vstain.handlers.Checkpointer
-    folder: $str(@output_dir) + '/checkpoints'
-    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
-    settings: "@settings"
-    parts: {best: "@train::handlers::0"}
-    every_seconds: "@checkpoint_seconds"
   - _target_: monai_vstain.handlers.TensorBoardLog
     folder: $str(@output_dir) + '/report/tensorboard'
     pictures: $@validate::evaluator.strips
@@ -155,13 +174,13 @@ train:
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
     max_epochs: $@recipe['validations']
-    handlers: "@train::handlers"
+    handlers: $[@keep_best, @checkpointer, *@train::handlers]
 
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
   trainer: "@train::trainer"
-  checkpoints: "@train::handlers::1"
-  best: "@train::handlers::0"
+  checkpoints: "@checkpointer"
+  best: "@keep_best"
   reporter:
     _target_: monai_vstain.engines.NucleiEvaluator
     folds: "@validate::dataset"

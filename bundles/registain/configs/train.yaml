@@ -106,12 +106,26 @@ data:
   seed: "@seed"
   model_channels: $@initial and @initial.facts.channel_names
   model_mpp: $@initial and @initial.facts.mpp
+# A MONAI dictionary transform of each patch: image is scaled, and label is the stain in [0, 1].
+augmentation: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
 
-# Networks, each drawn from the seed, so that switching one off leaves the others as they were
-network_def: $(@data, torch.manual_seed(@seed), @recipe['generator'](in_channels=len(@data.channel_names)))[-1]
-network: $(@initial.network if @initial else @network_def).to(@chosen_device)
-discriminator: $(@network, torch.manual_seed(@seed + 1), @recipe['discriminator']())[-1].to(@chosen_device)
-registration_network: $(@network, torch.manual_seed(@seed + 2), @recipe['registration']())[-1].to(@chosen_device)
+# Networks, drawn from the seed in this order
+seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
+# Any 2D image-to-image network can stand here, such as {_target_: monai.networks.nets.SegResNet, ...}.
+network_def:
+  _target_: $@recipe['generator']
+  in_channels: $len(@data.channel_names)
+network:
+  _target_: monai_vstain.bundle.adapt_network
+  _requires_: "@seeded"
+  network: "@network_def"
+  role: registain
+  in_channels: $len(@data.channel_names)
+  patch_size: "@patch_size"
+  initial: "@initial"
+  device: "@chosen_device"
+discriminator: {_target_: "$@recipe['discriminator']", _requires_: "@network"}
+registration_network: {_target_: "$@recipe['registration']", _requires_: "@discriminator"}
 alignment:
   _target_: monai_vstain.engines.TargetAlignment
   network: "@registration_network"
@@ -171,12 +185,35 @@ validate:
     field_size: 1280
     max_megapixels: "$2 if @chosen_device.type == 'cpu' else 8"
   evaluator: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", thorough: false, pictures: 4}
+  handlers: []
 
 # A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
 settings:
   _target_: monai_vstain.bundle.settings_digests
   ignore: [manifest, output_dir, dataset_dir, init, bundle_root, num_workers, device, overwrite, checkpoint_seconds]
 checkpoint_seconds: 30
+
+# The handlers that make a run. Add your own to train::handlers or validate::handlers.
+keep_best:
+  _target_: monai_vstain.engines.KeepBest
+  validator: "@validate::evaluator"
+  handlers: "@validate::handlers"
+  facts:
+    _target_: monai_vstain.bundle.stain_facts
+    bundle: registain
+    preset: "@preset"
+    network: "@network"
+    data: "@data"
+    initial: "@initial"
+    license: "@license"
+    alignment: $@alignment if @registration else None
+checkpointer:
+  _target_: monai_vstain.handlers.Checkpointer
+  folder: $str(@output_dir) + '/checkpoints'
+  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+  settings: "@settings"
+  parts: {best: "@keep_best"}
+  every_seconds: "@checkpoint_seconds"
 
 train:
   dataset:
@@ -185,6 +222,7 @@ train:
     scalings: $@data.train_scalings
     patch_size: "@patch_size"
     anywhere: 0.1
+    augmentation: "@augmentation"
     seed: "@seed"
   dataloader:
     _target_: monai_vstain.data.StepLoader
@@ -193,23 +231,6 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: monai.inferers.SimpleInferer}
   handlers:
-  - _target_: monai_vstain.engines.KeepBest
-    validator: "@validate::evaluator"
-    facts:
-      _target_: monai_vstain.bundle.stain_facts
-      bundle: registain
-      preset: "@preset"
-      network: "@network"
-      data: "@data"
-      initial: "@initial"
-      license: "@license"
-      alignment: $@alignment if @registration else None
-  - _target_: monai_vstain.handlers.Checkpointer
-    folder: $str(@output_dir) + '/checkpoints'
-    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
-    settings: "@settings"
-    parts: {best: "@train::handlers::0"}
-    every_seconds: "@checkpoint_seconds"
   - _target_: monai_vstain.handlers.TensorBoardLog
     folder: $str(@output_dir) + '/report/tensorboard'
     pictures: $@validate::evaluator.strips
@@ -243,13 +264,13 @@ train:
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
     max_epochs: $@recipe['validations']
-    handlers: "@train::handlers"
+    handlers: $[@keep_best, @checkpointer, *@train::handlers]
 
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
   trainer: "@train::trainer"
-  checkpoints: "@train::handlers::1"
-  best: "@train::handlers::0"
+  checkpoints: "@checkpointer"
+  best: "@keep_best"
   reporter: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", training_set: "@data"}
   output_dir: "@output_dir"
   bundle_root: "@bundle_root"

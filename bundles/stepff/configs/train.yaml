@@ -98,9 +98,9 @@ data:
   device: "@chosen_device"
 steps: $min(max(@recipe['passes'] * @data.training_tiles // @batch_size, @recipe['steps'][0]), @recipe['steps'][1])
 
+seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
 network_def:
   _target_: monai_vstain.networks.StepFFEnsemble
-  _requires_: $(@data, torch.manual_seed(@seed))
   arms: $@data.arms
   classes: $len(@data.classes)
   folds: $@data.folds
@@ -110,6 +110,7 @@ network_def:
   imagenet: "@pretrained"
 network:
   _target_: monai_vstain.bundle.start_classifier
+  _requires_: "@seeded"
   network: "@network_def"
   data: "@data"
   pretrained: "@pretrained"
@@ -117,11 +118,16 @@ network:
   initial: "@initial"
 # Give it a weight for each class, in alphabetical order, as in --loss::weight "[1,3]".
 loss: {_target_: monai.losses.FocalLoss, gamma: 2.0, use_softmax: true, to_onehot_y: true, weight: null}
-# Each member of the ensemble gets an optimiser of its own.
 optimizers:
   adam: {_target_: torch.optim.Adam, _mode_: callable, lr: "@learning_rate"}
   soap: {_target_: monai_vstain.engines.Soap, _mode_: callable, lr: "@learning_rate", weight_decay: 0.05, max_side: 300}
-jitter: {_target_: monai_vstain.transforms.RandStainJitter, strength: 1.0}
+optimizer: {_target_: "$@optimizers[@recipe['optimizer']]", params: $@network.members.parameters()}
+# A MONAI dictionary transform. It gets each of a patch's sources in turn as image, with the same random draws.
+augmentation:
+  _target_: monai.transforms.Compose
+  transforms:
+  - {_target_: monai_vstain.transforms.RandFlipTurnd, keys: image, turns: "$@recipe['augment']"}
+  - {_target_: monai_vstain.transforms.RandSourceJitterd, _disabled_: "$not @recipe['augment']", keys: image}
 
 validate:
   dataset: $@data.val
@@ -131,6 +137,7 @@ validate:
     tiles: $@data.tiles
     loss: "@loss"
     balance: $@recipe['balance']
+  handlers: []
 
 # A run resumes only with the same pixels, labels, starting weights and settings, wherever those lie and run.
 settings:
@@ -138,6 +145,27 @@ settings:
   ignore: [manifest, output_dir, dataset_dir, cache_dir, init, stainer, counter, bundle_root, num_workers, device,
     overwrite, checkpoint_seconds]
 checkpoint_seconds: 60
+
+# The handlers that make a run. Add your own to train::handlers or validate::handlers.
+keep_best:
+  _target_: monai_vstain.engines.KeepBest
+  validator: "@validate::evaluator"
+  patience: $@recipe['patience']
+  handlers: "@validate::handlers"
+  facts:
+    _target_: monai_vstain.bundle.stepff_facts
+    preset: "@preset"
+    network: "@network"
+    data: "@data"
+    initial: "@initial"
+    license: "@license"
+checkpointer:
+  _target_: monai_vstain.handlers.Checkpointer
+  folder: $str(@output_dir) + '/checkpoints'
+  fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
+  settings: "@settings"
+  parts: {best: "@keep_best"}
+  every_seconds: "@checkpoint_seconds"
 
 train:
   dataset:
@@ -147,9 +175,8 @@ train:
     sources: $@data.chain.settings.sources
     real_apart: $@data.real_apart
     patch_size: "@patch_size"
-    turns: $@recipe['augment']
-    jitter: $@jitter if @recipe['augment'] else None
     balance: $@recipe['balance']
+    augmentation: "@augmentation"
     seed: "@seed"
   dataloader:
     _target_: monai_vstain.data.StepLoader
@@ -158,22 +185,6 @@ train:
     num_workers: "@num_workers"
   inferer: {_target_: monai.inferers.SimpleInferer}
   handlers:
-  - _target_: monai_vstain.engines.KeepBest
-    validator: "@validate::evaluator"
-    patience: $@recipe['patience']
-    facts:
-      _target_: monai_vstain.bundle.stepff_facts
-      preset: "@preset"
-      network: "@network"
-      data: "@data"
-      initial: "@initial"
-      license: "@license"
-  - _target_: monai_vstain.handlers.Checkpointer
-    folder: $str(@output_dir) + '/checkpoints'
-    fingerprint: $monai_vstain.utils.digest_values(@settings, @data.digest, @initial and @initial.id)
-    settings: "@settings"
-    parts: {best: "@train::handlers::0"}
-    every_seconds: "@checkpoint_seconds"
   - {_target_: monai_vstain.handlers.TensorBoardLog, folder: $str(@output_dir) + '/report/tensorboard'}
   - {_target_: monai_vstain.handlers.TrainingProgress, scores: [accuracy, auroc]}
   trainer:
@@ -183,7 +194,7 @@ train:
     inferer: "@train::inferer"
     network: "@network"
     data: "@data"
-    optimizer: $@optimizers[@recipe['optimizer']]
+    optimizer: "@optimizer"
     loss: "@loss"
     lr_schedule:
       _target_: monai_vstain.engines.LinearDecay
@@ -192,13 +203,13 @@ train:
     max_steps: $@max_steps if @max_steps or @max_minutes else @steps
     max_minutes: "@max_minutes"
     max_epochs: $@recipe['validations']
-    handlers: "@train::handlers"
+    handlers: $[@keep_best, @checkpointer, *@train::handlers]
 
 training_run:
   _target_: monai_vstain.bundle.TrainingRun
   trainer: "@train::trainer"
-  checkpoints: "@train::handlers::1"
-  best: "@train::handlers::0"
+  checkpoints: "@checkpointer"
+  best: "@keep_best"
   reporter:
     _target_: monai_vstain.engines.ClassEvaluator
     cases: $@data.scored

@@ -31,6 +31,7 @@ class UnpairedTrainer(BudgetTrainer):
             which take the stain and then the label-free image.
         weights: by term; a term that is absent or zero is not computed.
         inferer: calls the generator.
+        optimizer: the generator's, in place of one from ``make_optimizer``.
         shared: the other arguments of :class:`BudgetTrainer`.
     """
 
@@ -46,6 +47,7 @@ class UnpairedTrainer(BudgetTrainer):
         losses: Mapping[str, Callable[..., torch.Tensor]],
         weights: Mapping[str, float],
         inferer: Inferer | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
         **shared: Any,
     ) -> None:
         if unknown := [name for name in weights if name not in self.terms]:
@@ -60,6 +62,7 @@ class UnpairedTrainer(BudgetTrainer):
             )
             for name, network in networks.items()
         }
+        optimizers["network"] = optimizer or optimizers["network"]
         super().__init__(networks=networks, optimizers=optimizers, **shared)
 
     def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:

@@ -10,6 +10,7 @@ from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 
 from monai_vstain.engines.trainer import BudgetTrainer
+from monai_vstain.losses import with_mask
 
 
 class NucleiTrainer(BudgetTrainer):
@@ -18,7 +19,7 @@ class NucleiTrainer(BudgetTrainer):
     Args:
         network: a ``NucleiEnsemble``.
         optimizer: over all its members.
-        loss: of (logits, target maps, mask).
+        loss: of (logits, target maps), and of the mask if it takes one.
         inferer: calls the network.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
     """
@@ -31,7 +32,7 @@ class NucleiTrainer(BudgetTrainer):
         inferer: Inferer | None = None,
         **shared: Any,
     ) -> None:
-        self.loss, self.inferer = loss, inferer or SimpleInferer()
+        self.loss, self.inferer = with_mask(loss), inferer or SimpleInferer()
         super().__init__(networks={"network": network}, optimizers={"network": optimizer}, **shared)
 
     def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -13,10 +13,12 @@ from torch import nn
 from monai_vstain.engines.registain.target_alignment import TargetAlignment
 from monai_vstain.engines.schedules import AlternatingSchedule, Updates
 from monai_vstain.engines.trainer import BudgetTrainer
+from monai_vstain.losses import with_mask
 from monai_vstain.networks import sampled_inside
 from monai_vstain.utils import InputError
 
 _TERMS = ("pixel", "structure", "variation", "adversarial", "features", "similarity", "smoothness")
+_MASKED = ("pixel", "structure", "similarity")
 
 
 class RegiStainTrainer(BudgetTrainer):
@@ -59,7 +61,8 @@ class RegiStainTrainer(BudgetTrainer):
         self.weights = {name: weight for name, weight in weights.items() if weight}
         if unknown := [name for name in weights if name not in _TERMS or (weights[name] and name not in losses)]:
             raise InputError(f"weights: there is no loss {unknown[0]!r}; choose from {', '.join(losses)}.")
-        self.losses, self.registration, self.inferer = losses, registration, inferer or SimpleInferer()
+        self.losses = {name: with_mask(loss) if name in _MASKED else loss for name, loss in losses.items()}
+        self.registration, self.inferer = registration, inferer or SimpleInferer()
         self.schedule, self.align_from, self.adversary_from = (
             schedule or AlternatingSchedule(),
             align_from,

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from ignite.engine import Events
 from monai.inferers import Inferer, SimpleInferer
+from torch.optim import Optimizer
 
 from monai_vstain.data import Case
 from monai_vstain.engines.stepff.tile_reader import TileCache
@@ -43,7 +44,7 @@ class StepFFTrainer(BudgetTrainer):
     Args:
         network: the ensemble.
         data: each fold's training cases set its networks' input scaling.
-        optimizer: makes a member's optimiser from its parameters.
+        optimizer: over all members, of which a step moves one; or what makes a member's own from its parameters.
         loss: of (B, classes) logits and (B, 1) classes.
         inferer: calls a member.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
@@ -53,7 +54,7 @@ class StepFFTrainer(BudgetTrainer):
         self,
         network: StepFFEnsemble,
         data: ClassTrainingSet,
-        optimizer: Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer],
+        optimizer: Optimizer | Callable[[Iterable[torch.nn.Parameter]], Optimizer],
         loss: Callable[..., torch.Tensor],
         inferer: Inferer | None = None,
         **shared: Any,
@@ -61,7 +62,10 @@ class StepFFTrainer(BudgetTrainer):
         self.data, self.loss, self.inferer = data, loss, inferer or SimpleInferer()
         self._members = {f"{arm} {fold}": (arm, fold) for arm in network.arms for fold in range(network.folds)}
         members = {name: network.member(*place) for name, place in self._members.items()}
-        optimizers = {name: optimizer(member.parameters()) for name, member in members.items()}
+        optimizers = {
+            name: optimizer if isinstance(optimizer, Optimizer) else optimizer(member.parameters())
+            for name, member in members.items()
+        }
         super().__init__(networks={"network": network, **members}, optimizers=optimizers, **shared)
         self.add_event_handler(Events.STARTED, self._fit_scalings)
 

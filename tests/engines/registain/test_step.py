@@ -104,7 +104,7 @@ def test_a_step_runs_in_bfloat16_with_float32_losses(patches):
     trainer.networks["network"].head.register_forward_hook(lambda _, inputs, output: seen.add(output.dtype))
     trainer.run()
     assert seen == {torch.bfloat16}
-    assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in trainer.state.output.values())
+    assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in trainer.state.output[0].values())
     assert steps_taken(trainer) == [2, 2, 2]
 
 
