@@ -2,25 +2,64 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from monai_vstain.data.folder_table import read_folders
 from monai_vstain.data.locating import locate
 from monai_vstain.data.tables import plain_column, read_table
+from monai_vstain.slides import MPP_TOLERANCE, expand_each, open_slide
 from monai_vstain.utils import InputError, describe
 from monai_vstain.utils.choices import FLAT_FIELD, anchored, split_choices, with_choices
 
+logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _IMAGE_COLUMNS = ("input", "image", "target")
 _LENGTH = re.compile(r"(\+?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?)\s*(?:[µμu]m(?:/px)?)?", re.IGNORECASE)
+_NUMBERED = r"[_.]*(id|identifier|no|nr|num|number|code|name|barcode|uid|#)?\.?"
+_PATIENT = re.compile(f"(patient|pat|pt|subject|participant|case|donor|animal|mouse){_NUMBERED}|pid|mrn")
+_TISSUE = re.compile(f"(slide|wsi|specimen){_NUMBERED}")
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+
+
+class Siblings:
+    """The rows that were listed together, and the pixel sizes that their files state, read when first needed."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self._kept: dict[str, set[str]] = {}
+
+    def __deepcopy__(self, _: object) -> Siblings:
+        return self
+
+    def keeps_own_size(self, row: Row, column: str) -> bool:
+        """Whether the row's file states a pixel size, while the files of ``column`` do not all state that one."""
+        if column not in self._kept:
+            sizes = {}
+            for other in self.rows if len(self.rows) > 1 else ():
+                with suppress(InputError, OSError):  # It is reported when its turn comes.
+                    if not other.size_in_cell(column):
+                        with open_slide([expand_each(path)[0] for path in other.files or other.paths(column)]) as slide:
+                            sizes[other.where] = slide.mpp
+            known = {where: size for where, size in sizes.items() if size}
+            values = [value for size in known.values() for value in size]
+            agree = len(known) == len(sizes) and max(values, default=1) <= min(values, default=1) * (1 + MPP_TOLERANCE)
+            self._kept[column] = set() if agree else set(known)
+            if self._kept[column]:
+                logger.info(
+                    "The given pixel size serves the %d of %d images that state none; the others keep their own.",
+                    len(sizes) - len(known),
+                    len(sizes),
+                )
+        return row.where in self._kept[column]
 
 
 @dataclass(frozen=True)
@@ -33,6 +72,8 @@ class Row:
         folder: what its paths are relative to.
         image_column: the column of its main image.
         table: the file or folders that it comes from, for messages.
+        files: the image of a row that stands for a file of a folder.
+        siblings: the rows that it was listed with.
     """
 
     values: dict[str, str]
@@ -40,6 +81,8 @@ class Row:
     folder: Path
     image_column: str = "input"
     table: str = ""
+    files: tuple[Path, ...] = ()
+    siblings: Siblings = field(default_factory=Siblings, compare=False, repr=False)
 
     def get(self, column: str) -> str:
         """A cell, however its header is capitalised or spaced; empty where there is no such column."""
@@ -57,7 +100,32 @@ class Row:
 
     @property
     def group(self) -> str:
-        return self.name_in("group") or self.name_in("patient")
+        """What intervals resample: ``group``, or else the patient."""
+        return self.name_in("group") or self.patient
+
+    @property
+    def patient(self) -> str:
+        """The cell under ``patient``, or under a name such as ``Patient ID``, ``subject`` or ``case``."""
+        cells = (
+            self.name_in(column) for column in ("patient", *self.values) if _PATIENT.fullmatch(plain_column(column))
+        )
+        return next(filter(None, cells), "")
+
+    @property
+    def ties(self) -> dict[str, str]:
+        """By column, each cell that ties it to other rows: its group, patient and slide. No split may part those."""
+        ties = {}
+        for column in self.values:
+            plain, name = plain_column(column), self.name_in(column)
+            if name and (plain == "group" or _PATIENT.fullmatch(plain)):
+                ties[column] = name
+            elif name and _TISSUE.fullmatch(plain):  # Each patient may have a slide 1, or a slide A.
+                ties[column] = (
+                    f"{name} of {self.patient or self.group}"
+                    if self.group and re.fullmatch(r"\d\d?|\w", name)
+                    else name
+                )
+        return ties
 
     @property
     def split(self) -> str:
@@ -71,12 +139,36 @@ class Row:
     def mpp(self) -> float | None:
         return pixel_size("mpp", self.get("mpp"))
 
+    def size_in_cell(self, column: str) -> float | None:
+        """The pixel size that the row gives for its image in ``column``. Beside an input, ``mpp`` is the input's."""
+        if column != "target":
+            return self.mpp
+        return pixel_size("target_mpp", self.get("target_mpp")) or (None if self.get("input") else self.mpp)
+
+    def mpp_or(self, given: float | None, column: str = "") -> float | None:
+        """The pixel size to open the main image, or that of ``column``, with; None for the file's own.
+
+        A cell comes first. ``given``, which is an option for all rows, fills in for files that state none. It
+        replaces a stated one only where all files state the same.
+        """
+        column = column or self.image_column
+        if (own := self.size_in_cell(column)) or not given:
+            return own
+        return None if self.siblings.keeps_own_size(self, column) else given
+
     def paths(self, column: str) -> tuple[Path, ...]:
         """The files in a cell, which ``|`` separates, each with the choices after it."""
         names = [name.strip() for name in self.get(column).split("|")]
         if not all(names):
             raise InputError(f"{column} lacks a file name; fill it in, or delete the row.")
         return tuple(locate(name, self.folder) for name in names)
+
+
+def together(rows: Iterable[Row]) -> list[Row]:
+    """``rows`` as one another's siblings."""
+    siblings = Siblings()
+    siblings.rows = [replace(row, siblings=siblings) for row in rows]
+    return list(siblings.rows)
 
 
 def carried(cells: Mapping[str, str], own: Collection[str]) -> dict[str, str]:
@@ -118,7 +210,7 @@ def read_manifest(
     """Read a manifest. Every cell stays text, so ids such as ``007`` and ``NA`` survive.
 
     Args:
-        path: a UTF-8 CSV, an .xlsx workbook, or one folder of images per required column, joined by ``|``.
+        path: a CSV file, an .xlsx workbook, or one folder of images per required column, joined by ``|``.
             Choices after it, such as ``::z=max``, apply to each main image; ``::sheet=NAME`` picks a sheet.
         required: columns that it must have, the main image first, in lower case. The file may use
             capitals, and spaces for underscores.
@@ -126,7 +218,7 @@ def read_manifest(
         matched: folders hold pairs, of the same names; otherwise independent lists.
     """
     path, shared = split_choices(anchored(path))
-    if any("|" in value for value in shared.values()):
+    if not path.is_file() and any("|" in value for value in shared.values()):
         raise InputError(f"{path}: has choices before a |; write them once, after the last folder.")
     if path.is_dir() or ("|" in str(path) and not path.exists()):
         lines = [(repr(cells["id"]), cells) for cells in read_folders(path, required, _SPLITS, matched)]
@@ -144,7 +236,7 @@ def read_manifest(
         )
         for place, cells in lines
     ]
-    return check_each(rows, lambda row: _with_choices(row, shared))
+    return together(check_each(rows, lambda row: _with_choices(row, shared)))
 
 
 def notes_of(rows: Iterable[Row]) -> list[str]:

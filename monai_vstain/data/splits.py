@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -14,12 +16,41 @@ _VAL_SHARE = 0.1
 _INNER_PARTS = 5
 
 
+def _linked(rows: Sequence[Row], but: str = "") -> list[str]:
+    """One key for rows that share a group, a patient or a slide, also by way of other rows; empty without any."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    ties = [[(column, name.casefold()) for column, name in row.ties.items() if column != but] for row in rows]
+    sets = DisjointSet(tie for each in ties for tie in each)
+    for each in ties:
+        for tie in each[1:]:
+            sets.merge(each[0], tie)
+    names = defaultdict(list)
+    for row, each in zip(rows, ties, strict=True):
+        if each:
+            group = (row.patient if but else row.group).casefold()
+            names[sets[each[0]]].append((not group, group or "=".join(each[0])))
+    keys = {root: min(found)[1] for root, found in names.items()}
+    return [keys[sets[each[0]]] if each else "" for each in ties]
+
+
+def _ties_by_column(rows: Sequence[Row]) -> dict[str, list[str]]:
+    ties = [row.ties for row in rows]
+    return {column: [each.get(column, "") for each in ties] for column in dict.fromkeys(chain.from_iterable(ties))}
+
+
+def shared_ties(rows: Sequence[Row], others: Sequence[Row]) -> list[str]:
+    """The groups, patients and slides of ``others`` that are in ``rows`` too."""
+    known = {(column, name.casefold()) for row in rows for column, name in row.ties.items()}
+    return sorted({name for row in others for column, name in row.ties.items() if (column, name.casefold()) in known})
+
+
 def group_keys(rows: Sequence[Row], group_by: str | None) -> list[str]:
-    """What keeps rows together: ``group`` or ``patient``, another column, or ``row`` for nothing. Empty if unknown."""
+    """What keeps rows together: group, patient and slide; another column; or ``row`` for nothing. Empty if unknown."""
     if group_by == "row":
         return [row.get(row.image_column) for row in rows]
     if group_by is None:
-        return [row.group.casefold() for row in rows]
+        return _linked(rows)
     column = find_column(rows, group_by, "--group_by")
     return [row.name_in(column).casefold() for row in rows]
 
@@ -33,22 +64,24 @@ def find_column(rows: Sequence[Row], name: str, option: str) -> str:
 
 
 def refuse_leaks(rows: Sequence[Row], splits: Sequence[str], keys: Sequence[str], what: str) -> None:
-    """Refuse a ``test`` row that shares a non-empty key with a ``train`` row."""
-    trained = {key: row for row, split, key in zip(rows, splits, keys, strict=True) if split == "train" and key}
-    leaks = {key: row for row, split, key in zip(rows, splits, keys, strict=True) if split == "test" and key in trained}
+    """Refuse a ``test`` row that shares a non-empty key with a ``train`` row. ``{}`` in ``what`` is that key."""
+    sides = list(zip(rows, splits, keys, strict=True))
+    trained = {key.casefold(): row for row, split, key in sides if split == "train" and key}
+    leaks = {key: row for row, split, key in sides if split == "test" and key.casefold() in trained}
     if leaks:
         raise InputError(
             "\n".join(
-                f"{row.where}: this test row has the same {what.format(row=row)} as a train row "
-                f"({trained[key].where}); keep each on one side of the split."
+                f"{row.where}: this test row has the same {what.replace('{}', repr(key))} as a train row "
+                f"({trained[key.casefold()].where}); keep each on one side of the split."
                 for key, row in leaks.items()
             )
         )
 
 
 def refuse_group_leaks(rows: Sequence[Row], splits: Sequence[str]) -> None:
-    """Refuse a patient who is in both ``test`` and ``train``."""
-    refuse_leaks(rows, splits, group_keys(rows, None), "group, {row.group!r},")
+    """Refuse a group, patient or slide that is in both ``test`` and ``train``."""
+    for column, names in _ties_by_column(rows).items():
+        refuse_leaks(rows, splits, names, f"{column}, {{}},")
 
 
 def _hold_out(keys: Sequence[str], seed: int) -> set[str]:
@@ -85,6 +118,10 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
     if not train:
         raise InputError(f"{manifest}: has no train rows; write 'train' in the split column of some.")
     if "val" not in splits:
+        if (
+            not group_by and len({keys[index] for index in train}) == 1
+        ):  # Groups that cut across patients link them all.
+            keys = _linked(rows, but="group")
         several = len({keys[index] for index in train}) > 1
         labels = [keys[index] if several and keys[index] else rows[index].id for index in train]
         held = _hold_out(labels, seed)
@@ -115,9 +152,10 @@ def _by_key(keys: Sequence[str], counts: np.ndarray) -> dict[str, np.ndarray]:
 def _refuse_straddling(rows: Sequence[Row], keys: Sequence[str], folds: Sequence[int], what: str, mend: str) -> None:
     first: dict[str, tuple[Row, int]] = {}
     for row, key, fold in zip(rows, keys, folds, strict=True):
-        other, its_fold = first.setdefault(key, (row, fold))
+        other, its_fold = first.setdefault(key.casefold(), (row, fold))
         if key and its_fold != fold:
-            raise InputError(f"{row.where}: its {what.format(row=row)} lies in two folds (see {other.where}); {mend}.")
+            named = what.replace("{}", repr(key))
+            raise InputError(f"{row.where}: its {named} lies in two folds (see {other.where}); {mend}.")
 
 
 def assign_folds(
@@ -133,7 +171,7 @@ def assign_folds(
     Args:
         rows: of a manifest.
         folds: how many.
-        group_by: the column that keeps rows together, or ``row``; by default ``group`` or ``patient``.
+        group_by: the column that keeps rows together, or ``row``; by default their group, patient and slide.
         seed: of the deal.
         counts: (rows, classes), each row's tiles of each class. The deal spreads every class evenly.
         digests: of each row's image. One image in two folds is refused.
@@ -153,7 +191,8 @@ def assign_folds(
         sizes = {key: np.ones(1) for key in keys} if counts is None else _by_key(keys, counts)
         fold_of = _deal(sizes, folds, seed)
         held, mend = [fold_of[key] for key in keys], "leave --group_by out"
-    _refuse_straddling(rows, group_keys(rows, None), held, "group, {row.group!r},", mend)
+    for column, cells in _ties_by_column(rows).items():
+        _refuse_straddling(rows, cells, held, f"{column}, {{}},", mend)
     _refuse_straddling(rows, keys, held, "group", mend)
     _refuse_straddling(rows, digests or [""] * len(rows), held, "image", "list each image under one patient")
     return held

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from monai_vstain.data.workbook import sheets_of
 from monai_vstain.utils import InputError
+from monai_vstain.utils.text import read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 _OWN_COLUMNS = (
@@ -22,6 +23,10 @@ _OWN_COLUMNS = (
 _END = "\x03"
 _PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
 _KEPT_AS_TEXT = re.compile(r"""="([^"]*)"|'(\s*[=+@-].*)""", re.DOTALL)
+_SIZE_COLUMN = re.compile(
+    r"(target_)?(mpp|pixel_?size|resolution)?[_(\[,]*(?:in_)?(\w*?m|micr\w+?)((/|_?per_?)(px|pixel))?[)\]]?"
+)
+_MICRONS = re.compile(r"[μu]m|micr(on|ometer|ometre)s?")
 _Lines = list[tuple[int, list[str]]]
 
 
@@ -49,15 +54,10 @@ def _clean(cell: str) -> str:
 
 def _readings(path: Path) -> Iterator[tuple[str, _Lines]]:
     """The numbered lines of a text file under each separator."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx.")
+    text = read_text(path)
     for separator in ",;\t":
         reader, lines, start = (
-            csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=separator, skipinitialspace=True),
+            csv.reader(io.StringIO(f"{text}\n{_END}", None), delimiter=separator, skipinitialspace=True),
             [],
             1,
         )
@@ -68,6 +68,19 @@ def _readings(path: Path) -> Iterator[tuple[str, _Lines]]:
         except csv.Error:  # A cell of over 128 KiB, which is what an open quotation mark makes of a long file.
             lines.append((start, ["", _END]))
         yield separator, lines[:-1] if lines[-1][1] == [_END] else lines
+
+
+def _with_pixel_sizes(path: Path, header: list[str]) -> list[str]:
+    """``header`` with a column such as ``mpp (µm)``, ``Pixel size [µm]`` or ``µm/px`` under the name ``mpp``."""
+    header = list(header)
+    for index, name in enumerate(header):
+        found = _SIZE_COLUMN.fullmatch(plain_column(name))
+        if found and (found[2] or found[4]) and (own := f"{found[1] or ''}mpp") not in header:
+            if _MICRONS.fullmatch(found[3]):
+                header[index] = own
+            elif found[3] in ("nm", "mm"):
+                raise InputError(f"{path}: its column {name!r} is not in µm; convert it, and name it {own}.")
+    return header
 
 
 def _below_header(name: str, lines: _Lines, required: Sequence[str]) -> _Table | None:
@@ -107,11 +120,12 @@ def read_table(path: Path, required: Sequence[str], sheet: str | None = None) ->
     """The number and the cells, by column, of each line. Titles above the header and empty lines are passed over.
 
     Args:
-        path: a UTF-8 CSV, separated by commas, semicolons or tabs, or an .xlsx workbook.
+        path: a text file, separated by commas, semicolons or tabs, or an .xlsx workbook.
         required: columns that it must have, in lower case. The file may use capitals, and spaces for underscores.
         sheet: of a workbook; by default the one visible sheet with those columns.
     """
     (_, header, lines), separator = _find(path, required, sheet)
+    header = _with_pixel_sizes(path, header)
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"{path}: has the column {twice[0]!r} twice; delete or rename one.")
     if not lines:

@@ -56,7 +56,10 @@ class FlatFieldSlide(SlideView):
                 f"{source.shape[0]}; give a flat field of that size, or add ::repeat=yes after its path if the image "
                 "is a grid of such fields with no overlap."
             )
-        self.flat = flat if flat.channels == 1 else match_channels(flat, source.channel_names, source.name)
+        advice = "give a flat field with those channels, or with one for all"
+        self.flat = (
+            flat if flat.channels == 1 else match_channels(flat, source.channel_names, source.name, None, advice)
+        )
         size = self.flat.channels * math.prod(flat.shape) * 4
         check_decoded(flat.name, size, "this flat field", way_out="give that of one camera field")
         self.files, self.choices = (*source.files, *flat.files), f"{source.choices} flat {flat.choices}"

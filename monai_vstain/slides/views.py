@@ -24,7 +24,7 @@ class SlideView(Slide):
         self.channel_names, self.dtype, self.rgb = source.channel_names, source.dtype, source.rgb
         self.mpp, self.provenance, self.choices = source.mpp, source.provenance, source.choices
         self.flat_fielded, self.picked = source.flat_fielded, source.picked
-        self.icc, self.canvas = source.icc, source.canvas
+        self.icc, self.canvas, self.channels_chosen = source.icc, source.canvas, source.channels_chosen
 
     def downsample(self, level: int) -> float:
         return self.source.downsample(level)
@@ -131,7 +131,7 @@ class ChannelView(SlideView):
         super().__init__(source)
         self.indices = [self._index(channel) for channel in channels]
         self.channel_names = tuple(source.channel_names[index] for index in self.indices)
-        self.rgb = source.rgb and self.indices == [0, 1, 2]
+        self.rgb, self.channels_chosen = source.rgb and self.indices == [0, 1, 2], True
 
     def _index(self, channel: int | str) -> int:
         names, wanted = [name.casefold() for name in self.source.channel_names], str(channel).casefold()

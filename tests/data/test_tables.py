@@ -63,10 +63,10 @@ def test_an_unclear_workbook_names_its_cause(tmp_path):
         (b'input,note\na.tif,"5 cm\nb.tif,x\n', "line 2: opens a quotation mark"),
         (b'input,note\na.tif,"5 cm\n' + b"b.tif,x\n" * 20000, "line 2: opens a quotation mark"),
         (b"input,mpp,,\na.tif,1,25,\n", "line 2: has more cells"),
-        ("input\né.tif".encode("cp1252"), "CSV UTF-8"),
+        (b"input,mpp (nm)\na.tif,250\n", "is not in µm"),
         ("input\na.tif".encode("utf-16-le"), "CSV UTF-8"),
     ],
-    ids=["quote", "long quote", "comma", "cp1252", "utf-16"],
+    ids=["quote", "long quote", "comma", "unit", "utf-16 without a mark"],
 )
 def test_an_unclear_text_table_names_its_cause(tmp_path, data, cause):
     (tmp_path / "m.csv").write_bytes(data)
@@ -165,3 +165,24 @@ def test_splits_and_folds_never_part_a_patient_whatever_the_order_and_letter_cas
     assert len(found[0]) == len({name.lower() for name in names})
     assert {split for _, split, _ in found[0]} == {"train", "val"}
     assert {fold for *_, fold in found[0]} == set(range(folds))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("note", ["Größe 5 µm", "5°C ±", "é", "€ “œuf”"])
+def test_text_is_read_as_spreadsheets_encode_it(tmp_path, encoding, note):
+    (tmp_path / "m.txt").write_bytes(f"input\tnote\r\na.tif\t{note}\r\n".encode(encoding))
+    assert read_manifest(tmp_path / "m.txt", ["input"])[0].values == {"input": "a.tif", "note": note}
+
+
+@pytest.mark.parametrize("name", ["mpp (µm)", "MPP [um/px]", "mpp_um", "Pixel size (μm)", "µm/px", "microns per pixel"])
+def test_a_pixel_size_column_may_state_its_unit(tmp_path, name):
+    (tmp_path / "m.csv").write_text(f"input,thickness (µm),{name},Target mpp (µm)\na.tif,4,0.5,0.25\n")
+    (row,) = read_manifest(tmp_path / "m.csv", ["input"])
+    assert (row.mpp, row.size_in_cell("target"), row.get("thickness (µm)")) == (0.5, 0.25, "4")
+
+
+def test_a_sheet_may_have_a_bar_in_its_name(tmp_path):
+    book = workbook(["input"], ["a.tif"])
+    book.active.title = "a|b"
+    book.save(tmp_path / "m.xlsx")
+    assert [item.name for item in list_inputs(f"{tmp_path}/m.xlsx::sheet=a|b")] == ["a"]

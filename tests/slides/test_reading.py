@@ -202,6 +202,17 @@ def test_channels_match_by_name(tmp_path):
         match_channels(slide, ["Cy5", "DAPI"], "the model")
 
 
+@pytest.mark.parametrize("names", [("FITC", "Cy5"), ("DAPI", "Cy5"), ("", "Cy5")])
+def test_other_channel_names_are_refused_until_the_user_says_which_is_which(tmp_path, names):
+    path = save_scan(tmp_path / "a.ome.tif", VALUES, names=names)
+    with pytest.raises(InputError, match="which is which by --channels"):
+        match_channels(open_slide(path), ["DAPI", "TRITC"], "the model")
+    told = open_slide(open_slide(path, channels=[1, 0]), mpp=0.5)
+    np.testing.assert_array_equal(match_channels(told, ["DAPI", "TRITC"], "the model").read(), VALUES[::-1])
+    unnamed = open_slide(save_scan(path, VALUES, names=None))
+    assert match_channels(unnamed, ["DAPI", "TRITC"], "the model") is unnamed
+
+
 def _tile_numbers(slide):
     return [int(slide.read((n // 8 * 32, n % 8 * 32), (32, 32)).mean()) for n in list(range(64)) * 3]
 
