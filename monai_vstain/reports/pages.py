@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import datetime
 import io
 import math
 import re
@@ -26,6 +27,10 @@ def number(value: float | None, digits: int = 3) -> str:
     return "n/a" if value is None or not math.isfinite(value) else f"{value:.{digits}f}"
 
 
+def p_value(p: float | None) -> str:
+    return "< 0.001" if p is not None and p < 0.001 else number(p)
+
+
 def _plain(text: str) -> str:
     """For Markdown: one line, with every character that could start markup escaped."""
     return re.sub(r"[][\\`*_<>&|#!~]", r"\\\g<0>", " ".join(text.split()))
@@ -38,9 +43,12 @@ _ENVIRONMENT = Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-_ENVIRONMENT.filters |= {"counted": count_of, "embed": _embed, "number": number, "plain": _plain}
+_ENVIRONMENT.filters |= {"counted": count_of, "embed": _embed, "number": number, "p_value": p_value, "plain": _plain}
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
-    """Fill a template of this package and write it."""
-    write_atomically(path, _ENVIRONMENT.get_template(template).render(**content))
+    """Fill a template of this package and write it.
+
+    An HTML page opens with its ``conclusion``, and then names its ``sources``: paths, by what each is.
+    """
+    write_atomically(path, _ENVIRONMENT.get_template(template).render(today=datetime.date.today(), **content))
