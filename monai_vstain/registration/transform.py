@@ -105,6 +105,7 @@ def write_transform(folder: Path, registration: Registration, fixed: Slide, movi
     slides = {
         side: {
             "path": slide.name,
+            "origin": slide.origin,
             "width": slide.shape[1],
             "height": slide.shape[0],
             "mpp": slide.mpp and slide.mpp[::-1],
@@ -117,13 +118,14 @@ def write_transform(folder: Path, registration: Registration, fixed: Slide, movi
 
 
 def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
-    """Read a ``transform.json``, and refuse one that was made for slides of other sizes."""
+    """Read a ``transform.json``, and refuse one that was made for other slides."""
     try:
         content = json.loads(path.read_bytes())
         registration, version = Registration.from_json(content), int(content.get("format_version", 1))
         sizes = {
             side: (content[side]["height"], content[side]["width"]) for side in ("fixed", "moving") if side in content
         }
+        origins = {side: content[side].get("origin") for side in sizes}
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: holds no usable moving_to_fixed ({error}); make it by 'vstain register'.") from error
     refuse_newer(path, version, FORMAT_VERSION)
@@ -131,5 +133,10 @@ def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
         if sizes.get(side, slide.shape) != slide.shape:
             raise InputError(
                 f"{path}: its {side} slide is not the size of {slide.name}; register these two, in that order."
+            )
+        if origins.get(side) and slide.origin and origins[side] != slide.origin:
+            raise InputError(
+                f"{path}: was made for another {side} slide than {slide.name}; register these two, in that order, "
+                'or, for a converted copy, delete its "origin" entries.'
             )
     return registration
