@@ -60,7 +60,7 @@ def read_lists(manifest: Path | str, dataset_dir: Path | str | None = None) -> t
 
 def open_stain(row: Row, model_mpp: float | None, target_mpp: float | None = None) -> tuple[Slide, Slide]:
     """A row's real stain as stored, and at the pixel size of the inputs."""
-    stored = in_srgb(check_stain(open_slide(row.paths("target"), row.mpp or target_mpp)))
+    stored = in_srgb(check_stain(open_slide(row.paths("target"), row.mpp_or(target_mpp))))
     if stored.provenance:
         raise InputError(f"{stored.name}: is itself a generated image; give a real stain.")
     if model_mpp and not stored.mpp:

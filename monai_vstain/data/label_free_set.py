@@ -77,7 +77,7 @@ class LabelFreeSet:
         self._settle_format(rows, model_channels, model_mpp)
 
     def _open_input(self, row: Row) -> Slide:
-        return open_slide(row.paths("input"), row.mpp or self._given_mpp, self._channels)
+        return open_slide(row.paths("input"), row.mpp_or(self._given_mpp), self._channels)
 
     def _settle_format(self, rows: Sequence[Row], names: Sequence[str] | None, mpp: float | None) -> None:
         """Take the channels and bit depth that most rows have, and their median pixel size."""

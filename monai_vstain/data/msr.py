@@ -80,8 +80,8 @@ def find_stained_tissue(slide: Slide) -> TissueMask:
 def open_scans(row: Row, mpp: float | None, channels: Sequence[int | str] | None) -> tuple[Slide, Slide | None]:
     """A row's ``image`` and ``input``. A given pixel size is the input's, where there is one."""
     if not row.get("input"):
-        return open_colour_scan(row.paths("image"), row.mpp or mpp, channels), None
-    low = open_colour_scan(row.paths("input"), row.mpp or mpp, channels)
+        return open_colour_scan(row.paths("image"), row.mpp_or(mpp), channels), None
+    low = open_colour_scan(row.paths("input"), row.mpp_or(mpp, "input"), channels)
     return open_colour_scan(row.paths("image"), channels=channels), low
 
 

@@ -23,7 +23,7 @@ from monai_vstain.data.geojson import Shape, read_shapes, usable_area
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.splits import assign_folds
-from monai_vstain.slides import ArraySlide, Slide, at_pixel_size, find_tissue, open_slide
+from monai_vstain.slides import ArraySlide, Slide, at_pixel_size, find_tissue, open_labels, open_slide
 from monai_vstain.transforms import RandSourceJitterd, ToColourRange, instance_maps, renumber
 from monai_vstain.utils import InputError, digest_files, digest_values
 
@@ -52,7 +52,7 @@ class LabelledField:
 
 
 def _open_labels(path: Path, image: Slide) -> Slide:
-    labels = open_slide(path)
+    labels = open_labels(path)
     if labels.format == "JPEG":
         raise InputError(f"{path}: JPEG blurs labels; save them as PNG or TIFF.")
     if labels.shape != image.shape:
@@ -153,7 +153,7 @@ def read_labelled(
     row: Row, mpp: float | None = None, channels: Sequence[int | str] | None = None
 ) -> list[LabelledField]:
     """The fields of a row with ``image`` and ``instances``. Of a large slide, only those with nuclei are kept."""
-    with open_slide(row.paths("image"), row.mpp or mpp, channels) as image:
+    with open_slide(row.paths("image"), row.mpp_or(mpp), channels) as image:
         colour, path = ToColourRange(image, find_tissue(image)), row.paths("instances")[0]
         raster = None if path.suffix.lower() in (".geojson", ".json") else _open_labels(path, image)
         nuclei, areas = ([], []) if raster else _nuclei_and_areas(path, image)

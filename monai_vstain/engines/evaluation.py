@@ -20,7 +20,7 @@ def held_out_fields(
     """The fields of those rows, opened and masked just as ``model`` would for inference. All bad rows are listed."""
 
     def open_pair(row: Row) -> Pair:
-        with model.open(row.paths("input"), row.mpp or mpp, channels) as stored, open_target(row, stored) as target:
+        with model.open(row.paths("input"), row.mpp_or(mpp), channels) as stored, open_target(row, stored) as target:
             on_grid, mask = model.locate_tissue(stored)
             return make_pair(row, stored.shape, on_grid, target, mask)
 

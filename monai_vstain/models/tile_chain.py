@@ -180,7 +180,7 @@ class TileChain:
         for row in (row for row in rows if row.get("slide") and self.columns[0] == "input"):
             with suppress(InputError, OSError):
                 main, *image = map(row.paths, self.columns)
-                with self.open(main, image[0] if image else None, row.mpp or mpp, channels) as specimen:
+                with self.open(main, image[0] if image else None, row.mpp_or(mpp), channels) as specimen:
                     found.append((row, tissue_moments(specimen.views["label_free"], specimen.mask)))
         scalings = scalings_by_slide([row for row, _ in found], [moments for _, moments in found])
         return {row.where: scale for (row, _), scale in zip(found, scalings, strict=True)}

@@ -9,7 +9,6 @@ from typing import Any
 
 from monai_vstain.data import Row, check_each
 from monai_vstain.data.locating import locate
-from monai_vstain.data.manifest import pixel_size
 from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.pairing.files import name_rows
 from monai_vstain.utils import InputError, digest_files, digest_values
@@ -66,9 +65,7 @@ class PairJob:
 
 
 def _options_of(row: Row, options: FieldOptions) -> FieldOptions:
-    own: dict[str, Any] = {"mpp": row.mpp} if row.mpp else {}
-    if size := pixel_size("target_mpp", row.get("target_mpp")):
-        own["target_mpp"] = size
+    own: dict[str, Any] = {"mpp": row.mpp_or(options.mpp), "target_mpp": row.mpp_or(options.target_mpp, "target")}
     if text := row.get("aligned"):
         try:
             own["aligned"] = flag(text)

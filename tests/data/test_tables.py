@@ -13,6 +13,7 @@ from monai_vstain.data.splits import assign_folds
 from monai_vstain.pairing.files import read_landmarks
 from monai_vstain.slides import ArraySlide
 from monai_vstain.utils import InputError, write_csv
+from tests.helpers import save_scan
 
 
 def touch(folder, *names):
@@ -186,3 +187,15 @@ def test_a_sheet_may_have_a_bar_in_its_name(tmp_path):
     book.active.title = "a|b"
     book.save(tmp_path / "m.xlsx")
     assert [item.name for item in list_inputs(f"{tmp_path}/m.xlsx::sheet=a|b")] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "used"),
+    [([0.5, None], [None, 0.25]), ([0.5, 1.0], [None, None]), ([0.5, 0.499], [0.25, 0.25]), ([0.5], [0.25])],
+)
+def test_a_pixel_size_for_all_rows_overrides_only_files_that_agree(tmp_path, stated, used):
+    for number, size in enumerate([*stated, 2.0]):
+        save_scan(tmp_path / f"{number}.ome.tif", np.zeros((2, 4, 4), np.uint8), size)
+    lines = [f"{number}.ome.tif," for number in range(len(stated))]
+    (tmp_path / "m.csv").write_text("\n".join(["input,mpp", *lines, f"{len(stated)}.ome.tif,0.3"]))
+    assert [row.mpp_or(0.25) for row in read_manifest(tmp_path / "m.csv", ["input"])] == [*used, 0.3]

@@ -71,7 +71,7 @@ def held_out_inputs(
     """The label-free fields of those rows, opened as ``model`` would. ``fields`` go to :func:`list_fields`."""
 
     def open_section(row: Row) -> Section:
-        with model.open(row.paths("input"), row.mpp or mpp, channels) as stored:
+        with model.open(row.paths("input"), row.mpp_or(mpp), channels) as stored:
             return make_section(row, stored.shape, *model.locate_tissue(stored))
 
     sections = check_each(held_out.inputs, open_section)

@@ -109,7 +109,7 @@ def new_chain(
         raise InputError(f"{rows[0].table}: has no label-free images to stain; add an input column, or drop --stainer.")
 
     def header(row: Row) -> Slide:
-        with (stain.open if stain else open_slide)(row.paths(main), row.mpp or mpp, channels) as slide:
+        with (stain.open if stain else open_slide)(row.paths(main), row.mpp_or(mpp), channels) as slide:
             return slide
 
     slides = check_each(rows, header)
