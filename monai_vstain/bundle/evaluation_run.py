@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from ignite.engine import Events
@@ -13,13 +14,12 @@ from monai_vstain.engines import FieldEvaluator
 from monai_vstain.reports import REPORT_FILES
 from monai_vstain.utils import (
     InputError,
+    Result,
     all_or_nothing,
     digest_files,
     digest_values,
     progress_bar,
     rank_and_world,
-    refuse_inputs,
-    require_same,
     stored_value,
 )
 
@@ -53,29 +53,23 @@ class EvaluationRun:
         by: str | None = None,
         overwrite: bool = False,
     ) -> None:
-        self.evaluator, self.folder, self.overwrite = evaluator, Path(output_dir), overwrite
+        self.evaluator, self.folder = evaluator, Path(output_dir)
         self.by = find_column(rows.rows, by, "--by") if by else None
-        refuse_inputs([self.folder / "metrics.csv"], [rows.manifest])
         columns = (*rows.columns, "regions")
         files = digest_files((p for row in rows.rows for c in columns if row.get(c) for p in row.paths(c)), strict=True)
         fingerprint = digest_values(evaluator.model.id, settings, files, [row.values for row in rows.rows])
         self.about = {"model": evaluator.model.id, "rows": rows.which, "notes": rows.notes, "fingerprint": fingerprint}
+        stored = partial(stored_value, self.folder / "metrics.json", "fingerprint")
+        self.result = Result((self.folder / n for n in REPORT_FILES), fingerprint, overwrite, [rows.manifest], stored)
 
     def run(self) -> None:
-        taken = [self.folder / name for name in REPORT_FILES if (self.folder / name).exists()]
-        if taken and not self.overwrite:
-            require_same(
-                taken[-1], stored_value(self.folder / "metrics.json", "fingerprint"), self.about["fingerprint"]
-            )
-            if len(taken) == len(REPORT_FILES):
+        with all_or_nothing() if rank_and_world()[0] else self.result:  # The first rank writes; checks may do so too.
+            if self.result.check():
                 logger.info("Already scored: %s", self.folder / "report.html")
                 raise_failure(stored_value(self.folder / "metrics.json", "failure"))
                 return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        bar = progress_bar(
-            total=len(self.evaluator.fields), desc="Scoring", unit=getattr(self.evaluator, "unit", "field")
-        )
-        with all_or_nothing():  # Checks may write files too.
+            unit = getattr(self.evaluator, "unit", "field")
+            bar = progress_bar(total=len(self.evaluator.fields), desc="Scoring", unit=unit)
             with bar, self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update()):
                 self.evaluator.run()
             if rank_and_world()[0]:

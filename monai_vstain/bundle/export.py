@@ -7,6 +7,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,13 @@ from monai_vstain import __version__
 from monai_vstain.bundle.graphs import Graph, graph_of
 from monai_vstain.models import TrainedModel, load_model
 from monai_vstain.networks.tracing import trace, tracing
-from monai_vstain.utils import InputError, all_or_nothing, require_same, stored_value, write_atomically, write_json
+from monai_vstain.utils import (
+    InputError,
+    Result,
+    stored_value,
+    write_atomically,
+    write_json,
+)
 
 FORMAT_VERSION = 1
 EXPORT_FILES = ("model.onnx", "model.ts", "export.json")
@@ -122,12 +129,13 @@ def _write(model: TrainedModel, graph: Graph, folder: Path) -> None:
     write_json(about_path, about | {"largest_error": errors})
 
 
-def _is_done(model: TrainedModel, graph: Graph, folder: Path) -> bool:
-    taken = [folder / name for name in EXPORT_FILES if (folder / name).exists()]
-    stored = [stored_value(folder / "export.json", key) for key in ("model", "enlargement")]
-    if taken:
-        require_same(taken[0], stored, [model.id, graph.about.get("enlargement")])
-    return len(taken) == len(EXPORT_FILES)
+def _result(model: TrainedModel, graph: Graph, folder: Path, overwrite: bool) -> Result:
+    return Result(
+        (folder / name for name in EXPORT_FILES),
+        [model.id, graph.about.get("enlargement")],
+        overwrite,
+        stored=lambda: [stored_value(folder / "export.json", key) for key in ("model", "enlargement")],
+    )
 
 
 def export_model(
@@ -150,8 +158,9 @@ def export_model(
         raise InputError(f"--scale {scale}: applies to msr models, and this is a {loaded.facts.bundle} one; drop it.")
     main = graph_of(loaded, scale)
     jobs = [(part, graph_of(part, None), Path(output_dir) / name) for name, part in main.carried.items()]
-    jobs = [job for job in (*jobs, (loaded, main, Path(output_dir))) if overwrite or not _is_done(*job)]
-    with all_or_nothing(), torch.random.fork_rng(devices=[]):
+    jobs.append((loaded, main, Path(output_dir)))
+    with torch.random.fork_rng(devices=[]), ExitStack() as results:
+        jobs = [job for job in jobs if not results.enter_context(_result(*job, overwrite)).finished]
         torch.default_generator.manual_seed(0)
         for job in jobs:
             _write(*job)

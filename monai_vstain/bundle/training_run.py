@@ -33,7 +33,7 @@ from monai_vstain.utils import (
     InputError,
     all_or_nothing,
     gather,
-    held_folder,
+    locked,
     rank_and_world,
     stored_value,
 )
@@ -83,7 +83,7 @@ class TrainingRun:
             raise InputError(f"{self.folder}: is what this run starts from; use another --output_dir.")
 
     def run(self) -> None:
-        with nullcontext() if rank_and_world()[0] else held_folder(self.folder):
+        with nullcontext() if rank_and_world()[0] else locked(self.folder / "models"):
             if self._finished() and not self.overwrite:
                 logger.info("Already trained: %s", self.folder)
                 raise_failure(stored_value(self.folder / "report/metrics.json", "failure"))

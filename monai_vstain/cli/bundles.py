@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.bundle import bundle_folder, compare_models, run_bundle, run_model
-from monai_vstain.utils import all_or_nothing, refuse_existing, write_atomically
+from monai_vstain.utils import Result, write_atomically
 
 
 def train(bundle: str, **options: Any) -> None:
@@ -28,8 +28,7 @@ def infer(model: str, **options: Any) -> None:
 def copy_out(name: str, output_dir: Path = Path(), overwrite: bool = False) -> None:
     """Copy an installed bundle to ``output_dir/name``."""
     source, target = bundle_folder(name), output_dir / name
-    refuse_existing([target], overwrite)
-    with all_or_nothing():
+    with Result([target], None, overwrite):
         for path in sorted(source.rglob("*")):
             if path.is_file():
                 write_atomically(target / path.relative_to(source), path.read_bytes())

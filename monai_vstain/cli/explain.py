@@ -11,7 +11,7 @@ from monai_vstain.engines import explain as explain_tile
 from monai_vstain.engines.ecut.explanation import captioned
 from monai_vstain.models import load_discriminator, load_model
 from monai_vstain.slides import stem_of, write_png
-from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, staged_file
+from monai_vstain.utils import InputError, Result, staged_file
 
 
 def explain(
@@ -36,12 +36,13 @@ def explain(
             raise InputError(f"--at {x},{y}: lies outside {slide.name}, which is {slide.shape[1]} x {slide.shape[0]}.")
         picture = output_dir / f"{stem_of(slide.files[0])}.x{x}_y{y}_{size}px.explained.png"
         values = picture.with_suffix(".npy")
-        refuse_existing((picture, values), overwrite)
+        result = Result((picture, values), None, overwrite, slide.files)
+        result.check()
         stained = loaded.stain(*loaded.locate_tissue(slide))
         sides, centre = np.minimum(size, stained.shape), np.divide(stained.shape, slide.shape) * (y, x)
         corner = np.clip(centre - sides / 2, 0, stained.shape - sides).astype(int)
         found = explain_tile(loaded, discriminator, stained, corner.tolist(), sides.tolist())
-    with all_or_nothing():
+    with result:
         write_png(picture, captioned(found.picture), None, loaded.provenance("Synthetic virtual stain, explained"))
         with staged_file(values) as file:
             np.save(file, found.attribution.values)

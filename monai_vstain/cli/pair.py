@@ -9,7 +9,7 @@ from typing import Any
 
 from monai_vstain.cli.qc import refuse_unused_thresholds
 from monai_vstain.pairing import FieldOptions, Limits, PairingRun
-from monai_vstain.utils import InputError, join_ranks, rank_and_world
+from monai_vstain.utils import InputError, join_ranks
 
 
 def pair(manifest: Path | None = None, output_dir: Path = Path("paired"), **given: Any) -> None:
@@ -24,5 +24,5 @@ def pair(manifest: Path | None = None, output_dir: Path = Path("paired"), **give
     join_ranks()
     written = PairingRun(manifest, output_dir, FieldOptions(**options), Limits(**limits), **given).run()
     bundle = "msr" if "scale" in options else "registain"
-    if rank_and_world()[0] == 0:
+    if written:
         print(f"Next: vstain train {bundle} --manifest {shlex.quote(str(written))}")

@@ -50,7 +50,9 @@ def add_pairing_commands(commands: Commands) -> None:
     add_own(sub, _REGISTER)
 
     about = "align and screen slide pairs for training"
-    sub = commands.add("pair", "pair:pair", about, "manifest", "dataset_dir", "mpp", "channels", "device", *results)
+    sub = commands.add(
+        "pair", "pair:pair", about, "manifest", "dataset_dir", "mpp", "channels", "device", "shard", *results
+    )
     add_own(sub, _PAIR)
 
     sub = commands.add("qc", "qc:qc", "grade the stain of slides, field by field", "dataset_dir", "mpp", *results)

@@ -103,7 +103,9 @@ def list_inputs(
         items = _from_manifest(source, dataset_dir, column)
     else:
         found = images_named(source, skip)
-        items = [CohortItem(Row({}, str(paths[0]), Path()), paths, stem_of(paths[0])) for paths in found]
+        folder = split_choices(source)[0]
+        table = str(folder) if len(found) > 1 or (folder.is_dir() and not is_zarr(folder)) else ""
+        items = [CohortItem(Row({}, str(paths[0]), Path(), table=table), paths, stem_of(paths[0])) for paths in found]
     if clashes := _clashes(items):
         raise InputError(
             "\n".join(

@@ -9,61 +9,104 @@ from typing import Any
 
 from monai.engines import Evaluator
 
-from monai_vstain.data import CohortItem
-from monai_vstain.utils import InputError, describe, gather, own_share, rank_and_world, refuse_inputs
+from monai_vstain.data import CohortItem, carried
+from monai_vstain.engines.cohort_table import CohortTable
+from monai_vstain.slides import stem_of
+from monai_vstain.utils import InputError, Shard, all_or_nothing, describe, rank_and_world, refuse_inputs
 
 logger = logging.getLogger(__name__)
 
 
 class CohortRunner(Evaluator):
-    """Runs a model on each input. A bad slide does not stop the others; the run fails at its end.
+    """Calls a model's ``predict_slide`` on each input, and writes the cohort's table.
 
-    In a process group each input goes to one rank. The first rank then sums up the cohort, and tells all failures.
+    A bad slide does not stop the others; it gets a row that says why, and the run fails at its end. Each input goes
+    to one shard, and in a process group to one of its ranks. The shard that ends last writes the table.
 
     Args:
         model: what to run.
         dataset: from :func:`monai_vstain.data.list_inputs`.
-        outputs: the main result of each input.
+        output_dir: where results go.
+        ending: follows NAME in the name of an input's main result.
+        table: the name of the table, in which ``{}`` stands for the folder's or manifest's. A lone image needs a
+            table only if its name does not depend on that.
+        source: that folder or manifest; by default the one that ``dataset`` came from.
         mpp: the inputs' pixel size in µm, for those without one in a manifest.
         channels: picks and orders their channels.
+        shard: ``I/N``, to take only part I, from 0, of the inputs.
         overwrite: replace earlier results.
+        options: further arguments of ``predict_slide``.
+
+    Attributes:
+        share: the indices of this process's inputs.
+        failures: after a run, why each of this shard's inputs failed, by name.
+        rows: after a run, the rows of this run's inputs, if this process summed up the cohort.
     """
+
+    leading: tuple[str, ...] = ("name", "id")
+    """The table's first columns."""
 
     def __init__(
         self,
         model: Any,
         dataset: Sequence[CohortItem],
-        outputs: Sequence[Path],
+        output_dir: Path | str,
+        ending: str,
+        table: str,
+        source: Path | str = "",
         mpp: float | None = None,
         channels: Sequence[int | str] | None = None,
+        shard: str | None = None,
         overwrite: bool = False,
+        **options: Any,
     ) -> None:
-        self.share = own_share([item.paths for item in dataset])
+        self.model, self.items, self.folder, self.ending = model, dataset, Path(output_dir), ending
+        self.mpp, self.channels, self.overwrite, self._options = mpp, channels, overwrite, options
+        listed = dataset[0].row.table or len(dataset) > 1
+        source = Path(dataset[0].row.table or source or "cohort").resolve()
+        settings = str(source), model.id, ending, mpp, channels, options
+        self.shard = Shard(self.folder, [item.name for item in dataset], settings, shard)
+        self.share = self.shard.share([item.paths for item in dataset])
         super().__init__("cpu", self.share or [None], decollate=False)  # A rank without work still takes part.
-        self.model, self.items, self.outputs = model, dataset, outputs
-        self.mpp, self.channels, self.overwrite = mpp, channels, overwrite
-        self.refuse_inputs(outputs)
-        self.failures: dict[int, str] = {}
+        self.outputs = [self.result_of(item.name) for item in dataset]
+        self.refuse_inputs(path for output in self.outputs for path in (output, *self.beside(output)))
+        self.table, self.failures, self.rows = None, dict[str, str](), list[dict[str, Any]]()
+        if listed or "{}" not in table:
+            self.table = CohortTable(self.folder / table.format(stem_of(source)), model.id, self.result_of, overwrite)
+            refuse_inputs([self.table.path], [source])
+            self.table.earlier()  # Another model's table is refused now, not after hours.
 
     def refuse_inputs(self, results: Iterable[Path]) -> None:
         """Refuse results of which one would replace an input."""
         refuse_inputs(results, (path for item in self.items for path in item.paths))
 
+    def result_of(self, name: str) -> Path:
+        """The main result of the input with that NAME."""
+        return self.folder / f"{name}{self.ending}"
+
+    def slide_mates(self) -> list[CohortItem]:
+        """The inputs whose manifest names the same ``slide`` as for one of this process's, for a shared scaling."""
+        slides = [item.row.name_in("slide").casefold() for item in self.items]
+        own = {slides[index] for index in self.share} - {""}
+        return [item for item, slide in zip(self.items, slides, strict=True) if slide in own]
+
+    def beside(self, output: Path) -> Iterable[Path]:
+        """The other files that go with a main result."""
+        return ()
+
     def options(self, item: CohortItem) -> dict[str, Any]:
-        """This method's own arguments of ``predict_slide``."""
-        raise NotImplementedError
+        """The arguments of ``predict_slide`` that differ between inputs."""
+        return {}
 
-    def sum_up(self) -> None:
-        """Write or say what concerns the whole cohort, once every input has had its turn."""
+    def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
+        """A finished input's own cells in the table, read from its results."""
+        return {}
 
-    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        self.failures = {}
-        super().run(global_epoch)
-        self.failures = dict(sorted(failure for part in gather(self.failures) for failure in part.items()))
-        if rank_and_world()[0] == 0:
-            self.sum_up()
-            if self.failures:
-                raise InputError("\n".join(self.failures.values()))
+    def tell(self, item: CohortItem, output: Path) -> None:
+        """Say what was found, as soon as an input is finished."""
+
+    def sum_up(self, table: Sequence[dict[str, Any]]) -> None:
+        """Write or say more about the cohort, given its ``table`` with the rows of earlier runs."""
 
     def _iteration(self, engine: Any, index: Any) -> dict[str, Path]:
         if index is None:
@@ -72,12 +115,46 @@ class CohortRunner(Evaluator):
         kept = output.exists() and not self.overwrite
         try:
             shared = {"mpp": item.row.mpp or self.mpp, "channels": self.channels, "overwrite": self.overwrite}
-            self.model.predict_slide(item.paths, output, progress=first, **shared, **self.options(item))
+            self.model.predict_slide(item.paths, output, progress=first, **shared | self._options | self.options(item))
         except Exception as error:
             if describe(error) is None and len(self.items) == 1:
                 raise
-            place = f"{item.row.where}: " if item.row.values else ""
-            self.failures[index] = place + (describe(error) or f"{item.paths[0]}: failed with {error!r}; run it alone.")
+            cause = describe(error) or f"failed with {error!r}; run it alone."
+            place = f"{item.row.where}: " if item.row.values or not isinstance(error, InputError | OSError) else ""
+            self.failures[item.name] = place + cause
             return {}
         logger.info("%s %s", "Already done:" if kept else "Wrote", output)
+        self.tell(item, output)
         return {"output": output}
+
+    def _write_table(self, table: CohortTable, failures: dict[str, str]) -> None:
+        if all(name in failures and self.result_of(name).exists() for name in (item.name for item in self.items)):
+            return  # A run that other results kept from doing anything leaves their table alone too.
+        own = [
+            dict.fromkeys(self.leading, "")
+            | ({} if item.name in failures else self.measures(item, output))
+            | {"id": item.row.get("id") or item.name, "name": item.name, "model": self.model.id}
+            | {"failed": failures.get(item.name, "")}
+            for item, output in zip(self.items, self.outputs, strict=True)
+        ]
+        columns = {name for row in own for name in row}
+        self.rows = [row | carried(item.row.values, columns) for item, row in zip(self.items, own, strict=True)]
+        with all_or_nothing():
+            self.sum_up(table.add(self.rows))
+        logger.info("Wrote %s", table.path)
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        self.failures = {}
+        self.shard.start()
+        super().run(global_epoch)
+        found = self.shard.pooled(self.failures)
+        self.failures = {item.name: found[item.name] for item in self.items if item.name in found}
+        if rank_and_world()[0]:
+            return
+        lone_failure = self.failures and len(self.items) == 1 and not self.items[0].row.table
+        if self.table and not lone_failure:
+            with self.shard.finishing(self.failures) as failures:
+                if failures is not None:
+                    self._write_table(self.table, failures)
+        if self.failures:
+            raise InputError("\n".join(self.failures.values()))

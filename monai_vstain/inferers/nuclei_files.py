@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -14,7 +12,7 @@ import pandas as pd
 
 from monai_vstain.analysis.morphometry import SHAPE_COLUMNS, neighbour_distances, summary_of
 from monai_vstain.slides import TissueMask
-from monai_vstain.utils import all_or_nothing, blamed_on, hold, staged_file, write_csv, write_json
+from monai_vstain.utils import Unfinished, all_or_nothing, blamed_on, staged_file, write_csv, write_json
 
 FORMAT_VERSION = 1
 _HEAD, _TAIL = b'{"type":"FeatureCollection","features":[', b"\n]}\n"
@@ -44,40 +42,19 @@ class NucleiWriter:
     def __init__(
         self, path: Path, shape: tuple[int, int], mpp: tuple[float, float] | None, fingerprint: str | None
     ) -> None:
-        self.paths, self.shape, self.in_um, self.fingerprint = nuclei_paths(path), shape, bool(mpp), fingerprint
+        self.paths, self.shape, self.in_um = nuclei_paths(path), shape, bool(mpp)
         self.unit, self._length = np.array(mpp or (1.0, 1.0)), "um" if mpp else "px"
-        self._parts = [path.with_name(path.name + end) for end in (".part", ".shapes.part")]
-        self._resume = path.with_name(path.name + ".resume")
+        self._unfinished = Unfinished(path, fingerprint, spools=1)
         self.done: set[tuple[int, int]] = set()
         self._files: list[BinaryIO] = []
 
     def __enter__(self) -> Self:
-        with blamed_on(self.paths["outlines"]), ExitStack() as opened:
-            self._resume.parent.mkdir(parents=True, exist_ok=True)
-            self._files = [opened.enter_context(part.open("a+b")) for part in self._parts]
-            hold(self._files[0].fileno(), self.paths["outlines"])
-            for file, length in zip(self._files, self._restore(), strict=True):
-                file.truncate(length)
-                file.seek(length)
-            opened.pop_all()
+        self._files = self._unfinished.__enter__().files
+        self.done = {(int(row), int(column)) for row, column in self._unfinished.state.get("done", ())}
         return self
 
-    def _restore(self) -> list[int]:
-        with suppress(OSError, ValueError, KeyError):
-            state = json.loads(self._resume.read_bytes())
-            whole = all(part.stat().st_size >= size for part, size in zip(self._parts, state["lengths"], strict=True))
-            if whole and (state["format_version"], state["fingerprint"]) == (FORMAT_VERSION, self.fingerprint):
-                self.done = {(row, column) for row, column in state["done"]}
-                return state["lengths"]
-        self._resume.unlink(missing_ok=True)
-        return [0, 0]
-
-    def __exit__(self, *_: Any) -> None:
-        for file, part in zip(self._files, self._parts, strict=True):
-            with suppress(OSError):  # On a full disk the buffer fails again; the first error is already on its way.
-                file.close()
-            if not self._resume.exists():
-                part.unlink(missing_ok=True)
+    def __exit__(self, *error: Any) -> None:
+        self._unfinished.__exit__(*error)
 
     def add(self, block: tuple[int, int], shapes: np.ndarray, outlines: Iterable[np.ndarray]) -> None:
         """Store a block's nuclei: ``SHAPE_COLUMNS`` in ``unit``, and closed (x, y) outlines in the input's pixels."""
@@ -97,18 +74,9 @@ class NucleiWriter:
             spool.write(shapes.tobytes())
         self.done.add(block)
 
-    def _sync(self) -> None:
-        with blamed_on(self.paths["outlines"]):
-            for file in self._files:
-                file.flush()
-                os.fsync(file.fileno())
-
     def checkpoint(self) -> None:
         """Make all blocks so far survive a kill, if the writer has a fingerprint."""
-        if self.fingerprint:
-            self._sync()
-            state = {"lengths": [file.tell() for file in self._files], "done": sorted(self.done)}
-            write_json(self._resume, {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, **state})
+        self._unfinished.checkpoint(done=sorted(self.done))
 
     def finish(self, mask: TissueMask, field_px: int, about: Mapping[str, Any]) -> None:
         """Write the tables and the summary, and give every file its name.
@@ -120,8 +88,8 @@ class NucleiWriter:
         """
         with blamed_on(self.paths["outlines"]):
             self._files[0].write(_TAIL if self._files[0].tell() else _HEAD + _TAIL)
-        self._sync()
-        shapes = np.fromfile(self._parts[1]).reshape(-1, len(SHAPE_COLUMNS))
+        self._unfinished.sync()
+        shapes = np.fromfile(self._files[1].name).reshape(-1, len(SHAPE_COLUMNS))
         distances, centres, length = neighbour_distances(shapes[:, :2]), shapes[:, :2] / self.unit, self._length
         table = pd.DataFrame(
             {
@@ -154,5 +122,4 @@ class NucleiWriter:
                 self.paths["summary"],
                 {"format_version": FORMAT_VERSION, **about, "tiles": len(tiles), "morphometry": whole},
             )
-            self._parts[0].replace(self.paths["outlines"])
-        self._resume.unlink(missing_ok=True)
+            self._unfinished.finish()

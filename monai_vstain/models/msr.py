@@ -15,10 +15,10 @@ from monai_vstain.data.msr import find_stained_tissue, open_colour_scan
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
-from monai_vstain.models.outputs import check_image_output, fingerprint_of, read_region
+from monai_vstain.models.outputs import image_result, read_region
 from monai_vstain.networks import SCALES, AtScale, Enlarger
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size
-from monai_vstain.utils import InputError, digest_values, require_same
+from monai_vstain.utils import InputError, digest_values
 
 logger = logging.getLogger(__name__)
 
@@ -147,14 +147,13 @@ class MsrModel(TrainedModel, bundle="msr"):
         output = Path(output)
         self.check_scale(scale)
         with self.open(slide, mpp, channels) as opened:
-            check_image_output(output, opened, np.multiply(at_pixel_size(opened, self.facts.mpp).shape, scale).tolist())
+            shape = np.multiply(at_pixel_size(opened, self.facts.mpp).shape, scale).tolist()
             provenance = self.provenance(f"Synthetic x{scale} enlargement") | {"scale": str(scale)}
             if opened.files:
                 options = opened.mpp, channels, int(scale), compression
                 provenance["origin"] = opened.origin
                 provenance["fingerprint"] = digest_values(opened.digest(), self.id, options)
-            if output.exists() and not overwrite:
-                require_same(output, fingerprint_of(output), provenance.get("fingerprint"))
-            else:
-                self.enlarge(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
+            with image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as result:
+                if not result.finished:
+                    self.enlarge(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
         return output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import NucleiFacts
 from monai_vstain.slides import Slide, Source, at_pixel_size, find_tissue, open_slide
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
-from monai_vstain.utils import InputError, digest_values, require_same, stored_value
+from monai_vstain.utils import InputError, Result, digest_values
 
 
 class _Prepared(NamedTuple):
@@ -118,14 +119,11 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         paths = nuclei_paths(Path(output))
         if paths["outlines"].suffix != ".geojson":
             raise InputError(f"{output}: must end in .geojson.")
-        with open_slide(slide, mpp, channels) as stored:
+        with open_slide(slide, mpp, channels) as stored, ExitStack() as stack:
             options = self.id, stored.mpp, channels, field_size
             fingerprint = digest_values(stored.digest(), options) if stored.files else None
-            found = [path for path in paths.values() if path.exists()]
-            if found and not overwrite:
-                require_same(found[0], stored_value(paths["summary"], "fingerprint"), fingerprint)
-                if len(found) == len(paths):
-                    return paths["outlines"]
+            if stack.enter_context(Result(paths.values(), fingerprint, overwrite, stored.files)).finished:
+                return paths["outlines"]
             job, blocks = self._prepare(stored), fingerprint and digest_values(fingerprint, self.inferer.tile_size)
             with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks) as writer:
                 try:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from monai_vstain.slides import Slide, open_slide
 from monai_vstain.slides.base import MAX_SIDE_PX
-from monai_vstain.utils import InputError, refuse_inputs
+from monai_vstain.utils import InputError, Result
 
 _MAX_PNG_PIXELS, _MAX_ARRAY_PIXELS = 8192**2, 32768**2
 
 
-def fingerprint_of(path: Path) -> str | None:
+def _fingerprint_of(path: Path) -> str | None:
     """What a generated image stores of the job that made it; None for any other file."""
     try:
         return open_slide(path).provenance.get("fingerprint")
@@ -23,17 +24,17 @@ def fingerprint_of(path: Path) -> str | None:
         return None
 
 
-def check_image_output(output: Path, source: Slide, shape: Sequence[int], beside: Sequence[Path] = ()) -> None:
-    """Refuse a generated image of that shape if ``output`` cannot hold it, or it or a file ``beside`` is ``source``."""
+def image_result(output: Path, source: Slide, shape: Sequence[int], fingerprint: str | None, overwrite: bool) -> Result:
+    """The result that is one image of that shape, generated from ``source``; refused if ``output`` cannot hold it."""
     if output.suffix.lower() not in (".tif", ".tiff", ".png"):
         raise InputError(f"{output}: must end in .ome.tif or .png.")
-    refuse_inputs([output, *beside], source.files)
     if output.suffix.lower() == ".png" and math.prod(shape) > _MAX_PNG_PIXELS:
         raise InputError(f"{source.name}: its result is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
     if max(shape) > MAX_SIDE_PX:
         raise InputError(
             f"{source.name}: its result is above {MAX_SIDE_PX:,} px a side; give a part, or lower --scale."
         )
+    return Result([output], fingerprint, overwrite, source.files, partial(_fingerprint_of, output))
 
 
 def read_region(made: Slide, input_shape: Sequence[int], location: Sequence[int], size: Sequence[int]) -> np.ndarray:

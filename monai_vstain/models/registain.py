@@ -18,9 +18,9 @@ from monai_vstain.analysis import TrustCalibration, TrustFiles, TrustMap, find_c
 from monai_vstain.analysis.trust.signals import CellSignals
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
-from monai_vstain.models.outputs import check_image_output, fingerprint_of, read_region
+from monai_vstain.models.outputs import image_result, read_region
 from monai_vstain.models.stained import StainedSlide
-from monai_vstain.models.trust_pass import Checkpoint, map_trust, sample_cells
+from monai_vstain.models.trust_pass import map_trust, sample_cells
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import (
     GlassPrior,
@@ -34,7 +34,7 @@ from monai_vstain.slides import (
     require_flat_field,
 )
 from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, all_or_nothing, digest_values, require_same
+from monai_vstain.utils import InputError, Result, ResumeFile, digest_values, refuse_inputs, stage
 
 _TITLE = "Synthetic virtual stain"
 _CALIBRATION_MEGAPIXELS, _CALIBRATION_SLIDES = 16, 256
@@ -133,7 +133,7 @@ class StainModel(TrainedModel, bundle="registain"):
             return self.trust_of(self.stain(*self.locate_tissue(opened), scale), opened.shape)
 
     def trust_of(
-        self, stained: StainedSlide, shape: Sequence[int], checkpoint: Checkpoint | None = None, progress: bool = False
+        self, stained: StainedSlide, shape: Sequence[int], checkpoint: ResumeFile | None = None, progress: bool = False
     ) -> TrustMap:
         """The trust map of what :meth:`stain` gave, for an input file of that shape."""
         if self.calibration is None:
@@ -207,30 +207,27 @@ class StainModel(TrainedModel, bundle="registain"):
         output = Path(output)
         files, trust = TrustFiles.beside(output), trust and self.calibration is not None
         with self.open(slide, mpp, channels) as opened:
-            check_image_output(output, opened, at_pixel_size(opened, self.facts.mpp).shape, files)
-            job = self._job(opened, channels, scale)
+            job, shape = self._job(opened, channels, scale), at_pixel_size(opened, self.facts.mpp).shape
             about = self.provenance(_TITLE) | {"origin": opened.origin}
             provenance = about | ({"fingerprint": digest_values(job, compression)} if job else {})
-            stain_kept, map_kept = output.exists() and not overwrite, files.made_by(job)
-            if stain_kept:
-                require_same(output, fingerprint_of(output), provenance.get("fingerprint"))
-            if trust and not overwrite and (taken := [path for path in files if path.exists()]):
-                require_same(taken[-1], files.fingerprint, job)
-            if stain_kept and (map_kept or not trust):
-                return output
-
-            stained = self.stain(*self.locate_tissue(opened), scale)
-            checkpoint = Checkpoint(files.unfinished, job) if job else None
-            with nullcontext() if stain_kept else stained.saving(output, compression, provenance, progress) as finish:
-                mapped = self.trust_of(stained, opened.shape, checkpoint, progress) if trust else None
-                with all_or_nothing():
-                    if mapped:
-                        files.write(mapped, about, job)
+            refuse_inputs(files, opened.files)
+            with (
+                image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as stain,
+                Result(files if trust else (), job, overwrite) as trust_map,
+            ):
+                if stain.finished and trust_map.finished:
+                    return output
+                stained = self.stain(*self.locate_tissue(opened), scale)
+                checkpoint = ResumeFile(files.summary.with_suffix(""), job)
+                saving = nullcontext() if stain.finished else stained.saving(output, compression, provenance, progress)
+                with saving as finish:
+                    if trust:
+                        files.write(self.trust_of(stained, opened.shape, checkpoint, progress), about, job)
                     if finish:
                         finish()
-        files.unfinished.unlink(missing_ok=True)
-        if not trust and not map_kept:
-            files.remove()  # An earlier stain's map must not vouch for this one.
+                stage(None, checkpoint.path)
+                if not trust and not files.made_by(job):
+                    files.remove()  # An earlier stain's map must not vouch for this one.
         return output
 
     def _job(self, opened: Slide, channels: Channels, scale: ScaleChannels | None) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,12 +24,10 @@ from monai_vstain.slides import Slide, Source, paths_of
 from monai_vstain.transforms import ScaleChannels
 from monai_vstain.utils import (
     InputError,
+    Result,
     digest_files,
     digest_values,
     progress_bar,
-    refuse_inputs,
-    require_same,
-    stored_value,
 )
 from monai_vstain.utils.choices import require_files
 
@@ -185,15 +184,13 @@ class StepffModel(TrainedModel, bundle="stepff"):
         named = [
             path for source in inputs for path in (source.files if isinstance(source, Slide) else paths_of(source))
         ]
-        refuse_inputs(files, require_files(named))
+        require_files(named)
         digests, pooled = [_digest(source) for source in inputs], scale and [scale.mean.tolist(), scale.std.tolist()]
         fingerprint = digest_values(digests, self.id, mpp, channels, pooled, trust) if all(digests) else None
-        found = [path for path in files if path.exists()]
-        if found and not overwrite:
-            require_same(found[0], stored_value(files.summary, "fingerprint"), fingerprint)
-            if len(found) == len(files):
+        with Result(files, fingerprint, overwrite, named) as result, ExitStack() as stack:
+            if result.finished:
                 return files.tiles
-        with self.chain.open(slide, image, mpp, channels, scale) as specimen:
+            specimen = stack.enter_context(self.chain.open(slide, image, mpp, channels, scale))
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)

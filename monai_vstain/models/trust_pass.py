@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import math
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,7 +25,7 @@ from monai_vstain.analysis.trust.signals import (
 from monai_vstain.inferers import Window
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import TissueMask
-from monai_vstain.utils import Interval, ahead, progress_bar, write_atomically
+from monai_vstain.utils import Interval, ResumeFile, ahead, progress_bar
 
 _BLOCK_PX, _SAMPLE_PX = 1024, 256
 _LEAST_TISSUE_PX = CELL_PX**2 // 4
@@ -86,27 +81,12 @@ def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> Cell
     return CellSignals(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 
-class Checkpoint(NamedTuple):
-    """Where an unfinished map is kept, and the fingerprint of the job that may go on from it."""
-
-    path: Path
-    job: str
-
-    def save(self, trust: TrustMap, blocks: int) -> None:
-        state = io.BytesIO()
-        np.savez(state, job=self.job, blocks=blocks, **{name: getattr(trust, name) for name in _SAVED})
-        write_atomically(self.path, state.getbuffer())
-
-    def restore(self, trust: TrustMap) -> int:
-        """Fill ``trust`` and return its number of blocks; zero if the file is absent, damaged or another job's."""
-        with suppress(FileNotFoundError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
-            with self.path.open("rb") as file:
-                state = dict(np.load(file))
-            if str(state["job"]) == self.job and all(state[n].shape == getattr(trust, n).shape for n in _SAVED):
-                blocks = int(state["blocks"])
-                vars(trust).update({name: state[name] for name in _SAVED})
-                return blocks
+def _restore(trust: TrustMap, state: dict[str, np.ndarray]) -> int:
+    """Fill ``trust`` from a checkpoint, and return its number of blocks."""
+    if not all(name in state and state[name].shape == getattr(trust, name).shape for name in _SAVED):
         return 0
+    vars(trust).update({name: state[name] for name in _SAVED})
+    return int(state["blocks"])
 
 
 def _reduced(image: torch.Tensor, factor: int) -> np.ndarray:
@@ -118,7 +98,7 @@ def map_trust(
     mask: TissueMask,
     calibration: TrustCalibration,
     input_shape: Sequence[int],
-    checkpoint: Checkpoint | None = None,
+    checkpoint: ResumeFile | None = None,
     progress: bool = False,
 ) -> TrustMap:
     """Score all tissue of a slide, in bounded memory.
@@ -136,7 +116,7 @@ def map_trust(
     if mask.glass is not None:
         glass = stained.scale(mask.glass[:, None, None]).mean().item()
         trust.paint((0, 0), np.full(trust.preview.shape, glass))
-    done = checkpoint.restore(trust) if checkpoint else 0
+    done = _restore(trust, checkpoint.load()) if checkpoint else 0
     total, checkpoints = sum(1 for _ in gauge.windows(_BLOCK_PX)), Interval(_CHECKPOINT_S)
     with (
         progress_bar(progress, total=total, initial=done, desc="trust map", unit="block", delay=1) as bar,
@@ -151,5 +131,5 @@ def map_trust(
             done += 1
             bar.update()
             if checkpoint and (checkpoints.has_passed() or (done == total and checkpoint.path.exists())):
-                checkpoint.save(trust, done)
+                checkpoint.save(blocks=done, **{name: getattr(trust, name) for name in _SAVED})
     return trust

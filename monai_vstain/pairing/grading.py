@@ -39,10 +39,8 @@ from monai_vstain.slides import ArraySlide, open_slide, thumbnail
 from monai_vstain.transforms import check_stain, check_stain_range, unit_range
 from monai_vstain.utils import (
     InputError,
-    all_or_nothing,
+    Result,
     progress_bar,
-    refuse_existing,
-    refuse_inputs,
     usable_cores,
     write_csv,
     write_json,
@@ -202,41 +200,40 @@ def grade_slides(
     rows, column = _list_slides(source, dataset_dir)
     names, grades = name_rows(rows, column), _read_grades(graded) if graded else []
     results = [output_dir / name for name in ("qc.csv", "qc.json", "report.html")]
-    refuse_inputs(results, filter(None, (source, graded)))
-    refuse_existing(results, overwrite)
-    slides, failures, fit = [], [], None
-    for row, name in zip(rows, names, strict=True):
-        try:
-            slides.append(_measure(row, column, name, mpp, field_size))
-        except Exception as error:
-            failures.append(failure_of(row, error))
-    if not slides or (failures and grades):
-        raise InputError("\n".join(failures))
-    if grades:
-        thresholds, fit = _fit(slides, grades)
-        print(
-            f"Fitted --min_nuclear_fraction {thresholds[0]:g} --min_eosin {thresholds[1]:g} to {len(grades)} fields; "
-            f"balanced accuracy on held-out ones is {fit['held_out_balanced_accuracy']:.0%}."
-        )
-    odd = odd_colours({slide.name: slide.colour for slide in slides if slide.colour})
-    words = {row.get("id"): "well" if well else "poor" for row, well in grades}
-    mapped, tables, shares = zip(*(_judge(slide, thresholds, words, odd) for slide in slides), strict=True)
-    lines = [
-        line
-        for slide, table in zip(slides, tables, strict=True)
-        for line in table
-        or [{"id": slide.name, "verdict": "no tissue", "reason": "", "grade": "", "slide": slide.name}]
-    ]
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "thresholds": thresholds and thresholds._asdict(),
-        "fit": fit,
-        "poorly_stained_share": {slide.name: share for slide, share in zip(slides, shares, strict=True)},
-        "odd_colours": odd,
-        "failed": failures,
-    }
-    with all_or_nothing():
-        write_csv(results[0], lines)
+    with Result(results, None, overwrite, filter(None, (source, graded))):
+        slides, failures, failed, fit = [], [], [], None
+        for row, name in zip(rows, names, strict=True):
+            try:
+                slides.append(_measure(row, column, name, mpp, field_size))
+            except Exception as error:
+                failures.append(failure_of(row, error))
+                failed.append({"id": name, "verdict": "failed", "reason": failures[-1], "grade": "", "slide": name})
+        if not slides or (failures and grades):
+            raise InputError("\n".join(failures))
+        if grades:
+            thresholds, fit = _fit(slides, grades)
+            print(
+                f"Fitted --min_nuclear_fraction {thresholds[0]:g} --min_eosin {thresholds[1]:g} to {len(grades)} "
+                f"fields; balanced accuracy on held-out ones is {fit['held_out_balanced_accuracy']:.0%}."
+            )
+        odd = odd_colours({slide.name: slide.colour for slide in slides if slide.colour})
+        words = {row.get("id"): "well" if well else "poor" for row, well in grades}
+        mapped, tables, shares = zip(*(_judge(slide, thresholds, words, odd) for slide in slides), strict=True)
+        lines = [
+            line
+            for slide, table in zip(slides, tables, strict=True)
+            for line in table
+            or [{"id": slide.name, "verdict": "no tissue", "reason": "", "grade": "", "slide": slide.name}]
+        ]
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "thresholds": thresholds and thresholds._asdict(),
+            "fit": fit,
+            "poorly_stained_share": {slide.name: share for slide, share in zip(slides, shares, strict=True)},
+            "odd_colours": odd,
+            "failed": failures,
+        }
+        write_csv(results[0], lines + failed)
         write_json(results[1], summary)
         write_qc_report(results[2], mapped, failures, thresholds, fit, lines)
     for slide in mapped:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from monai_vstain.pairing.jobs import FieldOptions, PairJob, list_jobs
 from monai_vstain.pairing.records import FieldRecord, PairRecord
 from monai_vstain.pairing.screening import Limits, Screen
 from monai_vstain.pairing.second_pass import distribution, refuse_to_drop_most, score_fields, scores_low
-from monai_vstain.pairing.tables import Edit, Verdict, absent_row, manifest_row, read_edits, table_row
+from monai_vstain.pairing.tables import Edit, Verdict, absent_row, failed_row, manifest_row, read_edits, table_row
 from monai_vstain.pairing.workers import Task, run_tasks
 from monai_vstain.registration import Registration
 from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_pairing_report
@@ -26,14 +26,13 @@ from monai_vstain.slides import open_slide
 from monai_vstain.utils import (
     OVERWRITE,
     InputError,
+    Result,
+    Shard,
     all_or_nothing,
     digest_files,
     gather,
-    held_folder,
-    own_share,
+    locked,
     rank_and_world,
-    refuse_existing,
-    refuse_inputs,
     write_csv,
     write_json,
 )
@@ -49,20 +48,11 @@ class _Done:
     verdicts: list[Verdict]
 
 
-@contextmanager
-def _sole_use(folder: Path) -> Iterator[None]:
-    with held_folder(folder):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # Goes only if nothing was written.
-                folder.rmdir()
-
-
 class PairingRun:
     """Aligns, cuts and screens every slide pair of a manifest. A rerun does only what is missing, and keeps overrules.
 
-    In a process group each pair goes to one rank. The first rank plans, screens and writes the tables.
+    Each pair goes to one shard, and in a process group to one of its ranks. The first rank of the shard that ends
+    last screens all pairs and writes the tables.
 
     Args:
         manifest: a CSV with ``input`` and ``target`` columns.
@@ -74,6 +64,7 @@ class PairingRun:
         device: of the model.
         jobs: pairs at once.
         overwrite: replace results that came from other slides, options or limits.
+        shard: ``I/N``, to cut only part I, from 0, of the pairs.
     """
 
     def __init__(
@@ -87,6 +78,7 @@ class PairingRun:
         device: str | None = None,
         jobs: int | None = None,
         overwrite: bool = False,
+        shard: str | None = None,
     ) -> None:
         self.manifest, self.folder, self.limits = Path(manifest), Path(output_dir), limits or Limits()
         self.workers, self.overwrite = jobs, overwrite
@@ -94,6 +86,8 @@ class PairingRun:
         self.jobs = list_jobs(rows, options or FieldOptions(), self.folder / "aligned")
         self.model, self._model_name = load_stainer(model, device) if model else None, str(model)
         self._settings = asdict(self.limits) | {"model": self.model and self.model.id}
+        cut_by = str(self.manifest.resolve()), vars(options or FieldOptions()), self.limits.min_tissue
+        self.shard = Shard(self.folder, [job.name for job in self.jobs], cut_by, shard)
         self._failures: dict[str, str] = {}
         self._scored: list[FieldRecord] = []
 
@@ -103,8 +97,7 @@ class PairingRun:
         with suppress(FileNotFoundError, ValueError):
             state = json.loads((self.folder / "pairing.json").read_bytes())
         ours = isinstance(state, dict) and state.get("format_version") == FORMAT_VERSION
-        refuse_inputs(results, inputs)
-        refuse_existing(results, self.overwrite or ours)
+        Result(results, None, self.overwrite or ours, inputs).check()
         folders = {job.folder.resolve() for job in self.jobs}
         if inside := [path for path in inputs if folders.intersection(path.resolve().parents)]:
             raise InputError(
@@ -123,7 +116,7 @@ class PairingRun:
 
     def _tasks(self, edits: dict[str, Edit]) -> list[Task]:
         insisted, tasks = {name for name, edit in edits.items() if edit.overrule == "keep"}, []
-        for job in self.jobs:
+        for job in (self.jobs[index] for index in self.shard.indices):
             try:
                 tasks.append(Task(job, job.fingerprint(), self.limits.min_tissue, insisted))
             except (InputError, OSError) as error:
@@ -135,14 +128,18 @@ class PairingRun:
             (self.folder / "manifest.csv").unlink(missing_ok=True)
         return tasks
 
-    def _cut(self, planned: Sequence[Task]) -> dict[str, PairRecord | str]:
-        """Each pair's record, or why it failed. All ranks call this, and work on what the first one planned."""
-        tasks, outcomes = gather(planned)[0], {}
-        share = [tasks[index] for index in own_share([task.job.inputs for task in tasks])]
-        for count, (job, outcome) in enumerate(run_tasks(share, self.workers), 1):
-            outcomes[job.name] = outcome
-            print(f"[{count}/{len(share)}] {job.name}: {'failed' if isinstance(outcome, str) else 'done'}", flush=True)
-        return {name: outcome for part in gather(outcomes) for name, outcome in part.items()}
+    def _cut(self, planned: Sequence[Task]) -> dict[str, str | list[str]]:
+        """For each pair why it failed, or else the fields that its regions exclude, which its record does not keep.
+
+        All ranks call this, and work on what the first one planned.
+        """
+        tasks, outcomes = {task.job.name: task for task in gather(planned)[0]}, dict[str, str | list[str]]()
+        own = (self.jobs[index].name for index in self.shard.share([job.inputs for job in self.jobs]))
+        share = [tasks[name] for name in own if name in tasks]
+        for count, (job, made) in enumerate(run_tasks(share, self.workers), 1):
+            outcomes[job.name] = made if isinstance(made, str) else [f.id for f in made.fields if f.excluded]
+            print(f"[{count}/{len(share)}] {job.name}: {'failed' if isinstance(made, str) else 'done'}", flush=True)
+        return self.shard.pooled(outcomes)
 
     def _second_pass(self, done: list[_Done]) -> None:
         """A ``test`` row is never scored: dropping what a model finds hard would flatter every later score."""
@@ -213,6 +210,7 @@ class PairingRun:
                 }
                 table.append(table_row(pair.job, verdict, shown, self.limits.stain))
                 kept += [manifest_row(pair.job, pair.record, field, self.folder)] if verdict.kept else []
+        failed = [failed_row(name, why) for name, why in self._failures.items()]
         absent = sorted(set(edits) - {row["id"] for row in table})
         odd = odd_colours({pair.job.name: pair.record.colour for pair in done if pair.record.colour})
         slides = [self._slide(pair, odd, index in screen.soft) for index, pair in enumerate(done)]
@@ -226,8 +224,8 @@ class PairingRun:
         state |= {"fields": len(table), "kept": len(kept), "failed": self._failures, "odd_colours": odd, "notes": notes}
         with all_or_nothing():
             write_json(self.folder / "pairing.json", state)
-            if table or absent:
-                write_csv(self.folder / "fields.csv", table + [absent_row(name, edits[name]) for name in absent])
+            if lines := [*table, *failed, *(absent_row(name, edits[name]) for name in absent)]:
+                write_csv(self.folder / "fields.csv", lines)
             limits = {"psnr": self.limits.min_psnr, "ssim": self.limits.min_ssim}
             write_pairing_report(
                 self.folder / "report.html", slides, list(self._failures.values()), notes, scores, limits
@@ -245,44 +243,57 @@ class PairingRun:
         print(f"Kept {len(kept)} of {len(table)} fields from {len(done)} pairs; see {self.folder / 'report.html'}")
         return len(kept)
 
-    def run(self) -> Path:
-        """Do the work, and return the new manifest's path.
+    def _screen(self, outcomes: dict[str, Any]) -> list[str]:
+        """Screen the whole cohort and write its tables. Returns what is wrong with the outcome."""
+        done, self._failures = [], {}
+        for job in self.jobs:
+            if isinstance(outcome := outcomes[job.name], str):
+                self._failures[job.name] = outcome
+            elif record := PairRecord.load(job.folder):
+                for field in record.fields:
+                    field.excluded = field.id in outcome
+                done.append(_Done(job, record, []))
+            else:
+                raise InputError(f"{job.folder}: has lost its record.json; run its shard again.")
+        if not done:
+            return []
+        self._guard_results()  # Again: shards hold no lock on the tables while they cut.
+        screen = Screen(self.limits, [pair.record.fields for pair in done])
+        for pair in done:
+            pair.verdicts = [Verdict(field, screen.reasons(field), Edit()) for field in pair.record.fields]
+        self._second_pass(done)
+        edits = read_edits(self.folder / "fields.csv")  # Again, so that what was typed during a long run is kept.
+        for verdict in (verdict for pair in done for verdict in pair.verdicts):
+            verdict.edit = edits.get(verdict.field.id, verdict.edit)
+        if self._write(done, screen, edits):
+            return []
+        return [f"{self.folder / 'fields.csv'}: no field was kept; see its reasons, and overrule or relax them."]
+
+    def run(self) -> Path | None:
+        """Do the work, and return the new manifest's path; None where another shard or rank writes it.
 
         Raises:
-            InputError: with a line for each pair that failed, after the others' results are written.
+            InputError: with a line for each of this shard's pairs that failed, after the others' results are written.
         """
         if rank_and_world()[0]:
             self._cut([])
-            return self.folder / "manifest.csv"
+            return None
         with ExitStack() as held:
-            self._failures = {}
+            self._failures, report = {}, self.folder / "report.html"
             try:
-                held.enter_context(_sole_use(self.folder))
+                held.enter_context(locked(report if self.shard.count == 1 else self.shard.note()))
                 self._guard_results()
                 tasks = self._tasks(read_edits(self.folder / "fields.csv"))
+                self.shard.start()
             except (InputError, OSError):
                 self._cut([])  # The other ranks are waiting for work.
                 raise
-            outcomes = self._cut(tasks)
-            records = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, PairRecord)}
-            self._failures |= {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)}
-            self._failures = {job.name: self._failures[job.name] for job in self.jobs if job.name in self._failures}
-            problems = list(self._failures.values())
-            if not records:
+            own = self._cut(tasks) | self._failures
+            problems = [why for job in self.jobs if isinstance(why := own.get(job.name), str)]
+            with self.shard.finishing(own) as outcomes:
+                if outcomes is not None:
+                    with locked(report) if self.shard.count > 1 else nullcontext():
+                        problems += self._screen(outcomes)
+            if problems:
                 raise InputError("\n".join(problems))
-
-            done = [_Done(job, records[job.name], []) for job in self.jobs if job.name in records]
-            screen = Screen(self.limits, [pair.record.fields for pair in done])
-            for pair in done:
-                pair.verdicts = [Verdict(field, screen.reasons(field), Edit()) for field in pair.record.fields]
-            self._second_pass(done)
-            edits = read_edits(self.folder / "fields.csv")  # Again, so that what was typed during a long run is kept.
-            for verdict in (verdict for pair in done for verdict in pair.verdicts):
-                verdict.edit = edits.get(verdict.field.id, verdict.edit)
-            if not self._write(done, screen, edits):
-                problems.append(
-                    f"{self.folder / 'fields.csv'}: no field was kept; see its reasons, and overrule or relax them."
-                )
-        if problems:
-            raise InputError("\n".join(problems))
-        return self.folder / "manifest.csv"
+        return self.folder / "manifest.csv" if outcomes and (self.folder / "manifest.csv").exists() else None

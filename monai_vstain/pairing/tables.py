@@ -58,7 +58,7 @@ def _edit_of(row: Row) -> Edit:
     overrule, status = row.get("overrule").casefold(), row.get("status").casefold()
     if overrule and overrule not in _WORDS:
         raise InputError(f"overrule is {row.get('overrule')!r}; write keep or drop, or leave it empty.")
-    if status.removesuffix(" by overrule") not in (*_WORDS, "absent", ""):
+    if status.removesuffix(" by overrule") not in (*_WORDS, "absent", "failed", ""):
         raise InputError(f"status is {row.get('status')!r}; write keep or drop in the overrule column instead.")
     # A status that was changed by hand means the same as an overrule.
     screened = _WORDS.get(row.get("screening").casefold())
@@ -96,6 +96,11 @@ def absent_row(field_id: str, edit: Edit) -> dict[str, Any]:
     """The line that keeps an edit whose field this run does not have."""
     leading = field_id, "absent", "not a field of this run", edit.overrule
     return dict(zip(_LEADING, leading, strict=True)) | dict(edit.added)
+
+
+def failed_row(pair: str, why: str) -> dict[str, Any]:
+    """The line of a pair that has no fields, because it failed."""
+    return dict(zip(_LEADING, (pair, "failed", why, ""), strict=True)) | {"pair": pair}
 
 
 def manifest_row(job: PairJob, record: PairRecord, field: FieldRecord, folder: Path) -> dict[str, Any]:

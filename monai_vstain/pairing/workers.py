@@ -15,7 +15,7 @@ from monai_vstain.pairing.cutting import PairCutter
 from monai_vstain.pairing.files import failure_of
 from monai_vstain.pairing.jobs import PairJob
 from monai_vstain.pairing.records import PairRecord
-from monai_vstain.utils import usable_cores
+from monai_vstain.utils import locked, usable_cores
 
 _WAYS_OUT = "if memory ran out, lower --field_size; in a script, start pairing under if __name__ == '__main__'."
 
@@ -31,7 +31,8 @@ class Task(NamedTuple):
 
 def _attempt(task: Task) -> PairRecord | str:
     try:
-        return PairCutter(task.job, task.fingerprint).run(task.min_tissue, task.insisted)
+        with locked(task.job.folder):
+            return PairCutter(task.job, task.fingerprint).run(task.min_tissue, task.insisted)
     except Exception as error:
         return failure_of(task.job.row, error)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from monai_vstain.analysis import paired_test
 from monai_vstain.reports.pages import write_page
 from monai_vstain.reports.plots import box_plots
 from monai_vstain.reports.scores import FORMAT_VERSION, REPORT_FILES, TITLES
-from monai_vstain.utils import InputError, all_or_nothing, refuse_existing, stored_value, write_csv, write_json
+from monai_vstain.utils import InputError, Result, stored_value, write_csv, write_json
 
 _PLACE = ["id", "x", "y", "width", "height", "group"]
 
@@ -56,10 +57,9 @@ def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False
     content = {"format_version": FORMAT_VERSION, "models": models, "fields": len(shared), "groups": len(set(groups))}
     content |= {"notes": _notes(names, summaries), "baseline": baseline, "comparison": rows}
 
-    same = stored_value(folder / "metrics.json", "models") == models
-    refuse_existing((folder / name for name in REPORT_FILES), overwrite or same)
     panels = {TITLES[s][0]: {name: table[s] for name, table in zip(names, tables, strict=True)} for s in scores[:4]}
-    with all_or_nothing():
+    stored = partial(stored_value, folder / "metrics.json", "models")
+    with Result((folder / name for name in REPORT_FILES), models, overwrite, stored=stored):
         write_csv(folder / "metrics.csv", rows)
         write_page(folder / "report.html", "comparison.html", **content, titles=TITLES, boxes=box_plots(panels))
         write_json(folder / "metrics.json", content)

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import math
-import os
-import zipfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -18,7 +14,7 @@ from PIL import Image
 
 from monai_vstain.slides.bigtiff import COMPRESSIONS, HEADER, write_directories
 from monai_vstain.slides.ome import write_ome
-from monai_vstain.utils import InputError, blamed_on, digest_values, hold, write_atomically
+from monai_vstain.utils import InputError, Unfinished, blamed_on, digest_values
 
 TILE_PX = 512
 _RESUME_VERSION = 1
@@ -81,9 +77,8 @@ class PyramidWriter:
         self.levels = [shape]
         while max(self.levels[-1]) > TILE_PX:
             self.levels.append((math.ceil(self.levels[-1][0] / 2), math.ceil(self.levels[-1][1] / 2)))
-        self._part = self.path.with_name(self.path.name + ".part")
-        self._resume = self.path.with_name(self.path.name + ".resume")
-        self._job = fingerprint and digest_values(_RESUME_VERSION, fingerprint, shape, compression, list(background))
+        job = fingerprint and digest_values(_RESUME_VERSION, fingerprint, shape, compression, list(background))
+        self._unfinished = Unfinished(self.path, job)
         self._blank = np.full((TILE_PX, TILE_PX, 3), background, np.uint8)
         self._encoded_blank = self._encode(self._blank)
         self._tables = [np.zeros((-(-r // TILE_PX), -(-c // TILE_PX), 2), np.int64) for r, c in self.levels]
@@ -93,27 +88,15 @@ class PyramidWriter:
         self._file: BinaryIO
 
     def __enter__(self) -> Self:
-        with blamed_on(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._part.touch()
-            self._file = self._part.open("r+b")
-            try:
-                hold(self._file.fileno(), self.path)
-            except InputError:
-                self._file.close()
-                raise
-            if not self._restore():
-                self._resume.unlink(missing_ok=True)
-                self._file.truncate(0)
-            self._file.seek(0, os.SEEK_END)
+        (self._file,) = self._unfinished.__enter__().files
+        if state := self._unfinished.state:
+            self._tables = [state[f"table {level}"] for level in range(len(self.levels))]
+            self._waiting = {tuple(map(int, k.split()[1:])): v for k, v in state.items() if k.startswith("waiting")}
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *error: Any) -> None:
         self._encoders.shutdown(cancel_futures=True)
-        with suppress(OSError):  # On a full disk the buffer fails again; the first error is already on its way.
-            self._file.close()
-        if not self._resume.exists():
-            self._part.unlink(missing_ok=True)
+        self._unfinished.__exit__(*error)
 
     def has(self, row: int, column: int) -> bool:
         """Whether the full-size tile at that position of the tile grid is written."""
@@ -177,35 +160,13 @@ class PyramidWriter:
             return bytes(imagecodecs.jpeg8_encode(pixels, level=90, outcolorspace="YCbCr", subsampling="420"))
         return bytes(imagecodecs.deflate_encode(imagecodecs.delta_encode(pixels, axis=1).tobytes(), level=1))
 
-    def _sync(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
-
     def checkpoint(self) -> None:
         """Make all tiles so far survive a kill, if the writer has a fingerprint."""
-        if not self._job:
-            return
         with blamed_on(self.path):
             self._drain()
-            self._sync()
         arrays: dict[str, Any] = {f"table {level}": table for level, table in enumerate(self._tables)}
         arrays |= {"waiting {} {} {}".format(*key): pixels for key, pixels in self._waiting.items()}
-        state = io.BytesIO()
-        np.savez(state, job=self._job, length=self._file.tell(), **arrays)
-        write_atomically(self._resume, state.getbuffer())
-
-    def _restore(self) -> bool:
-        try:
-            with self._resume.open("rb") as file:
-                state = dict(np.load(file))
-            if str(state["job"]) != self._job or self._part.stat().st_size < state["length"]:
-                return False
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
-            return False
-        os.truncate(self._part, int(state["length"]))
-        self._tables = [state[f"table {level}"] for level in range(len(self.levels))]
-        self._waiting = {tuple(map(int, k.split()[1:])): v for k, v in state.items() if k.startswith("waiting")}
-        return True
+        self._unfinished.checkpoint(**arrays)
 
     def finish(self) -> None:
         """Write the directories and give the file its name."""
@@ -215,6 +176,4 @@ class PyramidWriter:
         with blamed_on(self.path):
             self._drain()
             write_directories(self._file, self.levels, self._tables, TILE_PX, self.compression, self.mpp, description)
-            self._sync()
-            self._part.replace(self.path)
-        self._resume.unlink(missing_ok=True)
+        self._unfinished.finish()

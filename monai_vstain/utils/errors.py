@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|insufficient memory|bad_alloc", re.I)
 
 
 class InputError(ValueError):
@@ -16,10 +20,19 @@ def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
+def refuse_newer(path: Path, version: int, known: int) -> None:
+    """Refuse a file that a later release wrote in a format of its own."""
+    if version > known:
+        raise InputError(f"{path}: has format version {version}, which is newer; upgrade monai-vstain.")
+
+
 def describe(error: BaseException) -> str | None:
     """The message for a failure that the user can mend, even where MONAI has wrapped it; None for any other."""
     if isinstance(error, InputError):
         return str(error)
+    # torch and other compiled libraries tell it in their own errors' words.
+    if isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM or _NO_MEMORY.search(str(error)):
+        return "Out of memory; free some, or lower --tile_size, --batch_size, --patch_size or --field_size."
     if isinstance(error, OSError) and error.strerror:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         way_out = "free some space and run the same command again" if full else "check the path and its permissions"

@@ -7,13 +7,14 @@ import io
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-_staged: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("staged", default=None)
+_staged: ContextVar[list[tuple[Path | None, Path]] | None] = ContextVar("staged", default=None)
 
 
 @contextmanager
@@ -26,33 +27,65 @@ def blamed_on(path: Path) -> Iterator[None]:
         raise
 
 
+def part_of(path: Path) -> Path:
+    """Where ``path`` lies while it is being written."""
+    return path.with_name(path.name + ".part")
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _publish(part: Path | None, path: Path) -> None:
+    if part is None:
+        remove(path)
+    elif part.is_dir() and path.exists():  # A folder cannot replace another in one step.
+        remove(old := part_of(part))
+        path.replace(old)
+        part.replace(path)
+        remove(old)
+    else:
+        part.replace(path)
+
+
 @contextmanager
-def all_or_nothing() -> Iterator[None]:
-    """Files written atomically inside this block take their names at its end, in order, or not at all."""
-    if _staged.get() is not None:
+def all_or_nothing(alone: bool = False) -> Iterator[None]:
+    """Files written atomically inside this block take their names at its end, in order, or not at all.
+
+    Inside another such block they wait for that one's end, unless this one stands ``alone``.
+    """
+    if _staged.get() is not None and not alone:
         yield
         return
-    staged: list[tuple[Path, Path]] = []
+    staged: list[tuple[Path | None, Path]] = []
     token = _staged.set(staged)
     try:
         yield
         for part, path in staged:
             with blamed_on(path):
-                part.replace(path)
+                _publish(part, path)
     finally:
         _staged.reset(token)
-        for part, _ in staged:
-            part.unlink(missing_ok=True)
+        for part in filter(None, (part for part, _ in staged)):
+            remove(part)
+
+
+def stage(part: Path | None, path: Path) -> None:
+    """When the surrounding :func:`all_or_nothing` ends well, rename ``part`` to ``path``; for None, delete ``path``."""
+    cast(list, _staged.get()).append((part, path))
 
 
 @contextmanager
 def staged_file(path: Path) -> Iterator[BinaryIO]:
     """A file to write that replaces ``path`` once the block has ended well."""
-    part = path.with_name(path.name + ".part")
     with blamed_on(path), all_or_nothing():
         path.parent.mkdir(parents=True, exist_ok=True)
-        cast(list, _staged.get()).append((part, path))
-        with part.open("wb") as file:
+        stage(part_of(path), path)
+        with part_of(path).open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

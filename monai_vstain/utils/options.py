@@ -90,6 +90,13 @@ def _greys(value: Any) -> tuple[float, ...]:
     return greys
 
 
+def _shard(value: Any) -> str:
+    index, _, count = str(value).partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count) <= 100_000):
+        raise ValueError("I/N, with I from 0 to N - 1, such as 0/4")
+    return f"{int(index)}/{int(count)}"
+
+
 OPTIONS = {
     "manifest": Option(path, "a CSV or .xlsx with one row per image, or folders joined by |"),
     "input": Option(path, "an image, channel files joined by |, a folder or a manifest"),
@@ -141,6 +148,7 @@ OPTIONS = {
     "tile_size": Option(whole(16), "output pixels a side that the network makes at once; it changes memory only"),
     "compression": Option(one_of("jpeg", "deflate"), "jpeg (default) or deflate (lossless)"),
     "output_ext": Option(one_of(".ome.tif", ".png"), ".ome.tif (default), or .png for small images"),
+    "shard": Option(_shard, "I/N: take part I, from 0, of the cohort; the last of the N to end writes its tables"),
     "overwrite": Option(flag, "replace earlier results"),
 }
 

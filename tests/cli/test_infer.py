@@ -11,6 +11,7 @@ from monai_vstain.inferers import PyramidSink
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import InputError
 from tests.helpers import GLASS, disk_full_at, fails, save_scan, scan, vstain
+from tests.registration.sections import read_table
 
 
 def results_of(name):
@@ -90,7 +91,10 @@ def test_bad_slides_get_a_line_each_and_do_not_stop_the_others(infer, tmp_path):
     lines = fails(*infer(tmp_path / "in")).splitlines()
     causes = ["a_channels.tif: has 3 channels, but the model has 2", "b_cut.tif: is truncated", "--mpp", "coarse"]
     assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * 4
-    assert sorted(os.listdir(tmp_path / "out")) == results_of("e_good")
+    assert sorted(os.listdir(tmp_path / "out")) == [*results_of("e_good"), "in.stained.csv"]
+    rows = read_table(tmp_path / "out/in.stained.csv")
+    assert [row["failed"] for row in rows] == [*lines, ""]
+    assert [bool(row["verdict"]) for row in rows] == [False] * 4 + [True]
 
 
 def test_finished_slides_are_skipped_only_if_nothing_changed(infer, tmp_path):

@@ -114,8 +114,9 @@ def test_the_shipped_model_on_a_cohort_of_three_kinds(tmp_path, run_folder, pair
     arguments = "infer", "nuclei", "--input", tmp_path / "m.csv", "--output_dir", tmp_path / "out"
     assert "two.tif: has 2 channels that are not RGB" in fails(*arguments)
     cohort = pd.read_csv(tmp_path / "out/m.morphometry.csv")
-    assert (list(cohort["kind"]), cohort["label"][2]) == (["real", "label-free", "virtual"], "'=1")
+    assert (list(cohort["kind"][:3]), cohort["label"][2]) == (["real", "label-free", "virtual"], "'=1")
     assert list(cohort["count"][:2]) == pytest.approx([labels.max()] * 2, abs=2)
+    assert "has 2 channels" in cohort["failed"][3]
     assert "&lt;b&gt;" in (tmp_path / "out/m.morphometry.html").read_text()
     written = os.stat(tmp_path / "out/real.nuclei.csv").st_mtime_ns
     fails(*arguments)

@@ -138,6 +138,10 @@ def test_an_overrule_outlives_a_run_in_which_its_slide_fails(folder):
     edit_table(folder / "out/fields.csv", {"a_x0_y0_w128": {"overrule": "keep"}})
     (folder / "a.png").rename(folder / "away.png")
     assert "a.png: no such file" in fails(*pair(folder, *FAST))
+    failed = [
+        (line["id"], line["reason"]) for line in read_table(folder / "out/fields.csv") if line["status"] == "failed"
+    ]
+    assert [(name, "a.png: no such file" in reason) for name, reason in failed] == [("a", True)]
     (folder / "away.png").rename(folder / "a.png")
     vstain(*pair(folder, *FAST))
     assert "a_x0_y0_w128" in kept(folder)
@@ -165,6 +169,17 @@ def test_an_interrupted_run_goes_on_where_it_stopped(folder, finished, monkeypat
     vstain(*pair(folder, *FAST))
     assert len(aligned_fields) == 8
     assert (folder / "out/fields.csv").read_text() == (finished / "out/fields.csv").read_text()
+
+
+def test_shards_give_the_tables_of_one_process(folder, finished, aligned_fields):
+    shutil.rmtree(folder / "out")
+    vstain(*pair(folder, *FAST, "--shard", "2/3"))  # It gets no pair.
+    vstain(*pair(folder, *FAST, "--shard", "1/3"))
+    assert (len(aligned_fields), list((folder / "out").glob("*.csv"))) == (4, [])
+    vstain(*pair(folder, *FAST, "--shard", "0/3"))
+    assert len(aligned_fields) == 8
+    for name in ("fields.csv", "manifest.csv", "pairing.json"):
+        assert (folder / "out" / name).read_text() == (finished / "out" / name).read_text()
 
 
 def test_a_full_disk_leaves_nothing_that_looks_finished(folder):

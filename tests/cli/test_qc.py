@@ -70,6 +70,7 @@ def test_bad_slides_do_not_stop_the_others(slides, tmp_path):
     assert "af.ome.tif: has 2 channels" in af
     assert "cut.png: is truncated" in cut
     verdicts = {line["slide"]: line["verdict"] for line in read_table(tmp_path / "out/qc.csv")}
+    assert "failed" in verdicts.values()
     assert (verdicts["blank"], verdicts["good"]) == ("no tissue", "well stained")
 
 

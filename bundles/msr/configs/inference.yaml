@@ -16,6 +16,7 @@ half: null
 compression: jpeg
 output_ext: .ome.tif
 device: $monai_vstain.models.select_device()
+shard: null
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
@@ -42,6 +43,7 @@ evaluator:
   compression: "@compression"
   mpp: "@mpp"
   channels: "@channels"
+  shard: "@shard"
   overwrite: "@overwrite"
 
 inference: $monai_vstain.bundle.run_component('evaluator')

@@ -14,6 +14,7 @@ batch_size: 1
 half: null
 field_size: 512
 device: $monai_vstain.models.select_device()
+shard: null
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
@@ -35,10 +36,10 @@ evaluator:
   model: "@model"
   dataset: "@dataset"
   output_dir: "@output_dir"
-  source: "@input"
   field_size: "@field_size"
   mpp: "@mpp"
   channels: "@channels"
+  shard: "@shard"
   overwrite: "@overwrite"
 
 inference: $monai_vstain.bundle.run_component('evaluator')

@@ -16,6 +16,7 @@ compression: jpeg
 output_ext: .ome.tif
 trust: true
 device: $monai_vstain.models.select_device()
+shard: null
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
@@ -42,6 +43,7 @@ evaluator:
   trust: "@trust"
   mpp: "@mpp"
   channels: "@channels"
+  shard: "@shard"
   overwrite: "@overwrite"
 
 inference: $monai_vstain.bundle.run_component('evaluator')

@@ -14,6 +14,7 @@ batch_size: 8
 half: null
 trust: true
 device: $monai_vstain.models.select_device()
+shard: null
 overwrite: false
 
 network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
@@ -40,10 +41,10 @@ evaluator:
   model: "@model"
   dataset: "@dataset"
   output_dir: "@output_dir"
-  source: "@input"
   trust: "@trust"
   mpp: "@mpp"
   channels: "@channels"
+  shard: "@shard"
   overwrite: "@overwrite"
 
 inference: $monai_vstain.bundle.run_component('evaluator')

@@ -12,7 +12,7 @@ from monai_vstain.models import MsrModel
 
 
 class CohortEnlarger(CohortRunner):
-    """Writes ``NAME.x8.ome.tif``, or the like for another scale, for each input.
+    """Writes ``NAME.x8.ome.tif`` for each input, or the like for another scale, and ``SOURCE.x8.csv``.
 
     Args:
         model: enlarges.
@@ -21,7 +21,7 @@ class CohortEnlarger(CohortRunner):
         scale: 2, 4 or 8; by default the largest that the model learned.
         output_ext: ``.ome.tif``, or ``.png`` for small images.
         compression: of a pyramid.
-        shared: ``mpp``, ``channels`` and ``overwrite``, as for :class:`CohortRunner`.
+        shared: ``mpp``, ``channels``, ``shard`` and ``overwrite``, as for :class:`CohortRunner`.
     """
 
     def __init__(
@@ -34,10 +34,7 @@ class CohortEnlarger(CohortRunner):
         compression: str = "jpeg",
         **shared: Any,
     ) -> None:
-        self.scale, self.compression = scale or max(model.facts.scales), compression
-        model.check_scale(self.scale)
-        outputs = [Path(output_dir) / f"{item.name}.x{self.scale}{output_ext}" for item in dataset]
-        super().__init__(model, dataset, outputs, **shared)
-
-    def options(self, item: CohortItem) -> dict[str, Any]:
-        return {"scale": self.scale, "compression": self.compression}
+        scale = scale or max(model.facts.scales)
+        model.check_scale(scale)
+        names = f".x{scale}{output_ext}", f"{{}}.x{scale}.csv"
+        super().__init__(model, dataset, output_dir, *names, scale=scale, compression=compression, **shared)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from monai_vstain.data import CohortItem
 from monai_vstain.reports.pages import write_page
 from monai_vstain.reports.plots import box_plots, scatter_3d
-from monai_vstain.utils import all_or_nothing, write_csv
 
 _MIN_TISSUE = 0.2
 _TITLES = {
@@ -25,16 +24,15 @@ _TITLES = {
 }
 
 
-def write_morphometry_report(page: Path, slides: Sequence[tuple[CohortItem, Mapping[str, Path]]]) -> None:
-    """Write ``page``, and a CSV beside it with a row per slide, from each slide's result files.
-
-    The class is a manifest's ``label``. The kind is its ``kind``, else what the file shows itself to be.
-    """
+def write_morphometry_report(page: Path, slides: Sequence[tuple[Mapping[str, Any], Mapping[str, Path]]]) -> None:
+    """Write ``page``, from each slide's row in the cohort's table and its result files. The class is its ``label``."""
     rows, tiles = [], []
-    for item, paths in slides:
+    for row, paths in slides:
+        if row["failed"] or not paths["summary"].exists():
+            continue
         summary = json.loads(paths["summary"].read_bytes())
-        kind, label = item.row.get("kind").casefold() or summary["kind"], item.row.get("label").casefold()
-        rows.append({"name": item.name, **item.row.values, "kind": kind, **summary["morphometry"]})
+        kind, label = row["kind"], str(row.get("label", "")).casefold()
+        rows.append({**row, **summary["morphometry"]})
         if summary["tiles"]:
             table = pd.read_csv(paths["tiles"])
             tiles.append(table[table["tissue"] > _MIN_TISSUE].assign(group=f"{label}, {kind}" if label else kind))
@@ -46,9 +44,6 @@ def write_morphometry_report(page: Path, slides: Sequence[tuple[CohortItem, Mapp
         features = [names[0], *names[2:4]]
         points = {key: part[features].dropna().to_numpy() for key, part in groups.items()}
         plots.append(scatter_3d(points, [_TITLES[name] for name in features]))
-    with all_or_nothing():
-        write_csv(page.with_suffix(".csv"), rows)
-        titles = {
-            name: title for name, title in (_TITLES | {"count": "Nuclei"}).items() if any(name in r for r in rows)
-        }
-        write_page(page, "morphometry.html", rows=rows, titles=titles, plots=plots)
+    titles = {name: title for name, title in (_TITLES | {"count": "Nuclei"}).items() if any(name in r for r in rows)}
+    failures = [row["failed"] for row, _ in slides if row["failed"]]
+    write_page(page, "morphometry.html", rows=rows, titles=titles, plots=plots, failures=failures)

@@ -20,7 +20,7 @@ from monai_vstain.utils import (
     digest_files,
     digest_values,
     gather,
-    held_folder,
+    locked,
     progress_bar,
     rank_and_world,
     staged_file,
@@ -122,7 +122,7 @@ class TileCache:
         cases = [case for case in cases if not self._is_whole(case)]
         total, shown = sum(len(case.tiles) for case in cases), bool(cases) and rank_and_world()[0] == 0
         with (
-            held_folder(self.folder) if shown else nullcontext(),
+            locked(self.folder / "tiles") if shown else nullcontext(),
             progress_bar(shown, total=total, desc="Preparing tiles", unit="tile") as bar,
         ):
             for case in cases:
