@@ -45,8 +45,8 @@ class CohortStainer(CohortRunner):
         **shared: Any,
     ) -> None:
         self.trust, self.verdicts = trust and model.calibration is not None, dict[str, str]()
-        names, options = (f".stained{output_ext}", "{}.stained.csv"), {"compression": compression, "trust": self.trust}
-        super().__init__(model, dataset, output_dir, *names, **options | shared)
+        names = f".stained{output_ext}", "{}.stained.csv"
+        super().__init__(model, dataset, output_dir, *names, compression=compression, trust=self.trust, **shared)
         if trust and not self.trust:
             logger.warning("This model has no trust calibration, so no trust map is written; a new training adds one.")
         self._scalings = self._pool_scalings() if model.facts.scaling == "slide" else {}

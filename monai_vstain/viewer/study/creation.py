@@ -32,7 +32,7 @@ def _check_folder(folder: Path, overwrite: bool) -> None:
     if (folder / PLAN_FILE).exists():
         if not overwrite:
             raise InputError(f"{folder}: holds a study; {OVERWRITE}")
-    elif any(path.name != IMAGES or set(path.glob("*")) - set(path.glob("*.part")) for path in folder.glob("*")):
+    elif any(path.name != IMAGES or set(path.glob("*")) - set(path.glob("*.part")) for path in folder.glob("[!.]*")):
         raise InputError(f"{folder}: holds other files, and a study needs a folder of its own; use a new --output_dir.")
 
 
