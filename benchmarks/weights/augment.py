@@ -34,7 +34,9 @@ def blur(images, sigma, radius):
 
 def clouds(images, cells):
     """Smooth noise of unit spread, with so many ``cells`` a side."""
-    return F.interpolate(torch.randn(len(images), 1, cells, cells, device=images.device), images.shape[2:], mode="bilinear")
+    return F.interpolate(
+        torch.randn(len(images), 1, cells, cells, device=images.device), images.shape[2:], mode="bilinear"
+    )
 
 
 def _mixed(images, matrix):
@@ -103,7 +105,9 @@ class Looks(nn.Module):
         grey = (grey - low) / (high - low)
         glow = blur(maps[:, :1] * (1 - uniform(grey, 0, 0.6) * maps[:, 2:3]), uniform(grey, 0.5, 1.6) * px, 4 * px)
         glow = glow * (1 + uniform(grey, 0, 0.8) * maps[:, 1:2]) * (clouds(grey, 12) * uniform(grey, 0.1, 0.6)).exp()
-        haze = F.interpolate(blur(F.avg_pool2d(glow, 4 * px), uniform(grey, 0.7, 2), 4), grey.shape[2:], mode="bilinear")
+        haze = F.interpolate(
+            blur(F.avg_pool2d(glow, 4 * px), uniform(grey, 0.7, 2), 4), grey.shape[2:], mode="bilinear"
+        )
         dapi = (1.05 - grey) ** uniform(grey, 0.5, 2) * (glow + uniform(grey, 0, 0.55) ** 2)
         dapi = dapi + haze * uniform(grey, 0, 0.3)
         return self.exposed(dapi).where(chance(grey, 0.5), grey.where(chance(grey, 0.55), 1 - grey))
@@ -121,7 +125,9 @@ class Looks(nn.Module):
         grain = torch.randn_like(images)
         grain = grain[:, :1].where(single | dapi, grain) * uniform(images, 0, 0.035) * chance(images, 0.3)
         images = (images + grain).clamp(0, 1)
-        return self.jpeg(images, uniform(images, 30, 95), chance(images, 0.7)).where(chance(images, 0.3), images) * 2 - 1
+        return (
+            self.jpeg(images, uniform(images, 30, 95), chance(images, 0.7)).where(chance(images, 0.3), images) * 2 - 1
+        )
 
     def scanned(self, levels):
         """A 5x scan, from the four ``halvings`` of a 40x patch: ideal, averaged or blurred, and mostly JPEG."""

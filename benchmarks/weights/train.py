@@ -111,7 +111,9 @@ def train_msr(name, folder, output, until, batch, graph):
         images, dim, _ = atlas.sample(zoom, 384, mode="bicubic")
         levels = halvings(looks.restained(images, dim, 0.5), 8)
         outputs = network(looks.scanned(levels).contiguous(memory_format=torch.channels_last))
-        errors = ((a - b).square().mean((1, 2, 3)).add(1e-6).sqrt().mean() for a, b in zip(outputs, levels[1:], strict=True))
+        errors = (
+            (a - b).square().mean((1, 2, 3)).add(1e-6).sqrt().mean() for a, b in zip(outputs, levels[1:], strict=True)
+        )
         total = sum(weight * error for weight, error in zip((0.3, 0.5, 1.0), errors, strict=True))
         if counter is None:
             return total

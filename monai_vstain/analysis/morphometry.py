@@ -22,16 +22,22 @@ def shapes_of(labels: np.ndarray, pixel: Sequence[float] = (1.0, 1.0)) -> np.nda
 
     The centre is measured from the image's corner; the axes are those of the ellipse with the same second moments.
     """
-    rows, columns = np.nonzero(labels)
-    number, y, x = labels[rows, columns] - 1, (rows + 0.5) * pixel[0], (columns + 0.5) * pixel[1]
-    count = np.bincount(number)
+    # Sums over runs of equal pixels along the rows, of which there are far fewer than pixels.
+    changes = np.ones(labels.shape, bool)
+    np.not_equal(labels[:, 1:], labels[:, :-1], out=changes[:, 1:])
+    starts = np.flatnonzero(changes)
+    runs = np.stack([labels.take(starts).astype(int) - 1, np.diff(starts, append=labels.size), starts])
+    number, length, starts = runs[:, runs[0] >= 0]
+    rows, columns = np.divmod(starts, labels.shape[1])
+    y, x, count = (rows + 0.5) * pixel[0], (columns + length / 2) * pixel[1], np.bincount(number, length)
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(number, values) / count
+        return np.bincount(number, values * length) / count
 
     centre_y, centre_x = mean(y), mean(x)
     y, x = y - centre_y[number], x - centre_x[number]
-    middle, offset = mean(y * y + x * x) / 2, np.hypot(mean(y * y - x * x) / 2, mean(x * y))
+    down, across = mean(y * y), mean(x * x + (length**2 - 1) / 12 * pixel[1] ** 2)
+    middle, offset = (down + across) / 2, np.hypot((down - across) / 2, mean(x * y))
     axes = 4 * np.sqrt(np.maximum([middle + offset, middle - offset], 0))
     return np.column_stack([centre_y, centre_x, count * pixel[0] * pixel[1], *axes])
 

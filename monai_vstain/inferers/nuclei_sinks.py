@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
-import torch
-import torch.nn.functional as F
-from contourpy import contour_generator
 from scipy import ndimage
 
 from monai_vstain.analysis.morphometry import shapes_of
@@ -19,6 +17,7 @@ from monai_vstain.utils import Interval
 
 MARGIN_PX = 48
 """A block is split into nuclei with this much around it, so that one on its border is seen whole."""
+_BILINEAR_QUARTERS = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32)
 
 
 class LabelFinder:
@@ -38,23 +37,26 @@ class LabelFinder:
         """Labels from 1 on the enlarged grid, and the (row, column) of their array's corner on that grid."""
         wide = block.with_halo(MARGIN_PX, 1, self.shape)
         if self.oversample > 1:
-            maps = F.interpolate(torch.from_numpy(maps)[None], scale_factor=float(self.oversample), mode="bilinear")[
-                0
-            ].numpy()
+            maps = np.stack([cv2.resize(plane, None, fx=self.oversample, fy=self.oversample) for plane in maps])
         labels = self.split(maps)
         centres = (shapes_of(labels)[:, :2] / self.oversample).astype(int)
         alpha = np.broadcast_to(self.mask.alpha(wide.location, wide.size), wide.size)
         offsets = centres + wide.location - block.location
         kept = np.r_[False, ((offsets >= 0) & (offsets < block.size)).all(axis=1) & (alpha[*centres.T] > 0)]
-        return (np.cumsum(kept, dtype=np.int32) * kept)[labels], np.multiply(wide.location, self.oversample)
+        return (np.cumsum(kept, dtype=np.int32) * kept).take(labels), np.multiply(wide.location, self.oversample)
 
 
 class LabelSink:
-    """Collects the nuclei that reach into ``region`` as ``labels``, on the enlarged grid."""
+    """Collects the nuclei that reach into ``region``.
+
+    Attributes:
+        labels: on the enlarged grid.
+        probability: of nucleus, on the model's grid; zero over skipped glass.
+    """
 
     def __init__(self, region: Window, finder: LabelFinder) -> None:
-        self.region, self.finder, self._count = Window(*(edge * finder.oversample for edge in region)), finder, 0
-        self.labels = np.zeros(self.region.size, np.int32)
+        self.region, self.finder, self._count, self._on_grid = region.enlarged(finder.oversample), finder, 0, region
+        self.labels, self.probability = np.zeros(self.region.size, np.int32), np.zeros(region.size, np.float32)
 
     def has(self, block: Window) -> bool:
         return False
@@ -62,24 +64,30 @@ class LabelSink:
     def put(self, block: Window, output: np.ndarray | None) -> None:
         if output is None:
             return
-        labels, corner = self.finder(block, output)
-        held = Window(*corner, *(corner + labels.shape))
-        both = Window(*np.maximum(held[:2], self.region[:2]), *np.minimum(held[2:], self.region[2:]))
+        labels, scale = self.finder(block, output)[0], self.finder.oversample
+        wide = block.with_halo(MARGIN_PX, 1, self.finder.shape)
+        both = Window(*np.maximum(wide[:2], self._on_grid[:2]), *np.minimum(wide[2:], self._on_grid[2:]))
         if min(both.size) > 0:
-            part = labels[both.within(held)]
-            np.copyto(self.labels[both.within(self.region)], part + self._count, where=part > 0)
+            part = labels[both.enlarged(scale).within(wide.enlarged(scale))]
+            np.copyto(self.labels[both.enlarged(scale).within(self.region)], part + self._count, where=part > 0)
+            self.probability[both.within(self._on_grid)] = output[0][both.within(wide)]
         self._count += int(labels.max())
 
 
 def _outlines(labels: np.ndarray) -> Iterator[np.ndarray]:
-    """Each nucleus's closed outline, (N, 2) as (x, y) from the array's corner, with no needless points."""
-    padded = np.pad(labels, 1)
+    """Each nucleus's closed outline, (N, 2) as (x, y) from the array's corner, with no needless points.
+
+    It runs through the middles of the pixels' outer edges, as marching squares do.
+    """
     for number, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
-        inside = padded[rows.start : rows.stop + 2, columns.start : columns.stop + 2] == number
-        line = max(map(np.asarray, contour_generator(z=inside, line_type="Separate").lines(0.5)), key=len)
-        steps = np.diff(line, axis=0)
-        corners = np.concatenate([[True], (steps[1:] != steps[:-1]).any(axis=1), [True]])
-        yield line[corners] + (columns.start - 0.5, rows.start - 0.5)
+        inside = labels[rows, columns] == number
+        half_pixels = np.zeros((2 * inside.shape[0] + 1, 2 * inside.shape[1] + 1), np.uint8)
+        half_pixels[1::2, 1::2] = inside
+        covered = cv2.filter2D(half_pixels, -1, _BILINEAR_QUARTERS, borderType=cv2.BORDER_CONSTANT) >= 2
+        corner = 2 * columns.start, 2 * rows.start
+        lines, _ = cv2.findContours(covered.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=corner)
+        line = max(lines, key=cv2.contourArea)[::-1, 0]
+        yield np.concatenate([line, line[:1]]) / 2
 
 
 class NucleiSink:
@@ -98,7 +106,8 @@ class NucleiSink:
         labels, corner = self.finder(block, output)
         shapes = shapes_of(labels, self._pixel * self.writer.unit)
         shapes[:, :2] += corner * self._pixel * self.writer.unit
-        outlines = ((line + corner[::-1]) * self._pixel[::-1] for line in _outlines(labels))
+        offset, pixel = corner[::-1].astype(float), self._pixel[::-1].copy()
+        outlines = ((line + offset) * pixel for line in _outlines(labels))
         self.writer.add(block.location, shapes, outlines)
         if self._checkpoints.has_passed():
             self.writer.checkpoint()

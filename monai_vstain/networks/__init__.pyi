@@ -25,6 +25,7 @@ from .foreign import ForeignEnlarger as ForeignEnlarger
 from .foreign import ForeignGenerator as ForeignGenerator
 from .foreign import ForeignNetwork as ForeignNetwork
 from .foreign import trust_network as trust_network
+from .grouped_unet import GroupedUNet as GroupedUNet
 from .inception import INCEPTION_V3 as INCEPTION_V3
 from .inception import InceptionFeatures as InceptionFeatures
 from .nuclei import NucleiEnsemble as NucleiEnsemble

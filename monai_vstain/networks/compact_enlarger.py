@@ -37,12 +37,15 @@ class CompactEnlarger(Enlarger):
             nn.init.normal_(head.weight, std=0.01)
         self.heads, self.bicubic = nn.ModuleList(heads), nn.ModuleList(map(FoldedBicubic, SCALES))
 
-    def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
+    def _folded(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         features = self.stem(centred(image))
         for block in self.blocks:
             features = block(features).add_(features)
         features = self.tail(features) * 0.1
-        return [
-            F.pixel_shuffle(self.bicubic[n](image).add_(self.heads[n](features)), SCALES[n])
-            for n in map(SCALES.index, scales)
-        ]
+        return [self.bicubic[n](image).add_(self.heads[n](features)) for n in map(SCALES.index, scales)]
+
+    def folded(self, image: torch.Tensor, scale: int) -> torch.Tensor:
+        return self._folded(image, [scale])[0]
+
+    def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
+        return list(map(F.pixel_shuffle, self._folded(image, scales), scales))

@@ -31,6 +31,14 @@ def centred(image: torch.Tensor) -> torch.Tensor:
     return (image - 0.65) * 4
 
 
+def _folded_kernel(scale: int, mode: str, side: int) -> torch.Tensor:
+    """The convolution of ``side`` taps a side that gives RGB enlarged by ``mode``, folded as for a pixel shuffle."""
+    responses = F.interpolate(torch.eye(side**2).view(-1, 1, side, side), scale_factor=scale, mode=mode)
+    middle = slice(side // 2 * scale, (side // 2 + 1) * scale)
+    taps = responses[:, 0, middle, middle].reshape(side, side, -1)
+    return torch.einsum("ab,ijk->akbij", torch.eye(3), taps).reshape(-1, 3, side, side)
+
+
 class FoldedBicubic(nn.Module):
     """Bicubic enlargement of (B, 3, H, W), as the (B, 3 * scale², H, W) that a pixel shuffle unfolds.
 
@@ -41,10 +49,7 @@ class FoldedBicubic(nn.Module):
 
     def __init__(self, scale: int) -> None:
         super().__init__()
-        responses = F.interpolate(torch.eye(25).view(25, 1, 5, 5), scale_factor=scale, mode="bicubic")
-        taps = responses[:, 0, 2 * scale : 3 * scale, 2 * scale : 3 * scale].reshape(5, 5, -1)
-        kernel = torch.einsum("ab,ijk->akbij", torch.eye(3), taps).reshape(-1, 3, 5, 5)
-        self.register_buffer("kernel", kernel, persistent=False)
+        self.register_buffer("kernel", _folded_kernel(scale, "bicubic", 5), persistent=False)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         with torch.autocast(image.device.type, enabled=False):  # bfloat16 holds fewer levels than the scan.
@@ -69,6 +74,10 @@ class Enlarger(Traceable):
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         raise NotImplementedError
 
+    def folded(self, image: torch.Tensor, scale: int) -> torch.Tensor:
+        """The output at one scale, as the (B, 3 * scale², H, W) that a pixel shuffle unfolds."""
+        return F.pixel_unshuffle(self(image, scale), scale)
+
     def forward(self, image: torch.Tensor, scales: Sequence[int] | int = SCALES) -> Any:
         """Given one number in place of a list of scales, it gives that image alone."""
         if isinstance(scales, int):
@@ -86,22 +95,33 @@ def _filtered(image: torch.Tensor, taps: Sequence[float]) -> torch.Tensor:
     return F.conv2d(F.conv2d(padded, kernel, groups=3), kernel.transpose(2, 3), groups=3)
 
 
+def _matched(folded: torch.Tensor, image: torch.Tensor, bilinear: torch.Tensor, scale: int) -> torch.Tensor:
+    """:func:`match_colours` of a folded enlargement, which so takes a tenth of the time."""
+    means = folded.permute(0, 2, 3, 1).unflatten(3, (3, scale**2)).mean(4).permute(0, 3, 1, 2)
+    # The three taps blur the image as much as the mean over a pixel's area blurs its enlargement.
+    error = _filtered(image, (1, 22, 1)) - means
+    error = _filtered(error, [math.comb(2 * _SMOOTHING_PX, k) for k in range(2 * _SMOOTHING_PX + 1)])
+    shift = F.conv2d(F.pad(error, (1, 1, 1, 1), "replicate"), bilinear)
+    return F.pixel_shuffle(shift.to(folded.dtype).add_(folded), scale)
+
+
 def match_colours(enlarged: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
     """``enlarged``, shifted smoothly so that over a few pixels of (B, 3, H, W) ``image`` both have the same colour."""
-    scale = int(enlarged.shape[2] // image.shape[2])  # Under a trace, sizes are tensors.
-    # The three taps blur the image as much as the mean over a pixel's area blurs its enlargement.
-    error = _filtered(image, (1, 22, 1)) - F.avg_pool2d(enlarged, scale)
-    error = _filtered(error, [math.comb(2 * _SMOOTHING_PX, k) for k in range(2 * _SMOOTHING_PX + 1)])
-    return F.interpolate(error, scale_factor=scale, mode="bilinear").add_(enlarged)
+    scale = enlarged.shape[2] // image.shape[2]
+    return _matched(F.pixel_unshuffle(enlarged, scale), image, _folded_kernel(scale, "bilinear", 3).to(image), scale)
 
 
 class AtScale(nn.Module):
     """One output of an :class:`Enlarger`, with the input's colours, in the form that ``SlideInferer`` runs."""
 
+    bilinear: torch.Tensor
+
     def __init__(self, network: Enlarger, scale: int) -> None:
         super().__init__()
         self.stride = network.stride
         self.network, self.enlargement, self.reach = network, scale, network.reach + _SMOOTHING_PX + 1
+        kernel = _folded_kernel(scale, "bilinear", 3).to(next(network.parameters()).device)
+        self.register_buffer("bilinear", kernel, persistent=False)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return match_colours(self.network(image, [self.enlargement])[0], image)
+        return _matched(self.network.folded(image, self.enlargement), image, self.bilinear, self.enlargement)

@@ -13,6 +13,7 @@ from torch import nn
 
 from monai_vstain.networks.attention_unet import AttentionUNet
 from monai_vstain.networks.foreign import ForeignNetwork, as_foreign
+from monai_vstain.networks.grouped_unet import GroupedUNet
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.storable import storable
 from monai_vstain.networks.tracing import Traceable
@@ -48,8 +49,9 @@ class NucleiEnsemble(Traceable):
     """One network per fold. Maps (B, 3, H, W) in [-1, 1] to the mean of their probability maps.
 
     Args:
-        kind: ``plain`` for :class:`PlainUNet`, which gives one map: nucleus. ``attention`` for
-            :class:`AttentionUNet`, which gives three: nucleus, depth inside its nucleus, and outline.
+        kind: ``plain`` for :class:`PlainUNet`, which gives one map: nucleus. ``grouped`` for
+            :class:`GroupedUNet` or ``attention`` for :class:`AttentionUNet`, which give three: nucleus, depth inside
+            its nucleus, and outline.
         channels: each network's widths.
         folds: the number of networks.
         flips: also average over the four flips of the image.
@@ -68,8 +70,8 @@ class NucleiEnsemble(Traceable):
         member: ForeignNetwork | Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        if kind not in ("plain", "attention") or folds < 1:
-            raise ValueError(f"kind must be plain or attention, and folds positive; got {kind!r} and {folds}.")
+        if kind not in ("plain", "grouped", "attention") or folds < 1:
+            raise ValueError(f"kind must be plain, grouped or attention, and folds positive; got {kind!r} and {folds}.")
         self.arguments: dict[str, Any] = {"kind": kind, "channels": list(channels), "folds": folds, "flips": flips}
         members: list[Any]
         if member is not None:
@@ -78,6 +80,8 @@ class NucleiEnsemble(Traceable):
             members += [ForeignNetwork(**members[0].arguments) for _ in range(folds - 1)]
         elif kind == "plain":
             members = [PlainUNet(channels=channels) for _ in range(folds)]
+        elif kind == "grouped":
+            members = [GroupedUNet(channels=channels) for _ in range(folds)]
         else:
             members = [AttentionUNet(3, 3, channels, depth=2, additive=True, momentum=0.05) for _ in range(folds)]
         self.members, self.flips = nn.ModuleList(members), flips

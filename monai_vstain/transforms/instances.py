@@ -6,15 +6,18 @@ import numpy as np
 from monai.transforms import Transform
 from scipy import ndimage
 from skimage.feature import peak_local_max
-from skimage.segmentation import find_boundaries, watershed
+from skimage.segmentation import find_boundaries
 
 from monai_vstain.transforms.metadata import keeps_metadata
-
-_EIGHT = np.ones((3, 3))
+from monai_vstain.transforms.watershed import flood
 
 
 def renumber(labels: np.ndarray) -> np.ndarray:
     """The same nuclei as int32 labels 1 to N, in the order of their old ones."""
+    if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() <= labels.size:  # No need to sort.
+        present = np.zeros(int(labels.max()) + 1, bool)
+        present[labels], present[0] = True, False
+        return np.cumsum(present, dtype=np.int32).take(labels)
     ids, inverse = np.unique(labels, return_inverse=True)
     return (inverse.reshape(labels.shape) + (ids[0] != 0)).astype(np.int32)
 
@@ -71,10 +74,4 @@ class SplitNuclei(Transform):
         else:
             height, seeds = ndimage.distance_transform_edt(nucleus), np.zeros_like(nucleus)
             seeds[tuple(peak_local_max(height, self.spacing_px, threshold_abs=0, exclude_border=False).T)] = True
-        markers, count = ndimage.label(seeds, _EIGHT)
-        labels = watershed(-height, markers, mask=nucleus).astype(np.int32)
-        unseeded = ndimage.label(nucleus & (labels == 0))[0]
-        labels += np.where(unseeded, unseeded + count, 0)
-        kept = np.bincount(labels.ravel()) >= self.min_area_px
-        kept[0] = False
-        return (np.cumsum(kept, dtype=np.int32) * kept)[labels]
+        return flood(nucleus, seeds, height, self.min_area_px)

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
+from skimage.segmentation import watershed
 
 from monai_vstain.metrics import score_instances
-from monai_vstain.transforms import RandStainJitter, SplitNuclei, instance_maps
+from monai_vstain.transforms import RandStainJitter, SplitNuclei, instance_maps, renumber
+from monai_vstain.transforms.watershed import flood
 from tests.helpers import discs, stain
 
 TOUCHING = discs((48, 64), [(20, 15), (20, 30), (30, 42), (8, 55)], radius=9)
@@ -31,3 +34,24 @@ def test_jitter_follows_its_seed_and_vanishes_at_strength_zero():
     torch.testing.assert_close(RandStainJitter(0)(image), image)
     grey = RandStainJitter(grey=1)(image)
     assert torch.equal(grey[0], grey[2])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_flooding_only_the_clumps_gives_the_watershed_of_everything(seed):
+    noise = np.random.default_rng(seed).normal(size=(2, 150, 170))
+    level, height = ndimage.gaussian_filter(noise, (0, 3, 3)).astype(np.float32)
+    mask = level > 0
+    seeds = mask & (height > 0.08)
+    markers, count = ndimage.label(seeds, np.ones((3, 3)))
+    expected = watershed(-height, markers, mask=mask)
+    unseeded = ndimage.label(mask & (expected == 0))[0]
+    expected = np.where(unseeded, unseeded + count, expected)
+    assert unseeded.max() > 0 < count
+    large = np.bincount(expected.ravel()) >= 9
+    np.testing.assert_array_equal(flood(mask, seeds, height, 9), renumber(expected * large[expected]))
+
+
+@pytest.mark.parametrize("values", [[0, 5, 2, 5], [0, 500, 2, 500], [0.0, 5.0, 2.0, 5.0]])
+def test_renumbering_keeps_the_order(values):
+    assert renumber(np.array([values] * 2)).tolist() == [[0, 2, 1, 2]] * 2
+    assert renumber(np.array([values[1:]] * 2)).tolist() == [[2, 1, 2]] * 2
