@@ -76,16 +76,17 @@ class Enlarger(Traceable):
 
     def folded(self, image: torch.Tensor, scale: int) -> torch.Tensor:
         """The output at one scale, as the (B, 3 * scale², H, W) that a pixel shuffle unfolds."""
-        return F.pixel_unshuffle(self(image, scale), scale)
+        return F.pixel_unshuffle(self.enlarge(image, [scale])[0], scale)
 
-    def forward(self, image: torch.Tensor, scales: Sequence[int] | int = SCALES) -> Any:
-        """Given one number in place of a list of scales, it gives that image alone."""
-        if isinstance(scales, int):
-            return self.forward(image, [scales])[0]
+    def forward(self, image: torch.Tensor, scales: Sequence[int] | int = SCALES, folded: bool = False) -> Any:
+        """Given one number in place of a list of scales, it gives that image alone, :meth:`folded` if asked."""
+        wanted = [scales] if isinstance(scales, int) else scales
         if image.ndim != 4 or image.shape[1] != 3:
             raise ValueError(f"image must be (B, 3, H, W), got {tuple(image.shape)}.")
-        if not scales or not set(scales) <= set(SCALES):
+        if not wanted or not set(wanted) <= set(SCALES):
             raise ValueError(f"scales must be among {SCALES}, got {scales}.")
+        if isinstance(scales, int):
+            return self.folded(image, scales) if folded else self.enlarge(image, wanted)[0]
         return self.enlarge(image, scales)
 
 
@@ -124,4 +125,4 @@ class AtScale(nn.Module):
         self.register_buffer("bilinear", kernel, persistent=False)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return _matched(self.network.folded(image, self.enlargement), image, self.bilinear, self.enlargement)
+        return _matched(self.network(image, self.enlargement, folded=True), image, self.bilinear, self.enlargement)

@@ -33,7 +33,9 @@ class GroupedUNet(nn.Module):
     torch.Size([1, 3, 37, 45])
     """
 
-    def __init__(self, in_channels: int = 3, out_channels: int = 3, channels: Sequence[int] = (24, 48, 96, 128)) -> None:
+    def __init__(
+        self, in_channels: int = 3, out_channels: int = 3, channels: Sequence[int] = (24, 48, 96, 128)
+    ) -> None:
         super().__init__()
         self.stride = 2 ** len(channels)
         self.reach = 5 * self.stride - 4
