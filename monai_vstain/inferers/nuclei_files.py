@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import numpy as np
+import orjson
 import pandas as pd
 
 from monai_vstain.analysis.morphometry import SHAPE_COLUMNS, neighbour_distances, summary_of
@@ -59,18 +59,17 @@ class NucleiWriter:
     def add(self, block: tuple[int, int], shapes: np.ndarray, outlines: Iterable[np.ndarray]) -> None:
         """Store a block's nuclei: ``SHAPE_COLUMNS`` in ``unit``, and closed (x, y) outlines in the input's pixels."""
         text, spool = self._files
-        first = spool.tell() // _ROW_BYTES + 1
+        first, areas = spool.tell() // _ROW_BYTES + 1, shapes[:, 2].round(3).tolist()
         with blamed_on(self.paths["outlines"]):
-            for number, (outline, area) in enumerate(zip(outlines, shapes[:, 2], strict=True), first):
-                measurements = {"id": number, f"area_{self._length}2": round(area, 3)}
+            for number, (outline, area) in enumerate(zip(outlines, areas, strict=True), first):
+                measurements = {"id": number, f"area_{self._length}2": area}
                 feature = {
                     "type": "Feature",
-                    "geometry": {"type": "Polygon", "coordinates": [outline.round(2).tolist()]},
+                    "geometry": {"type": "Polygon", "coordinates": [np.ascontiguousarray(outline).round(2)]},
                     "properties": {"objectType": "detection", "measurements": measurements},
                 }
-                text.write(
-                    (b"," if number > 1 else _HEAD) + b"\n" + json.dumps(feature, separators=(",", ":")).encode()
-                )
+                text.write(b",\n" if number > 1 else _HEAD + b"\n")
+                text.write(orjson.dumps(feature, option=orjson.OPT_SERIALIZE_NUMPY))
             spool.write(shapes.tobytes())
         self.done.add(block)
 

@@ -94,18 +94,22 @@ def _say_which(folder: Path) -> None:
     logger.warning("Using the model in %s, and not the shipped one of that name.", folder)
 
 
+def shipped_models() -> dict[str, Path]:
+    """The folders of the models that come with the package. ``NAME_free`` is one that anyone may use."""
+    bundles = installed_bundles()
+    folders = bundles | {f"{name}_free": folder / "free" for name, folder in bundles.items()}
+    return {name: folder for name, folder in folders.items() if (folder / FACTS_FILE).is_file()}
+
+
 def locate_model(model: Path | str) -> Path:
-    """A run's folder as it is, or the folder of the installed bundle of that name, if that ships weights."""
-    folder, installed = Path(model), installed_bundles().get(str(model))
-    ships_weights = installed is not None and (installed / FACTS_FILE).is_file()
-    if (folder / FACTS_FILE).is_file():
-        if ships_weights:
-            _say_which(folder.resolve())
-    elif installed:
-        if ships_weights:
-            return installed
-        if not folder.is_dir():
-            raise InputError(f"{model}: this bundle ships no weights; give the folder of a finished 'vstain train'.")
+    """A run's folder as it is, or the folder of the shipped model of that name."""
+    folder, shipped = Path(model), shipped_models().get(str(model))
+    if shipped:
+        if not (folder / FACTS_FILE).is_file():
+            return shipped
+        _say_which(folder.resolve())
+    elif str(model) in installed_bundles() and not folder.is_dir():
+        raise InputError(f"{model}: this bundle ships no weights; give the folder of a finished 'vstain train'.")
     if not folder.is_dir():
         cause = "is a file" if folder.exists() else "no such folder"
         raise InputError(f"{model}: {cause}; give the folder of a finished 'vstain train'.")

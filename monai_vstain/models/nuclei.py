@@ -28,6 +28,18 @@ from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
 from monai_vstain.utils import InputError, Result, digest_values
 
 
+class Segmentation(NamedTuple):
+    """The nuclei of an image, on its own grid.
+
+    Attributes:
+        labels: (rows, columns) int32: 0, or a nucleus from 1.
+        probability: (rows, columns) float32, that a pixel lies in a nucleus.
+    """
+
+    labels: np.ndarray
+    probability: np.ndarray
+
+
 class _Prepared(NamedTuple):
     stored: Slide
     on_grid: Slide
@@ -53,7 +65,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     def _stream(self, job: _Prepared, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
         self.inferer.stream(job.on_grid, self.frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
 
-    def _labels(self, job: _Prepared, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
+    def _segment(self, job: _Prepared, location: Sequence[int], size: Sequence[int]) -> Segmentation:
         if min(size) < 1 or min(location) < 0 or (np.add(location, size) > job.stored.shape).any():
             raise InputError(
                 f"{job.stored.name}: the region {tuple(size)} at {tuple(location)} does not lie inside it."
@@ -70,7 +82,17 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         sink = LabelSink(region, job.finder)
         # Nuclei whose centres lie outside the region reach into it too.
         self._stream(job, sink, region.with_halo(MARGIN_PX, 1, job.on_grid.shape))
-        return renumber(sink.labels[np.ix_(rows - sink.region.top, columns - sink.region.left)])
+        rows, columns, scale = rows - sink.region.top, columns - sink.region.left, job.finder.oversample
+        labels = renumber(sink.labels.take(rows, 0).take(columns, 1))
+        return Segmentation(labels, sink.probability.take(rows // scale, 0).take(columns // scale, 1))
+
+    def segment(
+        self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
+    ) -> Segmentation:
+        """The labels of :meth:`predict`, with the network's probability of nucleus."""
+        slide = as_slide(array)
+        slide.rgb = slide.channels == 3
+        return self._segment(self._prepare(open_slide(slide, mpp, channels)), (0, 0), slide.shape)
 
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
@@ -79,9 +101,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
 
         RGB is 8-bit, 16-bit over its full range, or floats from 0 to 1.
         """
-        slide = as_slide(array)
-        slide.rgb = slide.channels == 3
-        return self._labels(self._prepare(open_slide(slide, mpp, channels)), (0, 0), slide.shape)
+        return self.segment(array, mpp, channels).labels
 
     def predict_region(
         self,
@@ -93,7 +113,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     ) -> np.ndarray:
         """The labels of ``size`` (rows, columns) from ``location`` (row, column), in the input's full-size pixels."""
         job = self._remembered(slide, mpp, channels, lambda: self._prepare(open_slide(slide, mpp, channels)))
-        return self._labels(job, location, size)
+        return self._segment(job, location, size).labels
 
     def predict_slide(
         self,

@@ -141,3 +141,10 @@ def test_one_channel_is_the_same_however_it_was_saved_and_a_wrong_range_is_refus
         model.predict(np.stack([glow * 0, np.roll(glow, 12, axis=0), glow]))
     with pytest.raises(InputError, match="times the white of uint16"):
         model.predict((colour * 4095).astype(np.uint16))
+
+
+def test_the_probability_lies_under_the_labels_across_blocks():
+    image = painted(scattered((90, 1300)))
+    labels, probability = exact_model(mpp=0.5, oversample=2).segment(image, 0.5)
+    np.testing.assert_allclose(probability, 1 / (1 + np.exp(20 * (image[0] * 2 - 1) - 5.4)), atol=1e-4)
+    assert probability[labels > 0].mean() > 0.9 > 0.1 > probability[labels == 0].mean()
