@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
@@ -88,19 +88,30 @@ def read_ome(xml: str, image_name: str = "", namesake: int = 0) -> OmeFacts | No
     )
 
 
-def write_ome(shape: tuple[int, int], mpp: tuple[float, float] | None, provenance: Mapping[str, str]) -> bytes:
-    """OME-XML, in ASCII, for one interleaved 8-bit RGB image. It names no file, so the file can be renamed."""
+def write_ome(
+    shape: tuple[int, int],
+    mpp: tuple[float, float] | None,
+    provenance: Mapping[str, str],
+    channel_names: Sequence[str] | None = None,
+    dtype: str = "uint8",
+) -> bytes:
+    """OME-XML, in ASCII, for interleaved RGB or a plane per named channel. It names no file, so that can be renamed."""
     add = ElementTree.SubElement
     root = ElementTree.Element("OME", xmlns=_SCHEMA, Creator="monai-vstain")
     image = add(root, "Image", ID="Image:0", Name=provenance.get("title", "Image"))
     if "description" in provenance:
         add(image, "Description").text = provenance["description"]
-    sizes = {"SizeX": shape[1], "SizeY": shape[0], "SizeC": 3, "SizeZ": 1, "SizeT": 1}
+    sizes = {"SizeX": shape[1], "SizeY": shape[0], "SizeC": len(channel_names or "RGB"), "SizeZ": 1, "SizeT": 1}
     physical = {"PhysicalSizeX": mpp[1], "PhysicalSizeY": mpp[0]} if mpp else {}  # OME's default unit is µm.
     attributes = {name: str(value) for name, value in (sizes | physical).items()}
-    pixels = add(image, "Pixels", attributes, ID="Pixels:0", DimensionOrder="XYCZT", Type="uint8", Interleaved="true")
-    add(pixels, "Channel", ID="Channel:0:0", SamplesPerPixel="3")
-    add(pixels, "TiffData", IFD="0", PlaneCount="1")
+    pixels = add(
+        image, "Pixels", attributes, ID="Pixels:0", DimensionOrder="XYCZT", Type=dtype.replace("float32", "float")
+    )
+    pixels.set("Interleaved", "false" if channel_names else "true")
+    for number, name in enumerate(channel_names or [""]):
+        samples = "1" if channel_names else "3"
+        add(pixels, "Channel", {"Name": name} if name else {}, ID=f"Channel:0:{number}", SamplesPerPixel=samples)
+    add(pixels, "TiffData", IFD="0", PlaneCount=str(len(pixels)))
     if provenance:
         add(image, "AnnotationRef", ID="Annotation:0")
         note = add(add(root, "StructuredAnnotations"), "MapAnnotation", ID="Annotation:0", Namespace=PROVENANCE_KEY)

@@ -14,6 +14,7 @@ from monai_vstain.slides.flat_field import FlatFieldSlide
 from monai_vstain.slides.formats.array_files import describe_matlab, describe_matlab_hdf5, describe_nifti, describe_npy
 from monai_vstain.slides.formats.arrays import ArrayFileSlide
 from monai_vstain.slides.formats.czi import CziSlide
+from monai_vstain.slides.formats.dicom import is_dicom, open_dicom
 from monai_vstain.slides.formats.lif import LifSlide
 from monai_vstain.slides.formats.nd2 import Nd2Slide
 from monai_vstain.slides.formats.ome_zarr import ZarrSlide, is_zarr
@@ -42,12 +43,14 @@ def _open_file(choices: Choices) -> Slide:
     path, suffix = choices.file, choices.file.suffix.lower()
     if path.is_dir() and is_zarr(path):
         return ZarrSlide(choices)
+    if path.exists() and is_dicom(path):
+        return open_dicom(choices)
     if not path.is_file():
         cause = "is a folder; give an image file, such as OME-TIFF" if path.is_dir() else "no such file; check the path"
         raise InputError(f"{path}: {cause}.")
     with path.open("rb") as file:
-        head = file.read(132)
-    tiff = head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") and head[128:] != b"DICM"
+        head = file.read(32)
+    tiff = head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
     if vendor_of(path) and (not tiff or suits_openslide(path)):
         return VendorSlide(path)
     if suffix == ".mrxs":

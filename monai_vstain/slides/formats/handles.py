@@ -16,6 +16,9 @@ class Handle:
         self._opened: Any = None
         self._process = 0
 
+    def __reduce__(self) -> tuple[type, tuple[Callable[[], Any]]]:
+        return Handle, (self._open,)
+
     def __call__(self) -> Any:
         with self._lock:
             if self._opened is None or self._process != os.getpid():

@@ -14,7 +14,7 @@ import numpy as np
 
 from monai_vstain.slides.base import check_decoded, decoding, import_extra, per_pixel, plausible_mpp
 from monai_vstain.slides.choosing import CHANNEL, Choices, is_side_image
-from monai_vstain.slides.ome import MICRONS_PER_UNIT, image_names
+from monai_vstain.slides.ome import MICRONS_PER_UNIT, PROVENANCE_KEY, image_names
 from monai_vstain.slides.stack import StackSlide
 from monai_vstain.utils import InputError
 
@@ -116,7 +116,7 @@ class ZarrSlide(StackSlide):
                 raise InputError(
                     f"{self.name}: has {count:,.0f} chunks, above the limit of {_MAX_CHUNKS:,}; use larger ones."
                 )
-            self.mpp = _pixel_size(pyramid, axes)
+            self.mpp, self.provenance = _pixel_size(pyramid, axes), dict(group.attrs.get(PROVENANCE_KEY, {}))
             if CHANNEL in letters:
                 self._describe_channels(_facts(group).get("omero", {}).get("channels", []), letters.index(CHANNEL))
         self._stored = [{int(n): _stored_blocks(a, self._place(n)) for n in self._picks.flat} for a in self._arrays]

@@ -67,9 +67,6 @@ class VendorSlide(Slide):
     """SVS, NDPI, SCN, BIF, MRXS, DICOM and the other formats of OpenSlide, as 8-bit RGB.
 
     A slide that states the bounds of its scanned area is cropped to them, as in QuPath.
-
-    Attributes:
-        series: the id that the files of one DICOM slide share; empty for other formats.
     """
 
     rgb = True
@@ -85,7 +82,6 @@ class VendorSlide(Slide):
         self._downsamples = handle.level_downsamples
         self.format = f"{facts['openslide.vendor']} (OpenSlide)"
         self.mpp = plausible_mpp((float(facts.get("openslide.mpp-y", 0)), float(facts.get("openslide.mpp-x", 0))))
-        self.series: str = facts.get("dicom.SeriesInstanceUID", "")
         self.icc = handle.color_profile.tobytes() if handle.color_profile else b""
         self.provenance = parse_provenance(facts.get("dicom.ImageComments", ""))
         if facts["openslide.vendor"] == "mirax":
@@ -107,8 +103,8 @@ class VendorSlide(Slide):
             self.canvas = Canvas(self.shape, [[1, 0, -left], [0, 1, -top], [0, 0, 1]])
             self.levels = [(max(int(rows / step), 1), max(int(columns / step), 1)) for step in self._downsamples]
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return VendorSlide, (self.path,)
+    def __reduce__(self) -> tuple[type, tuple[Path], dict[str, Any]]:
+        return VendorSlide, (self.path,), {"name": self.name, "files": self.files}
 
     def downsample(self, level: int) -> float:
         return self._downsamples[level]

@@ -1,0 +1,1 @@
+"""The file formats that a pyramid is written in."""
