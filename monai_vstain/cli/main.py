@@ -66,7 +66,18 @@ def _parser() -> _Parser:
     )
     sub.add_argument("models", metavar="MODEL", nargs="+", help=_MODEL)
 
-    writing = ("tile_size", "batch_size", "compression", "output_ext", "field_size", "scale", "trust", "half", "shard")
+    writing: tuple[str, ...] = (
+        "tile_size",
+        "batch_size",
+        "compression",
+        "output_ext",
+        "field_size",
+        "scale",
+        "trust",
+        "half",
+        "shard",
+    )
+    writing += ("join_study",)
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )

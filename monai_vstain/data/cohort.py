@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_vstain.data.manifest import Row, check_each, read_manifest
+from monai_vstain.data.manifest import Row, check_each, read_manifest, together
 from monai_vstain.data.tables import TABLE_SUFFIXES
-from monai_vstain.slides import SUFFIXES, expand_each, images_in, is_zarr, paths_of, stem_of
+from monai_vstain.slides import SUFFIXES, expand_each, images_in, is_slide_folder, paths_of, stem_of
 from monai_vstain.utils import InputError
 from monai_vstain.utils.choices import anchored, on_disk, split_choices, with_choices
 
@@ -48,7 +48,7 @@ def images_named(source: Path | str, skip: str | Sequence[str] = "") -> list[tup
         skip: so are files whose NAME ends so, or in one of these ways.
     """
     folder, choices = split_choices(source)
-    if not folder.is_dir() or is_zarr(folder):
+    if not folder.is_dir() or is_slide_folder(folder):
         return _singles([anchored(path) for path in paths_of(source)])
     images, flat = images_in(folder), on_disk([anchored(source)])[1:]
     others = sorted({*folder.iterdir()} - {*images})
@@ -104,8 +104,9 @@ def list_inputs(
     else:
         found = images_named(source, skip)
         folder = split_choices(source)[0]
-        table = str(folder) if len(found) > 1 or (folder.is_dir() and not is_zarr(folder)) else ""
-        items = [CohortItem(Row({}, str(paths[0]), Path(), table=table), paths, stem_of(paths[0])) for paths in found]
+        table = str(folder) if len(found) > 1 or (folder.is_dir() and not is_slide_folder(folder)) else ""
+        rows = together(Row({}, str(paths[0]), Path(), table=table, files=paths) for paths in found)
+        items = [CohortItem(row, row.files, stem_of(row.files[0])) for row in rows]
     if clashes := _clashes(items):
         raise InputError(
             "\n".join(

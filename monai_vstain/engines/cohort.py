@@ -114,7 +114,7 @@ class CohortRunner(Evaluator):
         item, output, first = self.items[index], self.outputs[index], rank_and_world()[0] == 0
         kept = output.exists() and not self.overwrite
         try:
-            shared = {"mpp": item.row.mpp or self.mpp, "channels": self.channels, "overwrite": self.overwrite}
+            shared = {"mpp": item.row.mpp_or(self.mpp), "channels": self.channels, "overwrite": self.overwrite}
             self.model.predict_slide(item.paths, output, progress=first, **shared | self._options | self.options(item))
         except Exception as error:
             if describe(error) is None and len(self.items) == 1:

@@ -30,6 +30,7 @@ class EnlargedSlide(StainedSlide):
         background = np.rint(glass * 255).astype(int).tolist()
         to_unit = ScaleChannels([0] * 3, [white] * 3)
         super().__init__(source, mask.resized(source.shape, shape), to_unit, network, background, inferer)
+        self.icc = source.icc
         self.levels, self.mpp = [shape], source.mpp and (source.mpp[0] / scale, source.mpp[1] / scale)
 
     def downsample(self, level: int) -> float:

@@ -15,7 +15,7 @@ from monai_vstain.data.msr import find_stained_tissue, open_colour_scan
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
-from monai_vstain.models.outputs import image_result, read_region
+from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.networks import SCALES, AtScale, Enlarger
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size
 from monai_vstain.utils import InputError, digest_values
@@ -131,6 +131,7 @@ class MsrModel(TrainedModel, bundle="msr"):
         compression: str = "jpeg",
         overwrite: bool = False,
         progress: bool = False,
+        join_study: bool = False,
     ) -> Path:
         """Enlarge a whole slide into a file, in bounded memory, and return its path.
 
@@ -138,22 +139,25 @@ class MsrModel(TrainedModel, bundle="msr"):
 
         Args:
             slide: a path or an open slide.
-            output: ends in ``.ome.tif`` for a pyramid, or ``.png`` for a small image.
+            output: ends in ``.ome.tif``, ``.ome.zarr`` or ``.dcm`` for a pyramid, or ``.png`` for a small image.
             scale: 2, 4 or 8.
             compression: of a pyramid: ``jpeg`` or ``deflate`` (lossless).
             overwrite: replace an earlier result.
             progress: show a bar.
+            join_study: a DICOM result joins the patient and study of its DICOM input.
         """
         output = Path(output)
         self.check_scale(scale)
         with self.open(slide, mpp, channels) as opened:
             shape = np.multiply(at_pixel_size(opened, self.facts.mpp).shape, scale).tolist()
             provenance = self.provenance(f"Synthetic x{scale} enlargement") | {"scale": str(scale)}
+            study = study_to_join(opened, output) if join_study else None
             if opened.files:
-                options = opened.mpp, channels, int(scale), compression
+                options = opened.mpp, channels, int(scale), compression, *["joined"] * join_study
                 provenance["origin"] = opened.origin
                 provenance["fingerprint"] = digest_values(opened.digest(), self.id, options)
             with image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as result:
                 if not result.finished:
-                    self.enlarge(*self.locate_tissue(opened), scale).save(output, compression, provenance, progress)
+                    enlarged = self.enlarge(*self.locate_tissue(opened), scale)
+                    enlarged.save(output, compression, provenance, progress, study)
         return output

@@ -11,6 +11,7 @@ import numpy as np
 
 from monai_vstain.slides import Slide, open_slide
 from monai_vstain.slides.base import MAX_SIDE_PX
+from monai_vstain.slides.formats.dicom import first_file, is_dicom
 from monai_vstain.utils import InputError, Result
 
 _MAX_PNG_PIXELS, _MAX_ARRAY_PIXELS = 8192**2, 32768**2
@@ -26,8 +27,10 @@ def _fingerprint_of(path: Path) -> str | None:
 
 def image_result(output: Path, source: Slide, shape: Sequence[int], fingerprint: str | None, overwrite: bool) -> Result:
     """The result that is one image of that shape, generated from ``source``; refused if ``output`` cannot hold it."""
-    if output.suffix.lower() not in (".tif", ".tiff", ".png"):
-        raise InputError(f"{output}: must end in .ome.tif or .png.")
+    if output.suffix.lower() not in (".tif", ".tiff", ".zarr", ".dcm", ".png"):
+        raise InputError(f"{output}: must end in .ome.tif, .ome.zarr, .dcm or .png.")
+    if output.suffix.lower() == ".dcm" and source.mpp is None:
+        raise InputError(f"{source.name}: has no pixel size, which DICOM needs; give it by --mpp.")
     if output.suffix.lower() == ".png" and math.prod(shape) > _MAX_PNG_PIXELS:
         raise InputError(f"{source.name}: its result is above 8192 x 8192 px, too large for PNG; write .ome.tif.")
     if max(shape) > MAX_SIDE_PX:
@@ -35,6 +38,15 @@ def image_result(output: Path, source: Slide, shape: Sequence[int], fingerprint:
             f"{source.name}: its result is above {MAX_SIDE_PX:,} px a side; give a part, or lower --scale."
         )
     return Result([output], fingerprint, overwrite, source.files, partial(_fingerprint_of, output))
+
+
+def study_to_join(source: Slide, output: Path) -> Path:
+    """The DICOM file of ``source`` that names its patient and study, for the DICOM result ``output``."""
+    if output.suffix.lower() != ".dcm":
+        raise InputError("--join_study: applies to DICOM results; add --output_ext .dcm, or leave it out.")
+    if not (source.files and is_dicom(source.files[0])):
+        raise InputError(f"{source.name}: is not DICOM, so it has no study to join; leave --join_study out.")
+    return first_file(source.files[0])
 
 
 def read_region(made: Slide, input_shape: Sequence[int], location: Sequence[int], size: Sequence[int]) -> np.ndarray:

@@ -18,7 +18,7 @@ from monai_vstain.analysis import TrustCalibration, TrustFiles, TrustMap, find_c
 from monai_vstain.analysis.trust.signals import CellSignals
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
-from monai_vstain.models.outputs import image_result, read_region
+from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import map_trust, sample_cells
 from monai_vstain.networks import ColourMap
@@ -190,6 +190,7 @@ class StainModel(TrainedModel, bundle="registain"):
         progress: bool = False,
         scale: ScaleChannels | None = None,
         trust: bool = True,
+        join_study: bool = False,
     ) -> Path:
         """Stain a whole slide into a file, with its trust map beside it, and return the stain's path.
 
@@ -197,19 +198,21 @@ class StainModel(TrainedModel, bundle="registain"):
 
         Args:
             slide: a path, one path per channel, or an open slide.
-            output: ends in ``.ome.tif`` for a pyramid, or ``.png`` for a small image.
+            output: ends in ``.ome.tif``, ``.ome.zarr`` or ``.dcm`` for a pyramid, or ``.png`` for a small image.
             compression: of a pyramid: ``jpeg`` or ``deflate`` (lossless).
             overwrite: replace an earlier result.
             progress: show a bar.
             scale: the intensity scaling, in place of the model's or the slide's own.
             trust: write ``NAME.trust.json``, ``.geojson`` and ``.png``, if the model has a calibration.
+            join_study: a DICOM result joins the patient and study of its DICOM input.
         """
         output = Path(output)
         files, trust = TrustFiles.beside(output), trust and self.calibration is not None
         with self.open(slide, mpp, channels) as opened:
             job, shape = self._job(opened, channels, scale), at_pixel_size(opened, self.facts.mpp).shape
             about = self.provenance(_TITLE) | {"origin": opened.origin}
-            provenance = about | ({"fingerprint": digest_values(job, compression)} if job else {})
+            study, joined = (study_to_join(opened, output), ["joined"]) if join_study else (None, [])
+            provenance = about | ({"fingerprint": digest_values(job, compression, *joined)} if job else {})
             refuse_inputs(files, opened.files)
             with (
                 image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as stain,
@@ -219,8 +222,8 @@ class StainModel(TrainedModel, bundle="registain"):
                     return output
                 stained = self.stain(*self.locate_tissue(opened), scale)
                 checkpoint = ResumeFile(files.summary.with_suffix(""), job)
-                saving = nullcontext() if stain.finished else stained.saving(output, compression, provenance, progress)
-                with saving as finish:
+                saving = stained.saving(output, compression, provenance, progress, study)
+                with nullcontext() if stain.finished else saving as finish:
                     if trust:
                         files.write(self.trust_of(stained, opened.shape, checkpoint, progress), about, job)
                     if finish:

@@ -43,6 +43,7 @@ class StainedSlide(SlideView):
         super().__init__(source)
         self.mask, self.scale, self.network, self.inferer = mask, scale, network, inferer
         self.levels, self.channel_names, self.dtype, self.rgb = [source.shape], ("", "", ""), np.dtype(np.uint8), True
+        self.icc = b""
         self._finish = StainFinish(mask, background, source.name, self._rendered_glass())
 
     @torch.inference_mode()
@@ -69,18 +70,25 @@ class StainedSlide(SlideView):
 
     @contextmanager
     def saving(
-        self, path: Path, compression: str, provenance: dict[str, str], progress: bool = False
+        self,
+        path: Path,
+        compression: str,
+        provenance: dict[str, str],
+        progress: bool = False,
+        study: Path | None = None,
     ) -> Iterator[Callable[[], None]]:
         """Stain all of the slide, and give the call that makes it ``path``. Files that belong with it go between.
 
         A PNG is made in memory. A pyramid streams, and resumes where ``provenance`` has the same ``fingerprint``.
+        DICOM joins the patient and study of the file ``study``.
         """
         if path.suffix.lower() == ".png":
-            yield partial(write_png, path, self.read().transpose(1, 2, 0), self.mpp, provenance)
+            yield partial(write_png, path, self.read().transpose(1, 2, 0), self.mpp, provenance, self.icc)
             return
         background, job = self._finish.background, provenance.get("fingerprint")
         threads = min(max(1, usable_cores() // 2), _MOST_ENCODERS)
-        with PyramidWriter(path, self.shape, self.mpp, compression, background, provenance, job, threads) as writer:
+        options = compression, background, provenance, job, threads
+        with PyramidWriter(path, self.shape, self.mpp, *options, icc=self.icc, study=study) as writer:
             sink = PyramidSink(writer, self._finish)
             try:
                 self._stream(sink, progress=progress)
@@ -89,7 +97,14 @@ class StainedSlide(SlideView):
                 writer.checkpoint()
                 raise
 
-    def save(self, path: Path, compression: str, provenance: dict[str, str], progress: bool = False) -> None:
+    def save(
+        self,
+        path: Path,
+        compression: str,
+        provenance: dict[str, str],
+        progress: bool = False,
+        study: Path | None = None,
+    ) -> None:
         """Write the stain alone; see :meth:`saving`."""
-        with self.saving(path, compression, provenance, progress) as finish:
+        with self.saving(path, compression, provenance, progress, study) as finish:
             finish()

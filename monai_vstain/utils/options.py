@@ -126,7 +126,7 @@ OPTIONS = {
     "method": Option(one_of("ecut", "cut", "ecyclegan", "cyclegan"), "ecut (default), cut, ecyclegan or cyclegan"),
     "thresholds": Option(_greys, "ecut: the grey levels below which input and stain show nuclei (default: fitted)"),
     "preprocess": Option(_steps, "ecut: none, or any of contrast, denoise, background (default: contrast,background)"),
-    "target_mpp": Option(positive, "the real stains' pixel size in µm, in place of what their files say"),
+    "target_mpp": Option(positive, "as --mpp, for the real stains"),
     "paired": Option(flag, "ecut: each row's target is the real stain of its input, so compare them pixel by pixel"),
     "features": Option(one_of("resnet18", "inception", "none"), "for FID and KID: resnet18 (default), inception, none"),
     "weights_file": Option(path, "ImageNet weights in a local file, in place of a download from the model hub"),
@@ -143,11 +143,14 @@ OPTIONS = {
     "trust": Option(flag, "false writes no trust map beside a stain"),
     "by": Option(text, "a manifest column to break the scores down by"),
     "device": Option(text, "cpu, cuda, cuda:1, ... (default: a GPU if there is one)"),
-    "mpp": Option(positive, "the input's pixel size in µm, in place of what its file says"),
+    "mpp": Option(positive, "the pixel size in µm of inputs that state none, or that all state the same wrong one"),
     "channels": Option(names, "the input's channels to use, in order: names or indices from 0, joined by commas"),
     "tile_size": Option(whole(16), "output pixels a side that the network makes at once; it changes memory only"),
     "compression": Option(one_of("jpeg", "deflate"), "jpeg (default) or deflate (lossless)"),
-    "output_ext": Option(one_of(".ome.tif", ".png"), ".ome.tif (default), or .png for small images"),
+    "output_ext": Option(
+        one_of(".ome.tif", ".ome.zarr", ".dcm", ".png"), ".ome.tif (default), .ome.zarr, .dcm, or .png for small images"
+    ),
+    "join_study": Option(flag, "a DICOM result joins the patient and study of its DICOM input"),
     "shard": Option(_shard, "I/N: take part I, from 0, of the cohort; the last of the N to end writes its tables"),
     "overwrite": Option(flag, "replace earlier results"),
 }

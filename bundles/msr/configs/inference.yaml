@@ -15,6 +15,7 @@ batch_size: 1
 half: null
 compression: jpeg
 output_ext: .ome.tif
+join_study: false
 device: $monai_vstain.models.select_device()
 shard: null
 overwrite: false
@@ -40,6 +41,7 @@ evaluator:
   output_dir: "@output_dir"
   scale: "@scale"
   output_ext: "@output_ext"
+  join_study: "@join_study"
   compression: "@compression"
   mpp: "@mpp"
   channels: "@channels"

@@ -14,6 +14,7 @@ batch_size: 1
 half: null
 compression: jpeg
 output_ext: .ome.tif
+join_study: false
 trust: true
 device: $monai_vstain.models.select_device()
 shard: null
@@ -39,6 +40,7 @@ evaluator:
   dataset: "@dataset"
   output_dir: "@output_dir"
   output_ext: "@output_ext"
+  join_study: "@join_study"
   compression: "@compression"
   trust: "@trust"
   mpp: "@mpp"

@@ -19,9 +19,9 @@ class CohortEnlarger(CohortRunner):
         dataset: from :func:`monai_vstain.data.list_inputs`.
         output_dir: where results go.
         scale: 2, 4 or 8; by default the largest that the model learned.
-        output_ext: ``.ome.tif``, or ``.png`` for small images.
+        output_ext: ``.ome.tif``, ``.ome.zarr``, ``.dcm``, or ``.png`` for small images.
         compression: of a pyramid.
-        shared: ``mpp``, ``channels``, ``shard`` and ``overwrite``, as for :class:`CohortRunner`.
+        shared: ``mpp``, ``channels``, ``shard``, ``overwrite`` and ``join_study``, as for :class:`CohortRunner`.
     """
 
     def __init__(

@@ -25,10 +25,10 @@ class CohortStainer(CohortRunner):
         model: the stain.
         dataset: from :func:`monai_vstain.data.list_inputs`.
         output_dir: where results go.
-        output_ext: ``.ome.tif``, or ``.png`` for small images.
+        output_ext: ``.ome.tif``, ``.ome.zarr``, ``.dcm``, or ``.png`` for small images.
         compression: of a pyramid.
         trust: write the trust map, if the model has a calibration.
-        shared: ``mpp``, ``channels``, ``shard`` and ``overwrite``, as for :class:`CohortRunner`.
+        shared: ``mpp``, ``channels``, ``shard``, ``overwrite`` and ``join_study``, as for :class:`CohortRunner`.
 
     Attributes:
         verdicts: after a run, ``ok`` or ``review`` by the NAME of each slide that this process mapped.
@@ -55,7 +55,7 @@ class CohortStainer(CohortRunner):
         """The rows that share a ``slide`` share their scaling. A bad row is reported when its turn comes."""
         rows, moments = [], []
         for item in self.slide_mates():
-            with suppress(InputError), self.model.open(item.paths, item.row.mpp or self.mpp, self.channels) as slide:
+            with suppress(InputError), self.model.open(item.paths, item.row.mpp_or(self.mpp), self.channels) as slide:
                 moments.append(tissue_moments(*self.model.locate_tissue(slide)))
                 rows.append(item.row)
         return {row.where: scale for row, scale in zip(rows, scalings_by_slide(rows, moments), strict=True)}

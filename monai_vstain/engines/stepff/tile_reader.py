@@ -70,7 +70,7 @@ class TileReader:
     def _open(self, row: Row) -> AbstractContextManager[Specimen]:
         main, *image = (row.paths(column) for column in self._columns(row))
         return self.chain.open(
-            main, image[0] if image else None, row.mpp or self._mpp, self._channels, self._scalings.get(row.where)
+            main, image[0] if image else None, row.mpp_or(self._mpp), self._channels, self._scalings.get(row.where)
         )
 
     def _survey(self, row: Row) -> Case:
