@@ -11,7 +11,7 @@ from skimage.color import rgb2lab
 
 from monai_vstain.analysis.unmixing import nuclear_mask, optical_density, tissue_pixels, unmix_he
 from monai_vstain.registration import Box
-from monai_vstain.slides import ResampledSlide, Slide
+from monai_vstain.slides import ResampledSlide, Slide, TissueMask
 from monai_vstain.transforms import unit_range
 
 _WORKING_MPP, _PIECE_PX = 0.5, 1024
@@ -44,19 +44,23 @@ class StainThresholds(NamedTuple):
         return [fault for fault, good in passed.items() if not good]
 
 
-def measure_stain(slide: Slide, white: Sequence[float] | np.ndarray, box: Box | None = None) -> StainMeasures:
+def measure_stain(
+    slide: Slide, white: Sequence[float] | np.ndarray, box: Box | None = None, mask: TissueMask | None = None
+) -> StainMeasures:
     """Measure a field of any size, a piece at a time, at 0.5 µm/px where the slide is finer.
 
     Args:
         slide: an RGB stain.
         white: the colour of its glass, from :func:`glass_colour`.
         box: in full-size pixels; by default the whole slide.
+        mask: only stained pixels within it count, such as the tissue that a survey found clear of ink.
     """
     box = box or Box(0, 0, slide.shape[1], slide.shape[0])
     mpp = float(np.mean(slide.mpp)) if slide.mpp else _WORKING_MPP
     if mpp < 0.8 * _WORKING_MPP:
         ratio, mpp = mpp / _WORKING_MPP, _WORKING_MPP
-        slide = ResampledSlide(slide, (max(1, round(slide.shape[0] * ratio)), max(1, round(slide.shape[1] * ratio))))
+        shape = max(1, round(slide.shape[0] * ratio)), max(1, round(slide.shape[1] * ratio))
+        slide, mask = ResampledSlide(slide, shape), mask and mask.resized(slide.shape, shape)
         box = Box(box.x * ratio, box.y * ratio, max(1, box.width * ratio), max(1, box.height * ratio))
     ys, xs = (
         np.linspace(start, start + length, math.ceil(length / _PIECE_PX) + 1).astype(int)
@@ -67,6 +71,8 @@ def measure_stain(slide: Slide, white: Sequence[float] | np.ndarray, box: Box | 
         size = ys[row + 1] - ys[row], xs[column + 1] - xs[column]
         density = optical_density(unit_range(slide.read((ys[row], xs[column]), size)), white)
         tissue, (haematoxylin, eosin) = tissue_pixels(density), unmix_he(density)
+        if mask:
+            tissue &= mask.covers((ys[row], xs[column]), size)
         nuclei = nuclear_mask(haematoxylin, tissue, round(0.75 / mpp)) & tissue
         pixels, tissue_area, nuclear_area = (
             pixels + tissue.size,

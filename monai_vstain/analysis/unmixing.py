@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
 from skimage.filters import threshold_otsu
 from skimage.morphology import disk
 
+from monai_vstain.slides import ArraySlide, GlassPrior, survey_slide
 from monai_vstain.utils.filters import box_blur, closed, gaussian_blur, opened
 
 HE_VECTORS = np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]])
@@ -21,15 +21,8 @@ _THRESHOLD_SAMPLES = 100_000
 
 def glass_colour(rgb: np.ndarray) -> np.ndarray:
     """The colour of glass in a (3, H, W) overview in [0, 1]; where it shows none, that of its lightest pixels."""
-    grey = rgb.mean(axis=0)
-    scanned = rgb.min(axis=0) < 0.998  # Pure white may be padding, with the real glass a little darker.
-    if scanned.any():
-        flat = ndimage.maximum_filter(grey, 5) - ndimage.minimum_filter(grey, 5) < 0.025
-        unstained = (rgb[1] > (rgb[0] + rgb[2]) / 2 - 0.02) & (np.ptp(rgb, axis=0) < 0.25 * grey)
-        glass = scanned & flat & unstained & (grey > max(0.5, 0.92 * np.percentile(grey[scanned], 99)))
-        if glass.mean() > 0.01:
-            return np.median(rgb[:, glass], axis=1)
-    return np.maximum(np.percentile(rgb, 99.5, axis=(1, 2)), 0.9)
+    survey = survey_slide(ArraySlide(rgb), GlassPrior("bright"))
+    return survey.white * survey.full_scale
 
 
 def optical_density(rgb: np.ndarray, white: Sequence[float] | np.ndarray = (1.0, 1.0, 1.0)) -> np.ndarray:

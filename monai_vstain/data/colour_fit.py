@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from monai_vstain.data.pairs import Pair
-from monai_vstain.slides import GlassPrior, Overview, find_glass, summarise
-from monai_vstain.transforms import ScaleChannels, check_stain_range, unit_range, white_of
+from monai_vstain.slides import Cell, GlassPrior, Survey, survey_slide
+from monai_vstain.transforms import ScaleChannels, unit_range, white_of
 from monai_vstain.utils import InputError
 
 _CELLS, _PIXELS = 2048, 4096
@@ -40,19 +40,18 @@ def _evenly(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def sample_pair(pair: Pair, seen: Overview) -> PairSample:
-    """Sample a pair, given its input's overview. This reads the whole stain, so damage shows before training."""
-    stain = summarise(pair.target)
+def sample_pair(pair: Pair, seen: Survey) -> PairSample:
+    """Sample a pair, given its input's survey. This surveys the stain, so damage shows before training."""
+    stain = survey_slide(pair.target, GlassPrior("bright"))
     white = white_of(pair.target.dtype)
-    check_stain_range(pair.target, float(stain.high.max()) / white)
     colour_input = pair.input.rgb and pair.input.dtype == np.uint8
     if colour_input and np.median(stain.mean) < 0.35 * white and np.median(seen.mean) > 0.55 * 255:
         raise InputError(f"{pair.target.name}: is dark, and its input looks like a stain; swap input and target.")
-    glass, _ = find_glass(stain, pair.target.dtype, GlassPrior("bright"))
+    glass = stain.cells == Cell.GLASS
 
-    usable = np.argwhere(np.ones_like(pair.mask.cells) if pair.allowed is None else pair.allowed.cells)
+    usable = np.argwhere(~seen.padded.cells & (pair.allowed is None or pair.allowed.cells))
     cells = usable[_evenly(len(usable), _CELLS)]
-    same = np.minimum((cells + 0.5) * pair.mask.cell_px / stain.cell_px, np.subtract(glass.shape, 1))
+    same = np.minimum((cells + 0.5) * pair.mask.cell_px / stain.tissue.cell_px, np.subtract(glass.shape, 1))
     rows, columns = same.astype(int).T
 
     tissue = pair.usable_tissue
@@ -65,7 +64,7 @@ def sample_pair(pair: Pair, seen: Overview) -> PairSample:
     return PairSample(
         brightness=seen.mean[:, cells[:, 0], cells[:, 1]].mean(axis=0),
         colour=stain.mean[:, rows, columns] / white,
-        lightest=stain.high[:, rows, columns] / white,
+        lightest=stain.peak[:, rows, columns] / white,
         glass=glass[rows, columns],
         inputs=np.concatenate(inputs, axis=1, dtype=np.float32)[:, kept],
         targets=np.concatenate(targets, axis=1, dtype=np.float32)[:, kept],

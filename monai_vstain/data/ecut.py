@@ -15,10 +15,10 @@ from monai_vstain.data.held_out import HeldOutRows
 from monai_vstain.data.label_free_set import LabelFreeSet
 from monai_vstain.data.levels import (
     GlassLevel,
-    find_glass_level,
     fit_preparation,
     fit_thresholds,
     fit_tone_map,
+    pool_glass_level,
     smooth_grey,
 )
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
@@ -27,12 +27,11 @@ from monai_vstain.data.records import checked_splits, pixels_digest, record_of, 
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.networks import ToneMap
-from monai_vstain.slides import GlassPrior, Slide, at_pixel_size, find_tissue, in_srgb, open_slide, summarise
+from monai_vstain.slides import Cell, GlassPrior, Slide, at_pixel_size, in_srgb, open_slide, survey_slide
 from monai_vstain.transforms import (
     Moments,
     ScaleChannels,
     check_stain,
-    check_stain_range,
     pool_moments,
     tissue_moments,
     white_of,
@@ -99,18 +98,16 @@ class HeldOutLists(HeldOutRows):
 class _Surveyed(NamedTuple):
     section: Section
     moments: Moments
-    mean: np.ndarray  # (channels, cell rows, cell columns), as is the next.
-    span: np.ndarray
+    mean: np.ndarray  # (channels, cell rows, cell columns)
+    cells: np.ndarray
     digest: str
 
 
-def _survey(row: Row, stored: Slide, on_grid: Slide, prior: GlassPrior | None = None) -> _Surveyed:
-    view = summarise(stored)
-    section = make_section(
-        row, stored.shape, on_grid, find_tissue(stored, prior, view).resized(stored.shape, on_grid.shape)
-    )
+def _survey(row: Row, stored: Slide, on_grid: Slide, prior: GlassPrior) -> _Surveyed:
+    survey = survey_slide(stored, prior)
+    section = make_section(row, stored.shape, on_grid, survey.clear_tissue.resized(stored.shape, on_grid.shape))
     moments, digest = tissue_moments(on_grid, section.usable_tissue), digest_values(pixels_digest(row), stored.mpp)
-    return _Surveyed(section, moments, view.mean.copy(), view.high - view.low, digest + row.get("slide"))
+    return _Surveyed(section, moments, survey.mean, survey.cells, digest + row.get("slide"))
 
 
 def _sampled(cells: Sequence[np.ndarray]) -> np.ndarray:
@@ -120,30 +117,17 @@ def _sampled(cells: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class _Domain:
-    """One list's training and validation sections, with the level of its glass in scaled units."""
+    """One list's training and validation sections, with a sample of what the training surveys found."""
 
     def __init__(self, splits: Sequence[str], surveyed: Sequence[_Surveyed]) -> None:
         train, val = ([s for s, split in zip(surveyed, splits, strict=True) if split == w] for w in ("train", "val"))
         self.train, self.val = train, val or train
         self.moments = pool_moments(item.moments for item in train)
+        self.cells = _sampled([item.cells for item in train])
 
-    def without_glass(self, scalings: Sequence[ScaleChannels], bright_only: bool = False) -> list[Section]:
-        """The training sections, less glass that a slide's own mask keeps because it is shaded or grainy.
-
-        Were one list sampled with more glass than the other, the generator would learn to paint tissue over it.
-        """
-        items = list(zip(self.train, scalings, strict=True))
-        brightness = [scale(item.mean).mean(dim=0).numpy() for item, scale in items]
-        texture = [(item.span / scale.std).mean(axis=0) for item, scale in items]
-        found = find_glass_level(_sampled(brightness), _sampled(texture))
-        self.glass: GlassLevel | None = None if found and bright_only and not found.bright else found
-        self.on_glass = [
-            self.glass.covers(cells) if self.glass else np.zeros(cells.shape, bool) for cells in brightness
-        ]
-        return [
-            replace(item.section, mask=replace(item.section.mask, cells=item.section.mask.cells & ~glass))
-            for item, glass in zip(self.train, self.on_glass, strict=True)
-        ]
+    def sampled_means(self, scalings: Sequence[ScaleChannels]) -> np.ndarray:
+        """(channels, N) scaled means of the same cells as ``cells``."""
+        return _sampled([scale(item.mean).numpy() for item, scale in zip(self.train, scalings, strict=True)])
 
 
 class UnpairedTrainingSet(LabelFreeSet):
@@ -196,18 +180,18 @@ class UnpairedTrainingSet(LabelFreeSet):
             for part in (source.train, source.val)
         )
         whites = [ScaleChannels([0] * 3, [white_of(item.section.input.dtype)] * 3) for item in stain.train]
-        self.train, self.train_stains = source.without_glass(self.train_scalings), stain.without_glass(whites, True)
+        self.train, self.train_stains = ([item.section for item in domain.train] for domain in (source, stain))
         for name, sections in (("inputs", self.train), ("stains", self.train_stains)):
             if not any(section.usable_tissue.cells.any() for section in sections):
                 raise InputError(f"{manifest}: its train {name} show only glass; add rows with tissue.")
         self.val, self.val_stains = ([item.section for item in domain.val] for domain in (source, stain))
-        self._fit_glass(source, stain, whites)
+        glass = self._fit_glass(source, stain, whites)
 
         patches = UnpairedPatches(self.train, self.train_scalings, self.train_stains, patch_size=64, cache_mb=0)
         sample = torch.utils.data.default_collate([patches[index] for index in range(_SAMPLED_PATCHES)])
-        self.prepare = fit_preparation(sample["image"].numpy(), source.glass, nuclei == "bright", preprocess)
+        self.prepare = fit_preparation(sample["image"].numpy(), glass, nuclei == "bright", preprocess)
         self._fit_tones(sample["image"], sample["label"].numpy(), thresholds)
-        if source.glass and source.glass.bright == (nuclei == "bright"):
+        if glass and glass.bright == (nuclei == "bright"):
             self.notes.append(
                 f"Glass and nuclei are both {nuclei} here, so small gaps may be stained as nuclei; see the masks."
             )
@@ -215,14 +199,12 @@ class UnpairedTrainingSet(LabelFreeSet):
     def _survey_input(self, row: Row) -> _Surveyed:
         with self._open_input(row) as stored:
             source = self._matched(stored)
-            return _survey(row, source, at_pixel_size(source, self.mpp))
+            return _survey(row, source, at_pixel_size(source, self.mpp), GlassPrior(label_free=True))
 
     def _survey_stain(self, row: Row) -> _Surveyed:
         stored, on_grid = open_stain(row, self.mpp, self._target_mpp)
         with stored:
-            item = _survey(row, stored, on_grid, GlassPrior("bright"))
-        check_stain_range(stored, float((item.mean + item.span / 2).max()) / white_of(stored.dtype))
-        return item
+            return _survey(row, stored, on_grid, GlassPrior("bright"))
 
     def _read(self, lists: Sequence[Sequence[Row]], group_by: str | None, seed: int) -> list[_Domain]:
         domains, splits, problems = [], [], []
@@ -246,16 +228,20 @@ class UnpairedTrainingSet(LabelFreeSet):
         self.digest = digest_values([[item.digest for item in part] for d in domains for part in (d.train, d.val)])
         return domains
 
-    def _fit_glass(self, source: _Domain, stain: _Domain, whites: Sequence[ScaleChannels]) -> None:
-        colours = _sampled([scale(item.mean).numpy() for item, scale in zip(stain.train, whites, strict=True)])
-        glass = _sampled(stain.on_glass)
+    def _fit_glass(self, source: _Domain, stain: _Domain, whites: Sequence[ScaleChannels]) -> GlassLevel | None:
+        """Set the stains' ``background`` and the prior of the inputs' glass, and return its scaled level."""
+        colours, glass = stain.sampled_means(whites), stain.cells == Cell.GLASS
         lightest = glass if glass.any() else colours.mean(axis=0) >= np.percentile(colours.mean(axis=0), 99.9)
         self.background = np.rint(np.median(colours[:, lightest], axis=1).clip(0, 1) * 255).astype(int).tolist()
-        tissue = _sampled([item.mean.mean(axis=0) for item in source.train])[~_sampled(source.on_glass)]
-        side = source.glass and ("bright" if source.glass.bright else "dark")
+        scanned = source.cells != Cell.UNSCANNED
+        brightness = source.sampled_means(self.train_scalings).mean(axis=0)
+        level = pool_glass_level(brightness[scanned], source.cells[scanned] == Cell.GLASS)
+        tissue = _sampled([item.mean.mean(axis=0) for item in source.train])[source.cells == Cell.TISSUE]
         self.glass = GlassPrior(
-            side or None, np.percentile(tissue, [5, 95]).tolist() if self.scaling == "fixed" else None
+            ("bright" if level.bright else "dark") if level else None,
+            np.percentile(tissue, [5, 95]).tolist() if self.scaling == "fixed" else None,
         )
+        return level
 
     def _fit_tones(self, scaled: torch.Tensor, stains: np.ndarray, thresholds: Sequence[float] | None) -> None:
         prepared = self.prepare(scaled)

@@ -31,21 +31,14 @@ class GlassLevel(NamedTuple):
         return brightness > self.edge if self.bright else brightness < self.edge
 
 
-def find_glass_level(brightness: np.ndarray, texture: np.ndarray) -> GlassLevel | None:
-    """From the mean and the range of many small cells. Glass is at one end of the brightness, and far smoother."""
-    busy = np.percentile(texture, 80)
-    middle = float(np.median(brightness[texture >= busy]))
-    ends = [brightness <= np.percentile(brightness, 0.5), brightness >= np.percentile(brightness, 99.5)]
-    candidates = []
-    for end in ends:
-        extreme, grain = np.median(brightness[end]), np.median(texture[end])
-        smooth = texture <= max(2 * grain, busy / 10)
-        glass = brightness[smooth & (np.abs(brightness - extreme) < 0.35 * abs(middle - extreme))]
-        if grain < busy / 2 and len(glass):
-            level, inner = np.percentile(glass, [50, 10 if extreme > middle else 90])
-            margin = np.clip(abs(inner - level) / abs(middle - level), 0.05, 0.3)
-            candidates.append((grain, -len(glass), GlassLevel(float(level), float(level + margin * (middle - level)))))
-    return min(candidates)[2] if candidates else None
+def pool_glass_level(brightness: np.ndarray, glass: np.ndarray) -> GlassLevel | None:
+    """From the brightness of cells of many images, and whether each one's survey found it to be ``glass``."""
+    if not glass.any() or glass.all():
+        return None
+    middle, level = float(np.median(brightness[~glass])), float(np.median(brightness[glass]))
+    inner = np.percentile(brightness[glass], 10 if level > middle else 90)
+    margin = np.clip(abs(inner - level) / (abs(middle - level) + 1e-12), 0.05, 0.3)
+    return GlassLevel(level, float(level + margin * (middle - level)))
 
 
 def fit_preparation(

@@ -22,23 +22,22 @@ from monai_vstain.data.sections import Section, make_section
 from monai_vstain.networks import SCALES, halvings, match_colours
 from monai_vstain.slides import (
     ArraySlide,
+    Cell,
     GlassPrior,
     ResampledSlide,
     Slide,
     Source,
     TissueMask,
     at_pixel_size,
-    find_tissue,
     open_slide,
-    summarise,
+    survey_slide,
 )
-from monai_vstain.transforms import RandStainJitter, check_stain, check_stain_range, unit_range, white_of
+from monai_vstain.transforms import RandStainJitter, check_stain, unit_range
 from monai_vstain.transforms.degradation import RandScanDegradation, to_8_bits
 from monai_vstain.utils import InputError, digest_files, digest_values, rank_and_world
 
 _SLACK = 1.25  # An image may be this much too coarse for a scale, and still stand for it.
 _MIN_SIDE_PX = 32
-_MOST_GLASS_NOISE = 0.025
 
 
 @dataclass(frozen=True)
@@ -69,12 +68,9 @@ def open_colour_scan(source: Source, mpp: float | None = None, channels: Sequenc
 
 
 def find_stained_tissue(slide: Slide) -> TissueMask:
-    """Mask a scan from :func:`open_colour_scan`. This reads all of it, and refuses values that miss their bit depth."""
-    overview = summarise(slide)
-    check_stain_range(slide, float(overview.high.max() / white_of(slide.dtype)))
-    mask = find_tissue(slide, GlassPrior("bright"), overview)
-    # At 5x, even tissue is so fine-grained that it can pass for noisy glass, and would be painted over.
-    return replace(mask, cells=mask.cells | (overview.noise.max(axis=0) > _MOST_GLASS_NOISE * white_of(slide.dtype)))
+    """All that a scan from :func:`open_colour_scan` shows on its glass. Ink is enlarged like the rest."""
+    survey = survey_slide(slide, GlassPrior("bright"))
+    return replace(survey.tissue, cells=survey.cells >= Cell.INK)
 
 
 def open_scans(row: Row, mpp: float | None, channels: Sequence[int | str] | None) -> tuple[Slide, Slide | None]:

@@ -23,7 +23,7 @@ from monai_vstain.data.geojson import Shape, read_shapes, usable_area
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.splits import assign_folds
-from monai_vstain.slides import ArraySlide, Slide, at_pixel_size, find_tissue, open_labels, open_slide
+from monai_vstain.slides import ArraySlide, Slide, at_pixel_size, open_labels, open_slide, survey_slide
 from monai_vstain.transforms import RandSourceJitterd, ToColourRange, instance_maps, renumber
 from monai_vstain.utils import InputError, digest_files, digest_values
 
@@ -154,7 +154,7 @@ def read_labelled(
 ) -> list[LabelledField]:
     """The fields of a row with ``image`` and ``instances``. Of a large slide, only those with nuclei are kept."""
     with open_slide(row.paths("image"), row.mpp_or(mpp), channels) as image:
-        colour, path = ToColourRange(image, find_tissue(image)), row.paths("instances")[0]
+        colour, path = ToColourRange(image, survey_slide(image)), row.paths("instances")[0]
         raster = None if path.suffix.lower() in (".geojson", ".json") else _open_labels(path, image)
         nuclei, areas = ([], []) if raster else _nuclei_and_areas(path, image)
         areas += read_shapes(row.paths("regions")[0]) if row.get("regions") else []
@@ -169,7 +169,7 @@ def read_labelled(
                 near = np.flatnonzero((np.abs(centres - location - _FIELD_PX / 2) < _FIELD_PX).all(axis=1))
                 labels = _draw([nuclei[index] for index in near], location, size)
             if whole or labels.any():
-                pixels = np.rint(colour.unit(image.read(location, size)) * 255).astype(np.uint8)
+                pixels = np.rint(colour.unit(colour.slide.read(location, size)) * 255).astype(np.uint8)
                 usable = usable_area(areas, location, size)
                 fields.append(LabelledField(row, location, ArraySlide(pixels, image.mpp, image.name), labels, usable))
     if nuclei and not any(field.labels.any() for field in fields):

@@ -13,8 +13,7 @@ from monai_vstain.data.records import checked_splits, pixels_digest, record_of, 
 from monai_vstain.slides import (
     GlassPrior,
     at_pixel_size,
-    find_tissue,
-    summarise,
+    survey_slide,
 )
 from monai_vstain.transforms import Moments, pool_moments, tissue_moments
 from monai_vstain.utils import InputError, digest_files, digest_values
@@ -80,8 +79,8 @@ class PairedTrainingSet(LabelFreeSet):
     def _survey(self, row: Row) -> _Surveyed:
         with self._open_input(row) as stored, open_target(row, stored) as target:
             source = self._matched(stored)
-            on_grid, overview = at_pixel_size(source, self.mpp), summarise(source)
-            mask = find_tissue(source, overview=overview).resized(source.shape, on_grid.shape)
+            on_grid, survey = at_pixel_size(source, self.mpp), survey_slide(source, GlassPrior(label_free=True))
+            mask = survey.tissue.resized(source.shape, on_grid.shape)
             pair = make_pair(row, source.shape, on_grid, target, mask)
             digest = digest_values(pixels_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
-            return _Surveyed(pair, sample_pair(pair, overview), tissue_moments(on_grid, pair.usable_tissue), digest)
+            return _Surveyed(pair, sample_pair(pair, survey), tissue_moments(on_grid, pair.usable_tissue), digest)

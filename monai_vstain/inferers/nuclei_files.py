@@ -106,7 +106,7 @@ class NucleiWriter:
         for cell in np.ndindex(*(-(-side // field_px) for side in self.shape)):
             y, x = cell[0] * field_px, cell[1] * field_px
             height, width = min(field_px, self.shape[0] - y), min(field_px, self.shape[1] - x)
-            share, inside = mask.share((y, x), (height, width)), members.get(cell, np.zeros(0, int))
+            share, inside = mask.area((y, x), (height, width)) / (height * width), members.get(cell, np.zeros(0, int))
             area = share * height * width * self.unit.prod()
             tissue += area
             if share or len(inside):

@@ -27,7 +27,7 @@ class LabelFinder:
         split: from maps to labels.
         oversample: the maps are enlarged by this first.
         shape: the slide's, on the model's grid.
-        mask: nuclei on glass are dropped, whether or not their tile was run.
+        mask: nuclei whose centres lie outside it are dropped, whether or not their tile was run.
     """
 
     def __init__(self, split: SplitNuclei, oversample: int, shape: tuple[int, int], mask: TissueMask) -> None:
@@ -40,9 +40,9 @@ class LabelFinder:
             maps = np.stack([cv2.resize(plane, None, fx=self.oversample, fy=self.oversample) for plane in maps])
         labels = self.split(maps)
         centres = (shapes_of(labels)[:, :2] / self.oversample).astype(int)
-        alpha = np.broadcast_to(self.mask.alpha(wide.location, wide.size), wide.size)
+        tissue = self.mask.covers(wide.location, wide.size)
         offsets = centres + wide.location - block.location
-        kept = np.r_[False, ((offsets >= 0) & (offsets < block.size)).all(axis=1) & (alpha[*centres.T] > 0)]
+        kept = np.r_[False, ((offsets >= 0) & (offsets < block.size)).all(axis=1) & tissue[*centres.T]]
         return (np.cumsum(kept, dtype=np.int32) * kept).take(labels), np.multiply(wide.location, self.oversample)
 
 

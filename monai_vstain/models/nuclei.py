@@ -23,7 +23,8 @@ from monai_vstain.inferers import (
 )
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import NucleiFacts
-from monai_vstain.slides import Slide, Source, at_pixel_size, find_tissue, open_slide
+from monai_vstain.slides import Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
+from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
 from monai_vstain.utils import InputError, Result, digest_values
 
@@ -43,6 +44,7 @@ class Segmentation(NamedTuple):
 class _Prepared(NamedTuple):
     stored: Slide
     on_grid: Slide
+    survey: Survey
     colour: ToColourRange
     finder: LabelFinder
 
@@ -57,10 +59,13 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     facts: NucleiFacts
 
     def _prepare(self, stored: Slide) -> _Prepared:
-        on_grid, mask = at_pixel_size(stored, self.facts.mpp), find_tissue(stored)
+        check_pixel_size(stored.name, stored.mpp, self.facts.mpp)
+        survey = survey_slide(stored)
+        colour, mask = ToColourRange(stored, survey), survey.clear_tissue
+        on_grid = at_pixel_size(colour.slide, self.facts.mpp)
         split = SplitNuclei(**self.facts.split)  # type: ignore[arg-type]
         finder = LabelFinder(split, self.facts.oversample, on_grid.shape, mask.resized(stored.shape, on_grid.shape))
-        return _Prepared(stored, on_grid, ToColourRange(stored, mask), finder)
+        return _Prepared(stored, on_grid, survey, colour, finder)
 
     def _stream(self, job: _Prepared, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
         self.inferer.stream(job.on_grid, self.frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
@@ -99,7 +104,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     ) -> np.ndarray:
         """From (3, rows, columns) RGB or one channel to (rows, columns) int32 labels: 0, or a nucleus from 1.
 
-        RGB is 8-bit, 16-bit over its full range, or floats from 0 to 1.
+        Any bit depth will do. Glass, ink and the tissue under ink have no nuclei.
         """
         return self.segment(array, mpp, channels).labels
 
@@ -151,14 +156,13 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                 except KeyboardInterrupt:
                     writer.checkpoint()
                     raise
-                kind = (
-                    "virtual" if stored.provenance else "real" if stored.rgb and not job.colour.span else "label-free"
-                )
+                kind = "virtual" if stored.provenance else "label-free" if job.colour.span else "real"
                 field_px = math.ceil(field_size * stored.shape[1] / job.on_grid.shape[1] - 0.5)
                 about = {
                     "model": self.id,
                     "license": self.facts.license,
                     "kind": kind,
+                    "survey": job.survey.shares(),
                     "mpp": stored.mpp and stored.mpp[::-1],
                     "origin": stored.origin,
                     "fingerprint": fingerprint,

@@ -17,23 +17,23 @@ from torch import nn
 from monai_vstain.analysis import TrustCalibration, TrustFiles, TrustMap, find_cause
 from monai_vstain.analysis.trust.signals import CellSignals
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
+from monai_vstain.models.bit_depth import survey_for_model
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import map_trust, sample_cells
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import (
-    GlassPrior,
     Slide,
     Source,
     TissueMask,
     at_pixel_size,
-    find_tissue,
     match_channels,
     open_slide,
     require_flat_field,
 )
-from monai_vstain.transforms import Moments, ScaleChannels, tissue_moments
+from monai_vstain.slides.views import check_pixel_size
+from monai_vstain.transforms import ScaleChannels, tissue_moments
 from monai_vstain.utils import InputError, Result, ResumeFile, digest_values, refuse_inputs, stage
 
 _TITLE = "Synthetic virtual stain"
@@ -68,22 +68,11 @@ class StainModel(TrainedModel, bundle="registain"):
         )
 
     def locate_tissue(self, slide: Slide) -> tuple[Slide, TissueMask]:
-        """A slide from :meth:`open` on the model's pixel grid, and its tissue mask."""
+        """A slide from :meth:`open` on the model's pixel grid and at its bit depth, and its tissue mask."""
+        check_pixel_size(slide.name, slide.mpp, self.facts.mpp)
+        slide, survey = survey_for_model(slide, self.facts)
         on_grid = at_pixel_size(slide, self.facts.mpp)
-        if self.facts.scaling == "fixed" and slide.dtype != self.facts.dtype:
-            self._check_units(slide, tissue_moments(slide, find_tissue(slide)))
-        prior = GlassPrior(self.facts.input_background, self.facts.tissue_range)
-        return on_grid, find_tissue(slide, prior).resized(slide.shape, on_grid.shape)
-
-    def _check_units(self, slide: Slide, moments: Moments) -> None:
-        """Another type may hold the same counts, as when ImageJ saves floats; or it may mean another scale."""
-        found = np.mean(np.hypot(moments.mean, moments.variance**0.5))
-        trained = np.mean(np.hypot(self.facts.mean, self.facts.std))
-        if moments.weight and not trained / 3 <= found <= trained * 3:
-            raise InputError(
-                f"{slide.name}: holds {slide.dtype} values around {found:.4g}, but the model learned "
-                f"{self.facts.dtype} values around {trained:.4g}; export it as the training images were."
-            )
+        return on_grid, survey.tissue.resized(slide.shape, on_grid.shape)
 
     def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
         """The lazy stain of what :meth:`locate_tissue` gave; ``scale`` replaces the model's or the slide's own."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -22,31 +22,28 @@ from monai_vstain.models.registain import StainModel
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import (
     ChannelView,
+    GlassPrior,
     ResampledSlide,
     Slide,
     Source,
     TissueMask,
     at_pixel_size,
-    find_tissue,
     match_channels,
     open_slide,
     require_flat_field,
-    summarise,
+    survey_slide,
 )
 from monai_vstain.slides.views import JoinedSlide
 from monai_vstain.transforms import (
     ScaleChannels,
     ToColourRange,
     check_stain,
-    check_stain_range,
     tissue_moments,
     unit_range,
-    white_of,
 )
 from monai_vstain.utils import InputError
 
 _AREA_TOLERANCE = 0.02
-_BLANK_LEVEL, _BLANK_SPAN = 0.85, 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,8 +164,8 @@ class TileChain:
                     on_grid, mask, scale if self.stainer.facts.scaling == "slide" else None
                 )
             else:
-                mask = (_stained_tissue if "image" in self.columns else find_tissue)(telling)
-                mask = mask.resized(telling.shape, grid.shape)
+                prior = GlassPrior("bright") if "image" in self.columns else GlassPrior(label_free=True)
+                mask = survey_slide(telling, prior).clear_tissue.resized(telling.shape, grid.shape)
             by_slide = "label_free" in views and self.settings.scaling == "slide"
             yield Specimen(stored, views, mask, (scale or tissue_moments(grid, mask).scaling()) if by_slide else None)
 
@@ -220,7 +217,7 @@ class TileChain:
         if "label_free" in views and settings.features:
             scan, channel = views["label_free"], settings.nuclei_channel
             views["nuclei"] = JoinedSlide([scan]) if channel is None else ChannelView(scan, [channel])
-            stretch = ToColourRange(views["nuclei"], specimen.mask)
+            stretch = ToColourRange(views["nuclei"], survey_slide(views["nuclei"]))
         fields = [Window(*tile.seen) for tile in tiles]
         return stream_fields(self.inferer, views, fields, partial(self._record, specimen.scale, stretch))
 
@@ -260,19 +257,7 @@ def as_batch(records: np.ndarray, device: torch.device) -> dict[str, torch.Tenso
 
 
 def _open_stain(source: Source, mpp: float | None = None, channels: Channels = None) -> Slide:
-    slide = check_stain(open_slide(source, mpp, channels))
-    if slide.dtype != np.uint8:
-        middle = np.maximum(np.subtract(slide.shape, 256) // 2, 0).tolist()
-        check_stain_range(slide, float(unit_range(slide.read(middle, (256, 256))).max()))
-    return slide
-
-
-def _stained_tissue(stain: Slide) -> TissueMask:
-    """``find_tissue`` takes all for tissue when in doubt, as with glass of two shades. Blank white never is."""
-    view, white = summarise(stain), white_of(stain.dtype)
-    mask = find_tissue(stain, overview=view)
-    blank = ((view.low >= _BLANK_LEVEL * white) & (view.high - view.low <= _BLANK_SPAN * white)).all(axis=0)
-    return replace(mask, cells=mask.cells & ~blank)
+    return check_stain(open_slide(source, mpp, channels))
 
 
 def _over(stain: Slide, scan: Slide, shape: tuple[int, int]) -> Slide:

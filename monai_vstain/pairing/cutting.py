@@ -76,9 +76,8 @@ class PairCutter:
     def __init__(self, job: PairJob, fingerprint: str) -> None:
         self.job, self.fingerprint, self.options = job, fingerprint, job.options
         self.source = open_slide(job.row.paths("input"), self.options.mpp)
-        self.target = in_srgb(open_slide(job.row.paths("target"), self.options.target_mpp))
+        self.target = in_srgb(check_stain(open_slide(job.row.paths("target"), self.options.target_mpp)))
         self._calibrated: Gauge | None = None
-        check_stain(self.target)
         if generated := [slide for slide in (self.source, self.target) if slide.provenance.get("synthetic")]:
             raise InputError(f"{generated[0].name}: is a generated image; train on real scans only.")
 

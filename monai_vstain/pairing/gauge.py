@@ -11,8 +11,8 @@ from monai_vstain.analysis import glass_colour, measure_stain, optical_density, 
 from monai_vstain.registration import Box, Scan
 from monai_vstain.registration.affine import scaling
 from monai_vstain.registration.warping import inside, read_through
-from monai_vstain.slides import ArraySlide, Slide, find_tissue, thumbnail
-from monai_vstain.transforms import check_stain_range, unit_range
+from monai_vstain.slides import ArraySlide, GlassPrior, Slide, find_tissue, thumbnail
+from monai_vstain.transforms import unit_range
 from monai_vstain.utils.filters import box_blur, closed, dilated, gaussian_blur, opened
 
 _COARSE_UM, _COARSE_PX = 1.5, 4
@@ -62,7 +62,6 @@ class Gauge:
 
     def __init__(self, fixed: Scan, moving: Scan, matrix: np.ndarray) -> None:
         stain = unit_range(moving.overview)
-        check_stain_range(moving.slide, float(stain.max()))
         small = thumbnail(ArraySlide(stain), 1024)
         self.white = glass_colour(small)
         self.colour = tissue_colour(small, self.white)
@@ -79,7 +78,7 @@ class Gauge:
         self._fold = (_FOLD_THICKNESS * usual)[:, None, None]
 
         self._weights = 1 / np.maximum(np.abs(source).mean(axis=(1, 2), dtype=np.float32), 1e-12)
-        mask = find_tissue(ArraySlide(source))
+        mask = find_tissue(ArraySlide(source), GlassPrior(label_free=True))
         glass = ~dilated(stained | ~covered, 3)
         self._learn_glass(self._brightness(source), stained, glass, mask.background)
         self._tissue = stained | (self._shows_tissue(source) & mask.covers((0, 0), shape))

@@ -18,14 +18,11 @@ from monai_vstain.analysis import (
     StainThresholds,
     fit_thresholds,
     fitting_field_size,
-    glass_colour,
     held_out_accuracy,
     lay_fields,
     measure_stain,
     odd_colours,
-    optical_density,
     tissue_colour,
-    tissue_pixels,
 )
 from monai_vstain.data import Row, check_each, read_manifest
 from monai_vstain.data.cohort import images_named, is_table
@@ -35,8 +32,8 @@ from monai_vstain.pairing.files import failure_of, name_rows
 from monai_vstain.registration import Box
 from monai_vstain.reports import to_picture
 from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_qc_report
-from monai_vstain.slides import ArraySlide, open_slide, thumbnail
-from monai_vstain.transforms import check_stain, check_stain_range, unit_range
+from monai_vstain.slides import open_slide, survey_slide, thumbnail, unpadded
+from monai_vstain.transforms import check_stain, unit_range
 from monai_vstain.utils import (
     InputError,
     Result,
@@ -62,6 +59,7 @@ class _Measured:
     picture: np.ndarray
     colour: list[float] | None
     fields: dict[str, tuple[Box, StainMeasures]]
+    shares: dict[str, float]
 
 
 def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str]:
@@ -87,25 +85,22 @@ def _pixel_size(row: Row, column: str) -> float | None:
 
 
 def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: int | None) -> _Measured:
-    with open_slide(row.paths(column), _pixel_size(row, column) or mpp) as slide:
-        check_stain(slide)
-        overview = unit_range(thumbnail(slide, 1536))
-        check_stain_range(slide, float(overview.max()))
-        if np.median(overview) < 0.25 and np.percentile(overview.min(axis=0), 99) < 0.6:
+    with open_slide(row.paths(column), _pixel_size(row, column) or mpp) as stored:
+        survey = survey_slide(stored)
+        slide = check_stain(unpadded(stored, survey), survey.full_scale)
+        if survey.kind == "fluorescence":
             raise InputError(f"{slide.name}: is dark all over, unlike a brightfield stain; give the stained slide.")
-        white, step = glass_colour(overview), np.divide(slide.shape, overview.shape[1:])[::-1]
-        tissue = tissue_pixels(optical_density(overview, white))
+        overview, white, mask = unit_range(thumbnail(slide, 800)), survey.white, survey.clear_tissue
         usual = round(_PAPER_FIELD_UM / float(np.mean(slide.mpp))) if slide.mpp else _FIELD_PX
 
         def shows_tissue(box: Box) -> bool:
-            (x, y), (right, bottom) = (box.points()[[0, -1]] / step).astype(int)
-            return bool(tissue[y : bottom + 1, x : right + 1].mean() >= _MIN_TISSUE / 2)
+            return mask.share((int(box.y), int(box.x)), (int(box.height), int(box.width))) >= _MIN_TISSUE / 2
 
         boxes = list(
             filter(shows_tissue, lay_fields(slide.shape, field_size or fitting_field_size(slide.shape, usual)))
         )
         with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
-            each = pool.map(lambda box: measure_stain(slide, white, box), boxes)
+            each = pool.map(lambda box: measure_stain(slide, white, box, mask), boxes)
             measures = list(
                 progress_bar(math.prod(slide.shape) > 1e8, iterable=each, total=len(boxes), desc=name, unit="field")
             )
@@ -114,8 +109,9 @@ def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: in
         for box, measured in zip(boxes, measures, strict=True)
         if measured.tissue >= _MIN_TISSUE
     }
-    picture = to_picture(thumbnail(ArraySlide(overview), 800))
-    return _Measured(name, row, slide.shape, picture, tissue_colour(overview, white), fields)
+    clear = mask.resized(slide.shape, overview.shape[1:]).covers((0, 0), overview.shape[1:])
+    colour = tissue_colour(np.where(clear, overview, white[:, None, None]), white)
+    return _Measured(name, row, slide.shape, to_picture(overview), colour, fields, survey.shares())
 
 
 def _read_grades(path: Path) -> list[tuple[Row, bool]]:
@@ -168,6 +164,8 @@ def _judge(
         "no tissue" if not area else "not graded" if share is None else f"{share:.0%} of its tissue is poorly stained"
     )
     notes = colour_notes(slide.name, odd)
+    if inked := slide.shares["inked_tissue"]:
+        notes.append(f"{inked / (inked + slide.shares['tissue']):.0%} of its tissue lies under ink, and is not graded.")
     return (
         MappedSlide(slide.name, summary, slide.shape, lambda: slide.picture, None, mapped, slide.colour, notes),
         lines,
@@ -230,6 +228,7 @@ def grade_slides(
             "thresholds": thresholds and thresholds._asdict(),
             "fit": fit,
             "poorly_stained_share": {slide.name: share for slide, share in zip(slides, shares, strict=True)},
+            "survey": {slide.name: slide.shares for slide in slides},
             "odd_colours": odd,
             "failed": failures,
         }

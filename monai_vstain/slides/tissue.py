@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
-
-from monai_vstain.slides.base import Slide
-from monai_vstain.slides.glass import GlassPrior, find_glass
-from monai_vstain.slides.overview import Overview, summarise
 
 _MAX_HOLE_PX = 2048
 _SAMPLE_PX, _SAMPLES = 64, 64
@@ -26,16 +22,26 @@ class TissueMask:
     """Where a slide has tissue, on a grid of cells.
 
     Attributes:
-        cells: (cell rows, cell columns), true for anything that is not glass.
+        cells: (cell rows, cell columns), true for each that holds any tissue.
         cell_px: a cell's size in pixels along (rows, columns).
         background: ``dark`` or ``bright``; None where no glass was found.
         glass: the value of that glass in each channel.
+        shares: how much of each cell is tissue; by default all of it.
+        inked: the cells whose tissue lies under ink; by default none.
+        cut_off: those whose tissue ends at area that the file does not hold, as after a broken copy; by default none.
     """
 
     cells: np.ndarray
     cell_px: tuple[float, float]
     background: str | None = None
     glass: np.ndarray | None = None
+    shares: np.ndarray = field(default_factory=lambda: np.array(1.0))
+    inked: np.ndarray = field(default_factory=lambda: np.array(False))
+    cut_off: np.ndarray = field(default_factory=lambda: np.array(False))
+
+    def only(self, cells: np.ndarray) -> TissueMask:
+        """The tissue within these cells."""
+        return replace(self, cells=self.cells & cells, inked=self.inked & cells, cut_off=self.cut_off & cells)
 
     def resized(self, old_shape: Sequence[int], new_shape: Sequence[int]) -> TissueMask:
         """The mask for the same area on another grid of pixels."""
@@ -109,6 +115,18 @@ class TissueMask:
         touched = self.cells[rows, columns]
         return float(touched.mean()) if touched.size else 0.0
 
+    def area(self, location: Sequence[int], size: Sequence[int]) -> float:
+        """The pixels of tissue in a region. Unlike :meth:`share`, it counts the parts of cells along its edge."""
+        overlaps, parts = [], []
+        for start, count, cell, cells in zip(location, size, self.cell_px, self.cells.shape, strict=True):
+            part = slice(min(int(start / cell), cells - 1), min(math.ceil((start + count) / cell), cells))
+            edges = (np.arange(part.start, part.stop + 1.0) * cell).clip(start, start + count)
+            edges[-1] = start + count
+            overlaps.append(np.diff(edges))
+            parts.append(part)
+        shares = self.cells[*parts] * np.broadcast_to(self.shares, self.cells.shape)[*parts]
+        return float(overlaps[0] @ shares @ overlaps[1])
+
     def sample_windows(self, shape: Sequence[int]) -> list[tuple[tuple[int, int], tuple[int, int]]]:
         """(location, size) of up to 64 windows spread evenly over the tissue; the whole of a small image."""
         found = np.argwhere(self.cells)
@@ -118,17 +136,3 @@ class TissueMask:
         chosen = found[np.linspace(0, len(found) - 1, min(_SAMPLES, len(found))).astype(int)]
         corners = np.clip((chosen + 0.5) * self.cell_px - np.divide(size, 2), 0, np.subtract(shape, size))
         return [((int(row), int(column)), size) for row, column in corners]
-
-
-def find_tissue(slide: Slide, prior: GlassPrior | None = None, overview: Overview | None = None) -> TissueMask:
-    """Mask the tissue of ``slide``. Where glass cannot be told with confidence, everything counts as tissue.
-
-    Args:
-        slide: with a dark or a bright background.
-        prior: what a model knows of glass in such slides.
-        overview: the slide's, if already made.
-    """
-    view = overview or summarise(slide)
-    glass, background = find_glass(view, slide.dtype, prior or GlassPrior())
-    level = np.median(view.mean[:, glass], axis=1) if background else None
-    return TissueMask(~glass, (view.cell_px, view.cell_px), background, level)

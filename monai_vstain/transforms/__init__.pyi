@@ -24,6 +24,5 @@ from .simulation import random_flow as random_flow
 from .simulation import simulate_label_free as simulate_label_free
 from .stain_jitter import RandStainJitter as RandStainJitter
 from .stains import check_stain as check_stain
-from .stains import check_stain_range as check_stain_range
 from .stains import unit_range as unit_range
 from .stains import white_of as white_of

@@ -131,7 +131,7 @@ def test_real_nuclei_do_not_depend_on_the_tile_size(data_dir):
     assert score_instances(small, large)["aji"] > 0.999
 
 
-def test_one_channel_is_the_same_however_it_was_saved_and_a_wrong_range_is_refused():
+def test_one_channel_is_the_same_however_it_was_saved_and_so_is_a_stain():
     colour = painted(scattered((64, 64)))
     glow = np.rint((0.95 - colour[0]).clip(0) * 255).astype(np.uint8)
     model = exact_model()
@@ -139,8 +139,7 @@ def test_one_channel_is_the_same_however_it_was_saved_and_a_wrong_range_is_refus
         np.testing.assert_array_equal(model.predict(saved), model.predict(glow))
     with pytest.raises(InputError, match="several colours on black"):
         model.predict(np.stack([glow * 0, np.roll(glow, 12, axis=0), glow]))
-    with pytest.raises(InputError, match="times the white of uint16"):
-        model.predict((colour * 4095).astype(np.uint16))
+    np.testing.assert_array_equal(model.predict(np.rint(colour * 4095).astype(np.uint16)), model.predict(colour))
 
 
 def test_the_probability_lies_under_the_labels_across_blocks():

@@ -49,10 +49,10 @@ def test_all_bad_rows_are_listed_at_once(tmp_path):
     save_stain(tmp_path / "he3.png", stain((96, 190)))
     save_scan(tmp_path / "af4.ome.tif", scan((96, 192)), mpp=None)
     save_scan(tmp_path / "af5.ome.tif", scan((96, 192)).astype(np.uint8))
-    tifffile.imwrite(tmp_path / "he6.png", stain((96, 192)).transpose(1, 2, 0) * 255, photometric="rgb")
+    tifffile.imwrite(tmp_path / "he6.png", stain((96, 192))[0])
     with pytest.raises(InputError) as error:
         PairedTrainingSet(manifest)
-    causes = ["no such file", "truncated", "has 1 channel,", "190 x 96", "no pixel size", "uint8", "times the white"]
+    causes = ["no such file", "truncated", "has 1 channel,", "190 x 96", "no pixel size", "uint8", "is grey"]
     lines = str(error.value).splitlines()
     assert len(lines) == len(causes)
     for number, (line, cause) in enumerate(zip(lines, causes, strict=True), 2):

@@ -98,7 +98,6 @@ def test_a_model_of_clean_inputs_warns_of_jpeg_once(caplog, monkeypatch):
         (LOW, {"mpp": 4.5}, "twice as coarse"),
         (LOW, {"mpp": 2.0, "scale": 3}, "learned 2, 4 and 8"),
         (LOW[:1], {"mpp": 2.0}, "is grey"),
-        (LOW.astype(np.float32), {"mpp": 2.0}, "times the white"),
     ],
 )
 def test_refusals(pixels, options, cause):

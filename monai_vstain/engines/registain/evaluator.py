@@ -16,7 +16,7 @@ from monai_vstain.engines.registain.report import write_stain_report
 from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
 from monai_vstain.models import StainFacts, StainModel
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture
-from monai_vstain.transforms import check_stain_range, unit_range
+from monai_vstain.transforms import unit_range
 from monai_vstain.utils import rank_and_world
 
 
@@ -68,7 +68,6 @@ class StainEvaluator(FieldEvaluator):
         pair, scale, location, size = self.fields[position]
         stained = self.model.stain(pair.input, pair.mask, scale)
         virtual, real = unit_range(stained.read(location, size)), unit_range(pair.target.read(location, size))
-        check_stain_range(pair.target, float(real.max()))
         real = real.clip(0, 1)
         scores, aligned = self._compare(virtual, real)
         if self.thorough:
