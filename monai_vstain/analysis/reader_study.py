@@ -12,7 +12,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,15 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
-from monai_vstain.analysis.statistics import paired_test
-
 Entries = Iterator[dict[str, Any]]
 _BOTH = ["real", "generated"]
+
+
+class Margin(NamedTuple):
+    """By how much generated images may be worse than real ones, and still be non-inferior."""
+
+    size: float
+    lower_is_better: bool = False
 
 
 @contextmanager
@@ -67,25 +72,82 @@ def _pairs(answers: pd.DataFrame, column: str) -> pd.DataFrame:
     return answers.pivot(index=["reader", "id", "group"], columns="kind", values=column).reindex(columns=_BOTH).dropna()
 
 
-def _compare_means(answers: pd.DataFrame, column: str) -> Entries:
+def _sample(answers: pd.DataFrame) -> dict[str, int]:
+    return {"cases": answers.id.nunique(), "groups": answers.group.nunique(), "readers": answers.reader.nunique()}
+
+
+def _standard_error(answers: pd.DataFrame, column: str, unit: str) -> tuple[float, float]:
+    """Of the generated mean minus the real one, where only answers of different ``unit`` are independent.
+
+    With it come the degrees of freedom. Both are the paired t-test's where every unit has both kinds, and Welch's
+    where none has; in between, the degrees of freedom go from the one to the other with the share of lone images.
+    """
+    by_kind = answers.groupby("kind")[column]
+    pulls = (answers[column] - by_kind.transform("mean")) / by_kind.transform("size")
+    table = pulls.groupby([answers[unit], answers.kind]).sum().unstack()
+    units, both = table.count(), len(table.dropna())
+    if units.min() < 2:
+        return math.nan, math.nan
+    table = table.fillna(0) * np.sqrt(units / (units - 1))
+    variances = np.square(table).sum()
+    welch = variances.sum() ** 2 / (variances**2 / (units - 1)).sum() if variances.any() else len(table) - 1
+    lone = (len(table) - both) / units.sum()
+    return round(float(np.linalg.norm(table.generated - table.real)), 12), (1 - lone) * (both - 1) + lone * welch
+
+
+def _compare_kinds(answers: pd.DataFrame, column: str, step: float, margin: Margin | None, **entry: Any) -> Entries:
+    """The generated mean minus the real one, over all ``answers``, whose values differ by at least ``step``."""
+    if set(answers.kind) != set(_BOTH):
+        return
+    means, kinds, sample = (
+        answers.groupby("kind")[column].mean(),
+        answers.groupby("id").kind.nunique(),
+        _sample(answers),
+    )
+    difference = float(means.generated - means.real)
+    # Even where no case has differed, this share of cases may: answers that all agree leave a doubt.
+    least_reach = step * (1 - 0.025 ** (1 / len(kinds))) + 1e-12
+
+    def two_tailed(unit: str) -> float:
+        error, freedom = _standard_error(answers, column, unit)
+        return float(2 * stats.t.sf(abs(difference) / (error or least_reach / stats.t.isf(0.025, freedom)), freedom))
+
+    error, freedom = _standard_error(answers, column, "group")
+    critical = stats.t.isf(0.025, freedom)
+    reach = float(np.maximum(critical * error, least_reach))
+    entry |= sample | {"n": len(kinds), "value": difference, "low": difference - reach, "high": difference + reach}
+    name = "paired_t" if kinds.min() == 2 else "welch_t" if kinds.max() == 1 else "partly_paired_t"
+    yield entry | {"statistic": name, "p": two_tailed("id"), "p_groups": two_tailed("group")}
+    if margin:
+        room = margin.size + (-difference if margin.lower_is_better else difference)
+        p = float(stats.t.sf(room * critical / reach, freedom))
+        yield entry | {"statistic": "non_inferiority", "margin": margin.size, "p": p}
+
+
+def _compare_means(answers: pd.DataFrame, column: str, step: float = 0, margin: Margin | None = None) -> Entries:
     for reader, given in _each_reader_then_all(answers):
-        for kind, values in given.groupby("kind")[column]:
-            entry = {"statistic": "mean", "reader": reader, "kind": kind, "n": len(values)}
-            yield entry | {"value": float(values.mean()), "sd": float(values.std())}
-        # Readers' scores of one case are not independent, so they are averaged first.
-        pairs = _pairs(given, column).groupby(["id", "group"]).mean()
-        cases = given.groupby(["kind", "id"])[column].mean()
-        if len(pairs):
-            test = paired_test(pairs.generated.to_numpy(), pairs.real.to_numpy(), pairs.index.get_level_values("group"))
-            entry = {"statistic": "paired_t", "reader": reader, "n": test["pairs"], "value": test["difference"]}
-            yield entry | {name: test[name] for name in ("low", "high", "p", "p_groups")}
-        elif set(given.kind) == set(_BOTH):
-            with _uniform_answers_allowed():
-                welch = stats.ttest_ind(cases["generated"], cases["real"], equal_var=False)
-                low, high = welch.confidence_interval()
-            difference = float(cases["generated"].mean() - cases["real"].mean())
-            entry = {"statistic": "welch_t", "reader": reader, "n": len(cases), "value": difference}
-            yield entry | {"low": float(low), "high": float(high), "p": float(welch.pvalue)}
+        for kind, part in given.groupby("kind"):
+            scored = part.dropna(subset=column)
+            entry = {"statistic": "mean", "reader": reader, "kind": kind, "n": len(scored), **_sample(scored)}
+            values = {"value": float(scored[column].mean()), "sd": float(scored[column].std())}
+            yield entry | values | {"left_out": len(part) - len(scored)}
+        yield from _compare_kinds(given.dropna(subset=column), column, step, margin, reader=reader)
+
+
+def _share(answers: pd.DataFrame, hits: pd.Series) -> dict[str, float]:
+    """With Wilson's 95% interval, for as many independent answers as the spread between groups allows."""
+    share, groups = float(hits.mean()), answers.group.nunique()
+    variance = np.square((hits - share).groupby(answers.group).sum() / len(hits)).sum() * groups / max(groups - 1, 1)
+    n = np.clip(share * (1 - share) / variance, groups, len(hits)) if variance > 1e-12 else groups
+    z2 = stats.norm.isf(0.025) ** 2
+    middle, reach = (n * share + z2 / 2) / (n + z2), math.sqrt(z2 * (n * share * (1 - share) + z2 / 4)) / (n + z2)
+    counts = {"n": len(hits), "count": int(hits.sum()), **_sample(answers)}
+    return counts | {"value": share, "low": float(max(middle - reach, 0)), "high": float(min(middle + reach, 1))}
+
+
+def _sign_test(differences: pd.Series) -> float:
+    above, below = int((differences > 0).sum()), int((differences < 0).sum())
+    return float(stats.binomtest(above, above + below).pvalue) if above + below else 1.0
 
 
 def _compare_readers(answers: pd.DataFrame) -> Entries:
@@ -98,27 +160,20 @@ def _compare_readers(answers: pd.DataFrame) -> Entries:
             yield entry | {"value": float(test.statistic), "p": float(test.pvalue)}
 
 
-def _against_reference(answers: pd.DataFrame, options: Sequence[str]) -> Entries:
-    answers = answers.assign(truth=answers.right_answer.map(options.index), hit=answers.answer == answers.right_answer)
-    for reader, given in _each_reader_then_all(answers):
+def _against_reference(answers: pd.DataFrame, options: Sequence[str], margin: Margin | None) -> Entries:
+    answers = answers.assign(hit=(answers.answer == answers.right_answer).astype(float))
+    for reader, everything in _each_reader_then_all(answers):
+        given = everything.dropna(subset="right_answer")
         for kind, part in given.groupby("kind"):
-            entry = {"reader": reader, "kind": kind, "n": len(part)}
-            accuracy = entry | {"statistic": "accuracy", "value": float(part.hit.mean())}
-            if reader is not None:
-                low, high = stats.binomtest(int(part.hit.sum()), len(part)).proportion_ci(method="wilson")
-                accuracy |= {"low": float(low), "high": float(high)}
-            yield accuracy
-            yield entry | {"statistic": "reference_kappa", "value": kappa_on_scale(part.code, part.truth, len(options))}
-        if reader is not None and len(pairs := _pairs(given, "hit").astype(int)):
-            gained, lost = int((pairs.generated > pairs.real).sum()), int((pairs.generated < pairs.real).sum())
-            p = float(stats.binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0
-            yield {
-                "statistic": "mcnemar",
-                "reader": reader,
-                "n": len(pairs),
-                "value": (gained - lost) / len(pairs),
-                "p": p,
-            }
+            entry = {"reader": reader, "kind": kind, "left_out": int((everything.kind == kind).sum()) - len(part)}
+            yield entry | {"statistic": "accuracy"} | _share(part, part.hit)
+            kappa = kappa_on_scale(part.code, part.right_answer.map(options.index), len(options))
+            yield entry | {"statistic": "reference_kappa", "n": len(part), "value": kappa}
+        yield from _compare_kinds(given, "hit", 1, margin, reader=reader)
+        if reader is not None and len(pairs := _pairs(given, "hit")):
+            gains = pairs.generated - pairs.real
+            entry = {"statistic": "mcnemar", "reader": reader, "n": len(pairs), "value": float(gains.mean())}
+            yield entry | {"p": _sign_test(gains), "left_out": len(everything) - 2 * len(pairs)}
 
 
 def _kappas(both: pd.DataFrame, options: int, ordered: bool, prefix: str, **entry: Any) -> Entries:
@@ -142,28 +197,52 @@ def _agreement(answers: pd.DataFrame, options: int, ordered: bool) -> Entries:
             both = ratings[[one, other]].dropna()
             yield from _kappas(both, options, ordered, "readers", reader=one, other_reader=other, kind=kind)
         if ratings.shape[1] > 1 and len(complete := ratings.dropna()):
-            yield {"statistic": "fleiss_kappa", "kind": kind, "n": len(complete), "value": fleiss_kappa(complete)}
+            entry = {"statistic": "fleiss_kappa", "kind": kind, "n": len(complete), "value": fleiss_kappa(complete)}
+            yield entry | {"left_out": len(given) - complete.size}
 
 
 def question_statistics(
-    answers: pd.DataFrame, options: Sequence[str], ordered: bool, scores: Sequence[int] = ()
+    answers: pd.DataFrame,
+    options: Sequence[str],
+    ordered: bool,
+    scores: Sequence[int | None] = (),
+    margin: Margin | None = None,
 ) -> Entries:
-    """All statistics of one question.
+    """All statistics of one question on single images.
 
     Args:
         answers: also with ``answer``, one of ``options``; and, unless they are ordered, ``right_answer`` or None.
         options: what readers chose from.
         ordered: whether those are a scale.
-        scores: what each step of that scale counts; by default 1, 2, ...
+        scores: what each step of that scale counts, or None where it has no score; by default 1, 2, ...
+        margin: of the non-inferiority test, in scores or in accuracy.
     """
-    codes = answers.answer.map(options.index)
-    answers = answers.assign(code=codes, score=codes.map(scores.__getitem__) if scores else codes + 1)
     if ordered:
-        yield from _compare_means(answers, "score")
+        steps = {o: n for o, n in zip(options, scores or itertools.count(1), strict=False) if n is not None}
+        answers, options = answers.assign(score=answers.answer.map(steps)), list(steps)
+        yield from _compare_means(answers, "score", 1, margin)
+        answers = answers.dropna(subset="score")
         yield from _compare_readers(answers)
-    else:
-        yield from _against_reference(answers.dropna(subset="right_answer"), options)
+    answers = answers.assign(code=answers.answer.map(options.index))
+    if not ordered:
+        yield from _against_reference(answers, options, margin)
     yield from _agreement(answers, len(options), ordered)
+
+
+def preference_statistics(answers: pd.DataFrame, margin: Margin | None = None) -> Entries:
+    """All statistics of one question on pairs. Each answer's ``chosen`` is ``real``, ``generated`` or ``neither``."""
+    outcomes = [*_BOTH, "neither"]
+    for reader, given in _each_reader_then_all(answers):
+        lead = given.chosen.map({"real": -1, "generated": 1, "neither": 0})
+        tests = {
+            name: _sign_test(lead.groupby(given[unit]).sum()) for name, unit in (("p", "id"), ("p_groups", "group"))
+        }
+        for kind in outcomes:
+            entry = {"statistic": "preferred", "reader": reader, "kind": kind} | _share(given, given.chosen == kind)
+            yield entry | (tests if kind in _BOTH else {})
+        won = [given.assign(kind=kind, won=(given.chosen == kind).astype(float)) for kind in _BOTH]
+        yield from _compare_kinds(pd.concat(won, ignore_index=True), "won", 1, margin, reader=reader)
+    yield from _agreement(answers.assign(code=answers.chosen.map(outcomes.index)), len(outcomes), False)
 
 
 def time_statistics(trials: pd.DataFrame) -> Entries:

@@ -18,6 +18,14 @@ def create(manifest: Path | None = None, output_dir: Path = Path("study"), **giv
     plan = create_study(manifest, output_dir, **given)
     shown = dict.fromkeys(column for case in plan.cases for column in case.shown)
     for question in plan.form.questions:
+        if question.about_pair:
+            picks = zip(question.options, question.sides, strict=True)
+            meanings = (f"{option} = {'neither' if side is None else 'image ' + 'AB'[side]}" for option, side in picks)
+            print(f"Asked once of each pair, {question.name}: {'; '.join(meanings)}.")
+        if question.ordered:
+            steps = zip(question.options, question.scores, strict=True)
+            meanings = (f"{option} = {'no score' if score is None else score}" for option, score in steps)
+            print(f"Scores for {question.name}: {'; '.join(meanings)}.")
         if question.reference:
             known = sum(question.name in case.references for case in plan.cases)
             print(f"Choices for {question.name}: {'; '.join(question.options)}.", end=" ")
@@ -47,7 +55,7 @@ def serve(folder: Path, port: int = 8765, host: str = "127.0.0.1", url: str | No
             progress = f"{store.answered(reader.name)} of {len(reader.trials)} answered"
             print(f"  {reader.name:<{width}}  {server.link(reader.token)}  {progress}")
         print("Ctrl+C stops the server; the links work again when it is back.", flush=True)
-        server.run(app)
+        server.web_server(app).run()
 
 
 def analyse(folder: Path, output_dir: Path | None = None, overwrite: bool = False) -> None:

@@ -18,14 +18,26 @@ def require_viewer() -> None:
         )
 
 
-def view(slides: Sequence[str], port: int = 0, host: str = "127.0.0.1", url: str | None = None, **given: Any) -> None:
+def view(
+    slides: Sequence[str] = (), port: int = 0, host: str = "127.0.0.1", url: str | None = None, **given: Any
+) -> None:
     require_viewer()
+    from monai_vstain.viewer.live import Cohort
     from monai_vstain.viewer.scene import open_scene
     from monai_vstain.viewer.server import Server
-    from monai_vstain.viewer.slide_app import slide_app
+    from monai_vstain.viewer.slide_app import cohort_app, slide_app
 
+    if slides and "inputs" in given:
+        raise InputError("--inputs: is for a whole folder of --results; leave out either it or the slides.")
+    if not slides and ("results" not in given or {"overlays", "transform"} & set(given)):
+        raise InputError("SLIDE: is needed; give a slide, or only --results to list a folder of results.")
     reuse_freed_memory()
     with Server(host, port, url) as server:
-        scene, token = open_scene(slides, **given), secrets.token_hex(16)
-        print(*scene.notes, f"Open {server.link(token)}", "Ctrl+C stops the viewer.", sep="\n", flush=True)
-        server.run(slide_app(scene, token))
+        token = secrets.token_hex(16)
+        if slides:
+            scene = open_scene(slides, **given)
+            app, notes = slide_app(scene, token), scene.notes
+        else:
+            app, notes = cohort_app(Cohort(given.pop("results"), **given), token), []
+        print(*notes, f"Open {server.link(token)}", "Ctrl+C stops the viewer.", sep="\n", flush=True)
+        server.web_server(app).run()

@@ -34,12 +34,13 @@ def _serving(port: str) -> OwnOptions:
 
 
 _VIEW: OwnOptions = {
-    "results": (path, "a folder that 'vstain infer' wrote: these slides' stains and overlays in it are shown too"),
+    "results": (path, "a folder that 'vstain infer' wrote: adds these slides' results, or without SLIDE lists all"),
+    "inputs": (path, "for that list: the manifest or folder that 'vstain infer' read, to show each input too"),
     "transform": (path, "a transform.json from 'vstain register', which lays the last SLIDE onto the first"),
     **_serving("0"),
 }
 _CREATE: OwnOptions = {
-    "form": (text, "stain_quality (default), image_quality, diagnosis, tile_class, or a YAML file"),
+    "form": (text, "stain_quality (default), image_quality, preference, diagnosis, tile_class, or a YAML file"),
     "readers": (_readers, "their names joined by commas, or their number (default: 3)"),
     "model": (path, "make the generated images with this model, from the manifest's held-out rows"),
     "field_size": (whole(16, 4096), "show the middle of every image, this many pixels a side"),
@@ -52,7 +53,7 @@ _CREATE: OwnOptions = {
 def add_viewer_commands(commands: Commands) -> None:
     """Declare the two commands."""
     sub = commands.add("view", "view:view", "look at slides side by side in a browser", "mpp", "channels", "device")
-    sub.add_argument("slides", metavar="SLIDE", nargs="+", help="--mpp, --channels and --model apply to the first")
+    sub.add_argument("slides", metavar="SLIDE", nargs="*", help="--mpp, --channels and --model apply to the first")
     about = "stain or enlarge what is in view with this model; may be repeated"
     sub.add_argument("--model", dest="models", metavar="MODEL", action="append", help=about)
     about = "GeoJSON files, such as NAME.trust.geojson"

@@ -14,8 +14,6 @@ from .files import stored_value as stored_value
 from .files import write_atomically as write_atomically
 from .files import write_csv as write_csv
 from .files import write_json as write_json
-from .guards import held_folder as held_folder
-from .guards import refuse_existing as refuse_existing
 from .memory import reuse_freed_memory as reuse_freed_memory
 from .pacing import Interval as Interval
 from .pacing import ahead as ahead

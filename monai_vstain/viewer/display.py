@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,29 +25,43 @@ def _limits(slide: Slide) -> np.ndarray:
     return limits
 
 
+class Levels(NamedTuple):
+    """How to show one channel: the stored values that are ``black`` and at full ``hue``."""
+
+    channel: int
+    black: float
+    white: float
+    hue: tuple[int, ...]
+
+
 class Display:
-    """Shows 8-bit RGB as it is. Other channels are stretched, by one range for the whole slide, and added as hues.
+    """Stretches each channel, by one range for the whole slide, and adds them as hues. 8-bit RGB starts as it is.
 
     Attributes:
-        channels: the ``name``, ``colour`` and first state, ``shown``, of each that can be switched on and off.
+        channels: each one's ``name``, and how it starts: ``shown``, ``black``, ``white`` and ``colour``.
     """
 
     def __init__(self, slide: Slide) -> None:
         self._as_stored = slide.rgb and slide.dtype == np.uint8
-        self.channels: list[dict[str, Any]] = []
-        if self._as_stored:
-            return
-        hues = np.eye(3) * 255 if slide.rgb else [(255, 255, 255)] if slide.channels == 1 else _HUES
-        self._hues, self._limits = np.resize(hues, (slide.channels, 3)).astype(np.float32), _limits(slide)
-        for n, name in enumerate(() if slide.rgb or slide.channels == 1 else slide.channel_names):
-            colour = self._hues[n].astype(int).tolist()
-            self.channels.append({"name": name or f"Channel {n}", "colour": colour, "shown": n < _FIRST_SHOWN})
+        hues = np.eye(3, dtype=int) * 255 if slide.rgb else [(255, 255, 255)] if slide.channels == 1 else _HUES
+        names = ("Red", "Green", "Blue") if slide.rgb else slide.channel_names
+        limits = [(0, 255)] * 3 if self._as_stored else _limits(slide).T.tolist()
+        self.channels: list[dict[str, Any]] = [
+            {"name": name or f"Channel {n}", "shown": n < _FIRST_SHOWN, "black": black, "white": white, "colour": hue}
+            for n, (name, (black, white), hue) in enumerate(
+                zip(names, limits, np.resize(hues, (slide.channels, 3)).tolist(), strict=True)
+            )
+        ]
+        self._start = [
+            Levels(n, c["black"], c["white"], c["colour"]) for n, c in enumerate(self.channels) if c["shown"]
+        ]
 
-    def __call__(self, pixels: np.ndarray, shown: Sequence[int] | None = None) -> np.ndarray:
-        """(channels, rows, columns) as (rows, columns, 3) uint8, of the channels ``shown``; by default all."""
-        if self._as_stored:
+    def __call__(self, pixels: np.ndarray, levels: Sequence[Levels] | None = None) -> np.ndarray:
+        """(channels, rows, columns) as (rows, columns, 3) uint8, by ``levels``; by default as it starts."""
+        if levels is None and self._as_stored:
             return pixels.transpose(1, 2, 0)
-        chosen = [n for n in range(len(pixels)) if shown is None or n in shown]
-        low, high = self._limits[:, chosen, None, None]
-        stretched = ((pixels[chosen] - low) / np.maximum(high - low, 1e-12)).clip(0, 1)
-        return np.rint(np.tensordot(stretched, self._hues[chosen], (0, 0)).clip(0, 255)).astype(np.uint8)
+        levels = self._start if levels is None else levels
+        table = np.array([(*each[1:3], *each.hue) for each in levels], np.float32).reshape(-1, 5)
+        black, white = table.T[:2, :, None, None]
+        stretched = ((pixels[[each.channel for each in levels]] - black) / np.maximum(white - black, 1e-12)).clip(0, 1)
+        return np.rint(np.tensordot(stretched, table[:, 2:], (0, 0)).clip(0, 255)).astype(np.uint8)

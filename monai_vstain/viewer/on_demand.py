@@ -14,7 +14,9 @@ from monai_vstain.models import MsrModel, StainModel, load_model
 from monai_vstain.registration.affine import scale_of, scaling
 from monai_vstain.slides import Slide, SlideView
 from monai_vstain.utils import InputError
-from monai_vstain.viewer.panes import Pane
+from monai_vstain.viewer.display import Levels
+from monai_vstain.viewer.panes import Abandoned, Pane, is_abandoned
+from monai_vstain.viewer.verdicts import Verdict
 
 _KEPT_PIXELS, _SMALL_PIXELS = 8192**2, 2048**2
 _STAINED_BLOCK_PX, _ENLARGED_INPUT_PX = 512, 128
@@ -29,13 +31,30 @@ class RememberedSlide(SlideView):
         self._side, self._block = block_px, functools.lru_cache(_KEPT_PIXELS // block_px**2)(self._make)
 
     def _make(self, *corner: int) -> np.ndarray:
-        return self.source.read(corner, np.minimum(np.subtract(self.shape, corner), self._side).tolist())
+        try:
+            return self.source.read(corner, np.minimum(np.subtract(self.shape, corner), self._side).tolist())
+        except (InputError, OSError):
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
+            raise InputError(
+                f"The model failed ({cause}); try again, or start the viewer on another --device."
+            ) from error
+
+    def _block_in_turn(self, *corner: int) -> np.ndarray:
+        while not is_abandoned.get()():
+            if _one_at_a_time.acquire(timeout=0.05):
+                try:
+                    if not is_abandoned.get()():
+                        return self._block(*corner)
+                finally:
+                    _one_at_a_time.release()
+        raise Abandoned
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         tops = range(top - top % self._side, top + height, self._side)
         lefts = range(left - left % self._side, left + width, self._side)
-        with _one_at_a_time:
-            blocks = [[self._block(row, column) for column in lefts] for row in tops]
+        blocks = [[self._block_in_turn(row, column) for column in lefts] for row in tops]
         return np.block(blocks)[:, top - tops[0] :, left - lefts[0] :][:, :height, :width]
 
 
@@ -43,6 +62,7 @@ class _MadePane(Pane):
     """``made``, a lazy slide that covers the area of ``frame``."""
 
     on_demand = True
+    verdict = Verdict("unknown", "What is generated on demand is not checked; 'vstain infer' gives a verdict.")
 
     def __init__(self, model: StainModel | MsrModel, frame: Slide, made: Slide, block_px: int) -> None:
         super().__init__(RememberedSlide(made, block_px), scaling(*np.divide(frame.shape, made.shape)[::-1]))
@@ -74,9 +94,9 @@ class EnlargedPane(_MadePane):
         self.name, self.scan_up_to = "Enlarged on demand", scan.native_zoom
         self._coarser = [scan, *(_MadePane(model, slide, *made) for made in lower)]
 
-    def tile(self, zoom: int, x: int, y: int, channels: Sequence[int] | None = None) -> np.ndarray | None:
+    def tile(self, zoom: int, x: int, y: int, levels: Sequence[Levels] | None = None) -> np.ndarray | None:
         coarser = next((pane for pane in self._coarser if zoom <= pane.native_zoom), None)
-        return coarser.tile(zoom, x, y) if coarser else super().tile(zoom, x, y)
+        return coarser.tile(zoom, x, y, levels) if coarser else super().tile(zoom, x, y, levels)
 
 
 def load_generator(name: Path | str, device: str | None) -> StainModel | MsrModel:

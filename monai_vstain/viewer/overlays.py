@@ -94,13 +94,15 @@ class Overlay(ABC):
     Attributes:
         about: for the page: ``name``, ``title``, a ``summary``, and ``views``, the ways to colour it. A view has a
             ``title``, a ``legend`` of (text, colour), and perhaps a ``ramp``: what its ``low`` and ``high`` ends mean.
+            A ``filter`` names a value from 0 to 1 by which objects can be hidden. One that is ``costly`` is
+            asked what lies under the pointer only while it is shown.
     """
 
     about: dict[str, Any]
 
     @abstractmethod
-    def tile(self, box: Box, view: int) -> Image.Image:
-        """RGBA of ``TILE_PX`` a side."""
+    def tile(self, box: Box, view: int, least: float = 0) -> Image.Image:
+        """RGBA of ``TILE_PX`` a side. With a ``filter``, it shows only the objects that reach ``least``."""
 
     @abstractmethod
     def at(self, point: np.ndarray) -> list[str]:
@@ -138,7 +140,9 @@ class RegionOverlay(Overlay):
         scale = {"colours": RAMP, "low": "0", "high": "1"}
         views += [{"title": f"Probability of {name}", "legend": [], "ramp": scale} for name in self._classes]
         title = "Trust" if trust else "Classes" if self._classes else "Regions"
-        empty, full = ("Nothing is flagged.", "Do not rely on the stain here.") if trust else ("No polygons.", "")
+        empty, full = (
+            ("Nothing is flagged.", "Where the stain is in doubt, and why.") if trust else ("No polygons.", "")
+        )
         self.about = {"name": path.name, "title": title, "summary": full if counts else empty, "views": views}
 
     def _add(self, feature: Any, to_frame: np.ndarray) -> None:
@@ -159,7 +163,7 @@ class RegionOverlay(Overlay):
         low, high = box.points()[[0, -1]]
         return np.flatnonzero(((self._bounds[:, 0] <= high) & (self._bounds[:, 1] >= low)).all(axis=1))
 
-    def tile(self, box: Box, view: int) -> Image.Image:
+    def tile(self, box: Box, view: int, least: float = 0) -> Image.Image:
         canvas, near = Canvas(box), self._near(box.grown(box.width / TILE_PX))
         if view:
             shares = np.array([self._shares[n].get(self._classes[view - 1], np.nan) for n in near])

@@ -6,7 +6,8 @@ That grid, the frame, is the first slide's full-size pixels. At zoom ``z`` a fra
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,17 @@ import numpy as np
 from monai_vstain.registration.affine import Box, scale_of, scaling, translation
 from monai_vstain.registration.warping import inside, read_through
 from monai_vstain.slides import ResampledSlide, Slide, in_srgb
-from monai_vstain.viewer.display import Display
+from monai_vstain.viewer.display import Display, Levels
 from monai_vstain.viewer.reduced import block_means
+from monai_vstain.viewer.verdicts import Verdict
 
 TILE_PX = 256
+is_abandoned: ContextVar[Callable[[], bool]] = ContextVar("is_abandoned", default=bool)
+"""Tells whether no one waits any longer for the tile that this thread is making."""
+
+
+class Abandoned(Exception):
+    """Ends the work on such a tile."""
 
 
 def tile_box(zoom: int, x: int, y: int) -> Box:
@@ -52,9 +60,12 @@ class Pane:
         least_zoom, native_zoom: it has tiles from the one to the other.
         has_overview: whether the tiles of ``least_zoom`` are few enough to show all of it.
         scan_up_to: up to this zoom, a generated pane shows the scan itself.
+        aligned: whether nothing speaks against its place on the frame.
+        verdict: on a generated slide.
     """
 
-    on_demand, has_overview = False, True
+    on_demand, has_overview, aligned = False, True, True
+    verdict: Verdict | None = None
     scan_up_to: int | None = None
 
     def __init__(self, slide: Slide, to_frame: np.ndarray, name: str = "") -> None:
@@ -65,6 +76,10 @@ class Pane:
         self.box = Box(0, 0, slide.shape[1], slide.shape[0]).moved(to_frame)
         self.native_zoom = math.ceil(-math.log2(scale_of(to_frame)) - 0.05)
         self.least_zoom = min(self.native_zoom, math.floor(math.log2(TILE_PX / max(self.box[2:]))))
+
+    @property
+    def is_real_stain(self) -> bool:
+        return self.slide.rgb and not self.origin
 
     def describe(self) -> dict[str, Any]:
         """What the page needs to know."""
@@ -78,14 +93,18 @@ class Pane:
             "leastZoom": self.least_zoom,
             "nativeZoom": self.native_zoom,
             "channels": self.display.channels,
+            "rgb": self.slide.rgb,
+            "integers": self.slide.dtype.kind != "f",
+            "aligned": self.aligned,
+            "verdict": self.verdict and self.verdict._asdict(),
         }
 
-    def tile(self, zoom: int, x: int, y: int, channels: Sequence[int] | None = None) -> np.ndarray | None:
+    def tile(self, zoom: int, x: int, y: int, levels: Sequence[Levels] | None = None) -> np.ndarray | None:
         """(rows, columns, 3) uint8, of ``TILE_PX`` a side or less at the slide's edge; None where it has none."""
         if not self.least_zoom <= zoom <= self.native_zoom or 0 in tile_box(zoom, x, y).within(self.box)[2:]:
             return None
         pixels = self._read(zoom, y * TILE_PX, x * TILE_PX)
-        return None if pixels is None else self.display(pixels, channels)
+        return None if pixels is None else self.display(pixels, levels)
 
     def _read(self, zoom: int, top: int, left: int) -> np.ndarray | None:
         to_slide = np.linalg.inv(scaling(2.0**zoom, 2.0**zoom) @ self.to_frame)

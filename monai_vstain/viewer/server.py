@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, g, request, send_file
+from flask import Blueprint, Flask, Response, abort, g, request, send_file
 from waitress import create_server
 from werkzeug.exceptions import HTTPException
 from xstatic.pkg import leaflet
@@ -32,13 +32,24 @@ _HEADERS = {
 }
 
 
-def guarded_app(page: str, holders: Mapping[str, str]) -> Flask:
+def add_page(routes: Flask | Blueprint, page: str, prefix: str = "") -> None:
+    """Serve the file ``page`` of ``static/`` at ``prefix/``, with its scripts and styles."""
+
+    @routes.get(f"{prefix}/")
+    def front() -> Response:
+        return Response((_STATIC / page).read_bytes(), mimetype="text/html")
+
+    @routes.get(f"{prefix}/assets/<name>")
+    def asset(name: str) -> Response:
+        return send_file(_ASSETS.get(name) or abort(404), conditional=False, etag=False)
+
+
+def guarded_app(holders: Mapping[str, str]) -> Flask:
     """An application that answers only below ``/TOKEN/``, and only under a host name that is its own.
 
     The token is in the path and not in a cookie, since browsers send cookies to every port of a host.
 
     Args:
-        page: the file in ``static/`` that ``/TOKEN/`` shows.
         holders: by token, who holds it. Views find that in ``flask.g.holder``, and get no ``token`` argument.
     """
     app = Flask(__name__, static_folder=None)
@@ -65,14 +76,6 @@ def guarded_app(page: str, holders: Mapping[str, str]) -> Flask:
     @app.errorhandler(InputError)
     def report(error: InputError) -> Response:
         return Response(str(error), 422, mimetype="text/plain")
-
-    @app.get("/<token>/")
-    def front() -> Response:
-        return Response((_STATIC / page).read_bytes(), mimetype="text/html")
-
-    @app.get("/<token>/assets/<name>")
-    def asset(name: str) -> Response:
-        return send_file(_ASSETS.get(name) or abort(404), conditional=False, etag=False)
 
     return app
 
@@ -112,8 +115,10 @@ class Server:
     def link(self, token: str) -> str:
         return f"{self.url}/{token}/"
 
-    def run(self, app: Flask) -> None:
-        """Serve until Ctrl+C."""
+    def web_server(self, app: Flask) -> Any:
+        """Waitress's server of ``app``, whose ``run`` serves until Ctrl+C."""
         app.config["TRUSTED_HOSTS"] = self._names
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # Tiles always queue.
-        create_server(app, sockets=[self._socket], threads=8, max_request_body_size=_MAX_BODY_BYTES).run()
+        # Reading ahead lets a request see that its browser has gone.
+        limits = {"threads": 8, "max_request_body_size": _MAX_BODY_BYTES, "channel_request_lookahead": 1}
+        return create_server(app, sockets=[self._socket], **limits)

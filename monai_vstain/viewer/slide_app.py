@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from flask import Flask, Response, abort, request
+from flask import Blueprint, Flask, Response, abort, g, request
 from PIL import Image
 
-from monai_vstain.viewer.panes import TILE_PX, tile_box
-from monai_vstain.viewer.scene import Scene
-from monai_vstain.viewer.server import guarded_app
+from monai_vstain.utils import InputError, describe
+from monai_vstain.viewer.display import Levels
+from monai_vstain.viewer.live import Cohort, LiveScene
+from monai_vstain.viewer.overlays import Overlay
+from monai_vstain.viewer.panes import TILE_PX, Abandoned, is_abandoned, tile_box
+from monai_vstain.viewer.scene import Scene, short_names
+from monai_vstain.viewer.server import add_page, guarded_app
 
 _T = TypeVar("_T")
 _TILE = "<int(signed=True):zoom>/<int(signed=True):x>/<int(signed=True):y>"
@@ -29,32 +33,67 @@ def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
     return data.getvalue()
 
 
-def slide_app(scene: Scene, token: str) -> Flask:
-    """The viewer of ``scene``, at ``/token/``."""
-    app = guarded_app("view.html", {token: "viewer"})
-    mpp = scene.panes[0].slide.mpp
+def _levels(channels: int) -> list[Levels] | None:
+    """What the address asks for: each ``c`` is a channel, its black and white points, and its hue as ``rrggbb``."""
+    if not request.args:
+        return None
+    try:
+        return [
+            Levels(
+                range(channels).index(int(index)), float(black), float(white), tuple(bytes.fromhex(hue.zfill(6))[:3])
+            )
+            for index, black, white, hue in (text.split(",") for text in request.args.getlist("c"))
+        ]
+    except ValueError:
+        abort(400, "This address holds channel settings that cannot be used; press Reset.")
 
-    @app.before_request
-    def check_range() -> None:
+
+def _scene_pages(scene_of: Callable[[int], LiveScene], in_cohort: bool) -> Blueprint:
+    pages = Blueprint("scene", __name__)
+
+    @pages.before_request
+    def find_scene() -> None:
         place = request.view_args or {}
+        number = place.pop("number", 0)
         if "zoom" in place and not (abs(place["zoom"]) <= 30 and max(abs(place["x"]), abs(place["y"])) < 10**7):
             abort(404)
+        if request.endpoint not in ("scene.front", "scene.asset"):  # The page can then say why a slide does not open.
+            g.live = scene_of(number)
+            g.scene = g.live.scene
 
-    @app.get("/<token>/scene")
-    def describe() -> dict[str, Any]:
-        return {
-            "tilePx": TILE_PX,
-            "mpp": mpp and mpp[1],
-            "panes": [pane.describe() for pane in scene.panes],
-            "overlays": [overlay.about for overlay in scene.overlays],
-            "notes": scene.notes,
-        }
+    @pages.errorhandler(InputError)
+    @pages.errorhandler(OSError)
+    def fail(error: Exception) -> Response:
+        """What fails to be read from a file that was replaced is no damage."""
+        changes = "live" in g and request.endpoint != "scene.status" and g.live.changes()
+        words = f"{changes} Opening it again." if changes else describe(error) or str(error)
+        return Response(words, 409 if changes else 422, mimetype="text/plain")
 
-    @app.get(f"/<token>/pane/<int:index>/{_TILE}")
+    @pages.errorhandler(Abandoned)
+    def drop(_: Exception) -> Response:
+        return Response(status=204)
+
+    @pages.get("/scene")
+    def about() -> dict[str, Any]:
+        panes, mpp = g.scene.panes, g.scene.panes[0].slide.mpp
+        abouts = [pane.describe() for pane in panes] + [overlay.about for overlay in g.scene.overlays]
+        shortened = short_names([about["name"] for about in abouts])
+        abouts = [about | {"short": short} for about, short in zip(abouts, shortened, strict=True)]
+        content = {"panes": abouts[: len(panes)], "overlays": abouts[len(panes) :], "notes": g.scene.cautions}
+        return content | {"tilePx": TILE_PX, "mpp": mpp and mpp[1], "version": g.live.version, "inCohort": in_cohort}
+
+    @pages.get("/status")
+    def status() -> dict[str, str]:
+        g.live.refresh()
+        if changes := g.live.changes():
+            abort(409, f"{changes} Opening it again.")
+        return {"version": g.live.version}
+
+    @pages.get(f"/pane/<int:index>/{_TILE}")
     def pane_tile(index: int, zoom: int, x: int, y: int) -> Response:
-        pane = _pick(scene.panes, index)
-        channels = request.args.getlist("channel", int) if pane.display.channels and request.args else None
-        pixels = pane.tile(zoom, x, y, channels)
+        pane = _pick(g.scene.panes, index)
+        is_abandoned.set(request.environ.get("waitress.client_disconnected", bool))
+        pixels = pane.tile(zoom, x, y, _levels(pane.slide.channels))
         if pixels is None:
             return Response(status=204)
         comment = f"Synthetic image, generated by monai-vstain model {pane.origin}." if pane.origin else ""
@@ -63,18 +102,43 @@ def slide_app(scene: Scene, token: str) -> Flask:
         return Response(data, mimetype="image/jpeg")
 
     @functools.lru_cache(512)  # Every pane asks for the same ones.
-    def drawn(index: int, view: int, zoom: int, x: int, y: int) -> bytes:
-        overlay = _pick(scene.overlays, index)
+    def drawn(overlay: Overlay, view: int, least: float, **place: int) -> bytes:
+        return _encoded(overlay.tile(tile_box(**place), view, least), "PNG", compress_level=1)
+
+    @pages.get(f"/overlay/<int:index>/<int:view>/{_TILE}")
+    def overlay_tile(index: int, view: int, **place: int) -> Response:
+        overlay = _pick(g.scene.overlays, index)
         _pick(overlay.about["views"], view)
-        return _encoded(overlay.tile(tile_box(zoom, x, y), view), "PNG", compress_level=1)
+        return Response(drawn(overlay, view, request.args.get("least", 0, float), **place), mimetype="image/png")
 
-    @app.get(f"/<token>/overlay/<int:index>/<int:view>/{_TILE}")
-    def overlay_tile(**place: int) -> Response:
-        return Response(drawn(**place), mimetype="image/png")
-
-    @app.get("/<token>/at")
+    @pages.get("/at")
     def at() -> list[list[str]]:
         point = np.array([request.args.get(name, np.nan, float) for name in "xy"])
-        return [overlay.at(point)[:5] for overlay in scene.overlays] if np.isfinite(point).all() else abort(400)
+        if not np.isfinite(point).all():
+            abort(400)
+        skipped = request.args.getlist("skip", int)
+        return [[] if n in skipped else overlay.at(point)[:5] for n, overlay in enumerate(g.scene.overlays)]
+
+    add_page(pages, "view.html")
+    return pages
+
+
+def slide_app(scene: Scene, token: str) -> Flask:
+    """The viewer of ``scene``, at ``/token/``."""
+    app, live = guarded_app({token: "viewer"}), LiveScene(scene)
+    app.register_blueprint(_scene_pages(lambda _: live, False), url_prefix="/<token>")
+    return app
+
+
+def cohort_app(cohort: Cohort, token: str) -> Flask:
+    """The list of ``cohort`` at ``/token/``, and the viewer of each of its slides below that."""
+    app = guarded_app({token: "viewer"})
+    add_page(app, "cohort.html", "/<token>")
+    pages = _scene_pages(lambda number: cohort[number] if number < len(cohort) else abort(404), True)
+    app.register_blueprint(pages, url_prefix="/<token>/<int:number>")
+
+    @app.get("/<token>/cohort")
+    def listed() -> dict[str, Any]:
+        return {"name": cohort.folder.resolve().name, "entries": cohort.entries()}
 
     return app

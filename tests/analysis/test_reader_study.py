@@ -8,14 +8,14 @@ import pytest
 from scipy import stats
 from sklearn.metrics import accuracy_score, cohen_kappa_score
 
-from monai_vstain.analysis.reader_study import fleiss_kappa, kappa_on_scale, question_statistics
+from monai_vstain.analysis.reader_study import Margin, fleiss_kappa, kappa_on_scale, question_statistics
 
 KINDS, READERS, OPTIONS = ("real", "generated"), "ABC", ["w", "x", "y", "z"]
 TRUTH = np.arange(20) % 4
 CODES = (TRUTH + np.random.default_rng(0).choice([-1, 0, 0, 1, 2], (3, 2, 20))).clip(0, 3)
 
 
-def statistics_of(codes, ordered, keep=lambda reader, kind, case: True):
+def statistics_of(codes, ordered, keep=lambda reader, kind, case: True, margin=None):
     rows = [
         {"reader": READERS[reader], "kind": KINDS[kind], "id": f"c{case}", "group": f"P{case // 4}"}
         | {"answer": OPTIONS[code], "right_answer": OPTIONS[TRUTH[case]]}
@@ -23,7 +23,7 @@ def statistics_of(codes, ordered, keep=lambda reader, kind, case: True):
         if keep(reader, kind, case)
     ]
     entries = question_statistics(
-        pd.DataFrame(rows).sample(frac=1, random_state=0).sort_values("reader"), OPTIONS, ordered
+        pd.DataFrame(rows).sample(frac=1, random_state=0).sort_values("reader"), OPTIONS, ordered, margin=margin
     )
     return {tuple(e[k] for k in ("statistic", "reader", "other_reader", "kind") if e.get(k)): e for e in entries}
 
@@ -74,11 +74,29 @@ def test_an_unused_step_still_counts_in_the_weights():
 
 def test_unfinished_readers_count_where_they_answered_and_unpaired_images_get_welchs_test():
     found = statistics_of(CODES, True, lambda reader, kind, case: reader < 2 or case + kind < 8)
-    assert (found["paired_t", "C"]["n"], found["fleiss_kappa", "real"]["n"]) == (7, 8)
+    assert (found["partly_paired_t", "C"]["n"], found["fleiss_kappa", "real"]["n"]) == (8, 8)
     assert found["readers_kappa", "A", "B", "real"]["n"] == 20
     found = statistics_of(CODES, True, lambda reader, kind, case: kind == (case < 9))
     assert found["welch_t", "A"]["p"] == pytest.approx(
         stats.ttest_ind(CODES[0, 1, :9], CODES[0, 0, 9:], equal_var=False).pvalue
+    )
+
+
+def test_one_pair_among_lone_images_leaves_every_case_in():
+    found = statistics_of(CODES[:1], True, lambda reader, kind, case: case == 8 or (case < 8 and kind == case % 2))
+    real, generated = CODES[0, 0, 0:9:2], CODES[0, 1, [1, 3, 5, 7, 8]]
+    assert (found["partly_paired_t", "A"]["n"], found["partly_paired_t", "A"]["value"]) == pytest.approx(
+        (9, generated.mean() - real.mean())
+    )
+
+
+def test_non_inferiority_is_a_one_tailed_test_of_the_patients_differences():
+    codes = np.stack([CODES[0, 0], np.where(np.arange(20) < 8, 0, CODES[0, 0])])[None]
+    found = statistics_of(codes, True, margin=Margin(0.5))["non_inferiority", "A"]
+    differences = (codes[0, 1] - codes[0, 0]).reshape(5, 4).mean(axis=1)
+    assert found["p"] == pytest.approx(stats.ttest_1samp(differences, -0.5, alternative="greater").pvalue)
+    assert (found["low"], found["high"]) == pytest.approx(
+        tuple(stats.ttest_1samp(differences, 0).confidence_interval())
     )
 
 

@@ -1,7 +1,9 @@
 """All scores here are simulated."""
 
 import csv
+import json
 import random
+import re
 import stat
 
 import numpy as np
@@ -66,6 +68,12 @@ def test_the_ready_made_forms_are_the_papers():
         ("questions: [{name: a, scale: [“<10%”, “10%, patchy”]}]", "line 1: “ is a curly"),
         ("\ntitle: “Detail: glomeruli”", "line 2: “ is a curly"),
         ("title: Core #2", "line 1: YAML drops the text from #"),
+        ("questions: [{name: a, choices: [A, B], about: pair}]", "use layout: side_by_side"),
+        ("questions: [{name: a, scale: [x, y], unscored: [z]}]", "no step of its scale"),
+        ("questions: [{name: a, scale: [x, N/A]}]", "fewer than two steps"),
+        ("questions: [{name: a, choices: [x, y], margin: 5%}]", "take out its margin"),
+        ("questions: [{name: a, scale: [x, y], margin: 5}]", "give one below 1"),
+        ("questions: [{name: a, scale: [x, y], margin: -1}]", "a number above 0"),
         ("questions: [", "correct the YAML"),
         ("format_version: 2", "upgrade"),
         ("", "must hold keys"),
@@ -96,6 +104,11 @@ def test_a_form_pasted_with_no_break_spaces_is_the_same_form(encoding, tmp_path)
         ("8,9,10", [8, 9, 10], [1, 2, 3]),
         ("0,1 to 5,6 or more", [1, 2, 3], [1, 2, 3]),
         ("0,1-5,many", [1, 2, 3], [1, 2, 3]),
+        ("0,1+,2+,3+,Not assessable", [0, 1, 2, 3, None], [0, 1, 2, 3, 4]),
+        ("1,2,3,nicht beurteilbar", [1, 2, 3, None], [1, 2, 3, 4]),
+        ("N/A,Poor,Good", [None, 1, 2], [3, 1, 2]),
+        ("Unreadable,Poor,Good,Cannot tell", [1, 2, 3, None], [1, 2, 3, 4]),
+        ("Benign,Cannot tell,Malignant", [1, 2, 3], [1, 2, 3]),
     ],
 )
 def test_steps_that_are_numbered_keep_their_numbers(options, scores, digits):
@@ -328,3 +341,87 @@ def test_answers_other_files_and_a_served_study_are_never_replaced(tmp_path):
     assert "would unblind" in fails(*again, tmp_path / "new", "--form", tmp_path / "form.yaml")
     vstain("study", "analyse", folder)  # One answer is enough for a report.
     assert "reader 1 has answered 1 of 8" in (folder / "results/report.html").read_text()
+
+
+def analysed(folder, form, options, count=8, readers=2):
+    """The report's text and the two tables. ``options`` gives a reader's choices and comment, or None to stop."""
+    (folder / "form.yaml").write_text(form)
+    folder, plan = create(write_cases(folder, count), "--form", folder / "form.yaml", "--readers", readers)
+    for number, (reader, ask) in enumerate(zip(plan.readers, readers_of(folder), strict=True)):
+        for position, trial in enumerate(reader.trials):
+            if choices := options(number, position, trial):
+                assert answer(ask, position, choices, comment="B is blurred" * (not position)).status_code == 200
+    vstain("study", "analyse", folder)
+    text = " ".join(re.sub("<[^>]*>", " ", (folder / "results/report.html").read_text()).split())
+    statistics = {
+        (row["statistic"], row["reader"], row["kind"]): row for row in table(folder / "results/statistics.csv")
+    }
+    return text, statistics, table(folder / "results/answers.csv")
+
+
+def test_a_choice_between_a_and_b_is_about_the_pair_and_comments_are_unblinded(tmp_path, capsys):
+    form = "layout: side_by_side\nquestions: [{name: better, choices: [Image A, Image B, A and B are alike]}]"
+    text, found, rows = analysed(tmp_path, form, lambda reader, position, trial: [trial.kinds.index("real")])
+    assert "Image A = image A; Image B = image B; A and B are alike = neither." in capsys.readouterr().out
+    assert "judged worse" in text
+    assert "real preferred, 16 of 16 (95% interval 51% to 100%; p 0.008)" in text  # Four patients, and 2 / 2 ** 8.
+    assert "Image A 8 0 Image B 0 8 A and B are alike 0 0" in text
+    assert float(found["preferred", "", "real"]["p_groups"]) == 2 / 2**4
+    assert (len(rows), {row["chosen"] for row in rows}) == (16, {"real"})
+    assert rows[0]["kind_of_b"] == read_plan(tmp_path / "study").readers[0].trials[0].kinds[1]
+    assert f"(A was {rows[0]['kind_of_a']}, B was {rows[0]['kind_of_b']}): B is blurred" in text
+
+
+def test_a_reader_who_stops_half_way_counts_and_differences_agree_with_the_means(tmp_path):
+    def options(reader, position, trial):
+        return position < (16, 9)[reader] and [(trial.case + 2 * reader + (trial.kinds[0] == "real")) % 4]
+
+    text, found, _ = analysed(tmp_path, "questions: [{name: a, scale: [w, x, y, z], margin: 0.5}]", options)
+    assert "Unfinished." in text
+    for reader, name, answers in (("", "paired_t", 25), ("reader 2", "partly_paired_t", 9)):
+        real, generated = (found["mean", reader, kind] for kind in ("real", "generated"))
+        assert int(real["n"]) + int(generated["n"]) == answers
+        difference = float(generated["value"]) - float(real["value"])
+        assert float(found[name, reader, ""]["value"]) == pytest.approx(difference)
+    assert "n = 8 cases, by 2 readers" in text
+
+
+def test_a_step_without_a_score_is_counted_apart_and_keeps_a_stain_from_passing(tmp_path, capsys):
+    def options(reader, position, trial):
+        return [4 if trial.kinds[0] == "generated" and trial.case < 2 else 2]
+
+    form = "questions: [{name: her2, scale: [0, 1+, 2+, 3+, Not assessable], margin: 0.5}]"
+    text, found, _ = analysed(tmp_path, form, options)
+    assert "0 = 0; 1+ = 1; 2+ = 2; 3+ = 3; Not assessable = no score." in capsys.readouterr().out
+    assert [found["mean", "", "generated"][key] for key in ("value", "n", "left_out")] == ["2.0", "12", "4"]
+    assert "0 0 0 0 1+ 1 0 0 2+ 2 16 12 3+ 3 0 0 Not assessable none 0 4" in text
+    assert "does not show" in text
+    assert "more often got no score" in text
+
+
+@pytest.mark.parametrize(
+    ("count", "loss", "better", "headline"),
+    [
+        (8, 0, "higher", "were non-inferior"),
+        (4, 0, "higher", "does not show"),
+        (8, 1, "higher", "judged worse"),
+        (8, 1, "lower", "were non-inferior"),
+    ],
+)
+def test_the_report_opens_with_the_test_against_the_margin(count, loss, better, headline, tmp_path):
+    form = f"questions: [{{name: a, scale: [x, y, z], margin: 0.5, better: {better}}}]"
+    text, *_ = analysed(tmp_path, form, lambda _, __, trial: [2 - loss * (trial.kinds[0] == "generated")], count, 1)
+    assert headline in text.partition("Next:")[0]
+
+
+def test_a_study_of_the_first_format_goes_on_and_is_analysed(tmp_path):
+    question = {"name": "a", "text": "a", "options": ["0", "1+", "Not assessable"], "ordered": True, "reference": ""}
+    form = {"title": "Old", "instructions": "", "side_by_side": True, "blinded": True, "timed": False, "show": []}
+    folder, _ = create(write_cases(tmp_path, 2), "--form", "preference", "--readers", 1)
+    stored = json.loads((folder / "study.json").read_text())
+    (folder / "study.json").write_text(
+        json.dumps(stored | {"format_version": 1, "form": form | {"questions": [question]}})
+    )
+    assert answer(readers_of(folder)[0], 0, [1], [2]).json == {"answered": 1}
+    vstain("study", "analyse", folder)
+    assert [row["score"] for row in table(folder / "results/answers.csv")] == ["1", ""]

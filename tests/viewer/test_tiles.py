@@ -10,14 +10,16 @@ from PIL import Image
 from skimage.measure import block_reduce
 
 from monai_vstain import load_model
+from monai_vstain.registration import Registration, write_transform
 from monai_vstain.slides import ArraySlide, open_slide, write_png
+from monai_vstain.viewer.live import Cohort
 from monai_vstain.viewer.panes import Pane
 from monai_vstain.viewer.reduced import ReducedSlide
 from monai_vstain.viewer.scene import open_scene
 from monai_vstain.viewer.server import Server
 from monai_vstain.viewer.slide_app import slide_app
 from tests.helpers import fails, save_scan, scan, stain, vstain
-from tests.viewer.tools import SYNTHETIC, decoded, square, write_enlarger, write_nuclei, write_regions
+from tests.viewer.tools import SYNTHETIC, decoded, square, write_enlarger, write_nuclei, write_regions, write_results
 
 HE = np.rint(stain((300, 520)).transpose(1, 2, 0) * 255).astype(np.uint8)
 
@@ -59,9 +61,10 @@ def test_channels_are_stretched_once_for_the_slide_and_can_be_switched(tmp_path)
     client = client_of(save_scan(tmp_path / "af.ome.tif", pixels))
     assert [channel["name"] for channel in client.get("/token/scene").json["panes"][0]["channels"]] == ["DAPI", "TRITC"]
     for address, colour in {
-        "1/0?channel=0": (0, 32, 64),
-        "0/0?channel=1": (255, 128, 0),
-        "0/0?some": (0, 0, 0),
+        "1/0?c=0,0,40000,0080ff": (0, 32, 64),
+        "0/0?c=1,0,300,ff8000": (255, 128, 0),
+        "0/0?levels": (0, 0, 0),
+        "1/0?c=0,5000,15000,ff0000&c=1,0,1200,0000ff": (128, 0, 64),
     }.items():
         assert np.allclose(decoded(client.get(f"/token/pane/0/0/{address}"))[200, 200], colour, atol=2)
 
@@ -74,7 +77,7 @@ def test_a_finer_generated_slide_covers_the_same_area_and_says_what_it_is(he, tm
     scene = open_scene([he], results=tmp_path / "out")
     assert [(pane.origin, pane.native_zoom) for pane in scene.panes] == [(None, 0), (SYNTHETIC["model"], 1)]
     assert np.array_equal(scene.panes[1].tile(0, 1, 0), scene.panes[0].tile(0, 1, 0))
-    assert scene.notes == ["Review this stain: It is out of focus."]
+    assert "Review he: It is out of focus." in scene.notes
     client = slide_app(scene, "token").test_client()
     assert [b"Synthetic" in client.get(f"/token/pane/{n}/0/0/0").data for n in (0, 1)] == [False, True]
 
@@ -135,6 +138,65 @@ def test_a_stain_shows_its_own_verdict_and_no_other_stains_map(he, tmp_path):
     assert [overlay.about["name"] for overlay in scene.overlays] == ["he.trust.geojson"]
     assert scene.notes == ["Review this stain: he"]
     assert "has no 'geometry'" in fails("view", he, "--overlay", tmp_path / "he.trust.json")
+
+
+@pytest.mark.parametrize("damage", ["cut", "deleted"])
+@pytest.mark.parametrize(
+    "name", ["a.trust.json", "a.trust.geojson", "a.stained.png", "a.nuclei.geojson", "a.nuclei.json"]
+)
+def test_a_damaged_result_is_named_and_the_rest_opens(name, damage, tmp_path):
+    slide, path = write_results(tmp_path, "a", verdict="review"), tmp_path / name
+    write_nuclei(tmp_path / "a.nuclei.geojson", (200, 300), [(9, 9), (50, 50)], origin=open_slide(slide).origin)
+    if damage == "cut":
+        path.write_bytes(path.read_bytes()[:-40])
+    else:
+        path.unlink()
+    scene = open_scene([slide], results=tmp_path)
+    assert any(name.removesuffix(".png") in note for note in scene.notes)
+    assert any(note.startswith("Review") for note in scene.notes) == (name != "a.trust.json")
+    lost = {name, name.replace("nuclei.json", "nuclei.geojson")}
+    shown = {pane.name for pane in scene.panes[1:]} | {overlay.about["name"] for overlay in scene.overlays}
+    assert shown == {"a.stained.png", "a.trust.geojson", "a.nuclei.geojson"} - lost
+
+
+def test_a_map_without_its_summary_is_not_drawn_on_another_image_of_that_name(tmp_path):
+    write_results(tmp_path, "a")
+    (tmp_path / "a.trust.json").unlink()
+    (tmp_path / "other").mkdir()
+    scene = open_scene([save_scan(tmp_path / "other/a.ome.tif", scan((200, 300)))], results=tmp_path)
+    assert (len(scene.panes), scene.overlays) == (1, [])
+    assert "a.trust.json is missing, so a.trust.geojson may be another image's" in scene.notes[0]
+
+
+@pytest.mark.parametrize("stores_origin", [True, False])
+def test_another_slides_transform_is_refused(stores_origin, he, tmp_path):
+    for number, name in enumerate(("ours.png", "theirs.png"), 1):
+        write_png(tmp_path / name, HE // number)
+    write_transform(
+        tmp_path, Registration(np.eye(3), "search", 1.0, 9.0, 1.0), open_slide(he), open_slide(tmp_path / "theirs.png")
+    )
+    path = tmp_path / "transform.json"
+    path.write_text(path.read_text().replace('"origin"', '"origin"' if stores_origin else '"unknown"'))
+    assert not open_scene([he, tmp_path / "theirs.png"], transform=path).notes
+    assert "register these two" in fails("view", he, tmp_path / "ours.png", "--transform", path)
+
+
+def test_a_replaced_file_is_not_called_damaged(he, tmp_path):
+    client = client_of(he, overlays=[write_nuclei(tmp_path / "he.nuclei.geojson", (300, 520), [(9, 9), (50, 50)])])
+    write_nuclei(tmp_path / "he.nuclei.geojson", (300, 520), [(100, 100)] * 3)
+    assert "Changed while open: he.nuclei.geojson" in client.get("/token/overlay/0/0/0/0/0").text
+    assert [client.get("/token/status").status_code for _ in range(2)] == [409, 200]
+    assert client.get("/token/scene").json["overlays"][0]["summary"] == "3 nuclei."
+
+
+def test_a_cohort_shows_each_stain_beside_its_input_and_lists_what_has_none(tmp_path):
+    (tmp_path / "in").mkdir()
+    write_results(tmp_path, "a").rename(tmp_path / "in/a.ome.tif")
+    save_scan(tmp_path / "in/failed.ome.tif", scan((64, 64)))
+    cohort = Cohort(tmp_path, tmp_path / "in")
+    assert [(e["name"], e["verdict"]["level"]) for e in cohort.entries()] == [("failed", "unknown"), ("a", "ok")]
+    assert [pane.name for pane in cohort[0].scene.panes] == ["a.ome.tif", "a.stained.png"]
+    assert "SLIDE: is needed" in fails("view")
 
 
 def test_results_of_another_image_of_the_same_name_are_left_out(run_folder, tmp_path):
@@ -238,9 +300,10 @@ def test_the_server_takes_loopback_and_a_proxy_changes_only_its_links():
 def test_a_damaged_tile_is_named_to_the_page(tmp_path):
     path = tmp_path / "he.tif"
     tifffile.imwrite(path, HE, tile=(256, 256), compression="zlib")
-    client = client_of(path)
-    path.write_bytes(path.read_bytes()[:1000])
-    response = client.get("/token/pane/0/0/1/1")
+    with tifffile.TiffFile(path) as stored:
+        offset = stored.pages[0].dataoffsets[4]
+    path.write_bytes((data := path.read_bytes())[:offset] + b"damage" + data[offset + 6 :])
+    response = client_of(path).get("/token/pane/0/0/1/1")
     assert (response.status_code, "he.tif: is truncated" in response.text) == (422, True)
 
 

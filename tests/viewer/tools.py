@@ -11,16 +11,18 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from PIL import Image
-from werkzeug.serving import make_server
+from waitress.wasyncore import close_all
 
 from monai_vstain.inferers.nuclei_files import NucleiWriter
 from monai_vstain.models import WEIGHTS_FILE, MsrFacts, describe_network, write_facts
 from monai_vstain.networks.compact_enlarger import CompactEnlarger
-from monai_vstain.slides import TissueMask, write_png
+from monai_vstain.slides import TissueMask, open_slide, write_png
+from monai_vstain.viewer.server import Server
 from monai_vstain.viewer.study.plan import read_plan
-from tests.helpers import vstain
+from tests.helpers import save_scan, vstain
 
 SYNTHETIC = {"synthetic": "true", "model": "registain compact 0123", "description": "Synthetic image"}
+MARKUP = "=<img src=x onerror=boom()>"
 
 
 def decoded(response):
@@ -42,13 +44,28 @@ def write_regions(path, *regions):
     return path
 
 
-def write_nuclei(path, shape, corners, side=12):
+def write_nuclei(path, shape, corners, side=12, **about):
     """Square nuclei at (x, y), through the writer that inference uses."""
     shapes = np.array([[y, x, side**2, side, side] for x, y in corners], float).reshape(-1, 5)
     with NucleiWriter(path, shape, None, None) as writer:
         writer.add((0, 0), shapes, [np.array(square(x, y, side), float) for x, y in corners])
-        writer.finish(TissueMask(np.ones((1, 1), bool), shape), max(shape), {})
+        writer.finish(TissueMask(np.ones((1, 1), bool), shape), max(shape), about)
     return path
+
+
+def write_results(folder, name, colour=(230, 160, 200), **summary):
+    """A plain scan of 300 x 200 px, which is returned, with a stain of that colour and a flag in its corner."""
+    slide = folder / f"{name}.ome.tif"
+    if not slide.exists():
+        pixels = np.full((2, 200, 300), 1000, np.uint16)
+        pixels[:, :, :30], pixels[:, 0, 0] = 0, len(list(folder.iterdir()))
+        save_scan(slide, pixels)
+    about = SYNTHETIC | {"origin": open_slide(slide).origin}
+    write_png(folder / f"{name}.stained.png", np.full((200, 300, 3), colour, np.uint8), (0.5, 0.5), about)
+    write_regions(folder / f"{name}.trust.geojson", ([square(40, 40, 30)], {"name": "unsure"}))
+    about |= {"verdict": "ok", "reason": "Why.", "expected_recall": 0.91, "input_size": [300, 200]}
+    (folder / f"{name}.trust.json").write_text(json.dumps(about | summary))
+    return slide
 
 
 def write_enlarger(folder):
@@ -96,14 +113,38 @@ def create(manifest, *options, name="study"):
 
 
 @contextmanager
-def in_thread(app):
-    """The address of ``app`` on a free port."""
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    try:
-        yield f"http://127.0.0.1:{server.port}"
-    finally:
-        server.shutdown()
+def in_thread(app, port=0):
+    """The address of ``app``, by default on a free port. The end of the block cuts every connection."""
+    with Server(port=port) as address:
+        server = address.web_server(app)
+        thread = threading.Thread(target=server.run, daemon=True)
+        thread.start()
+        try:
+            yield address.url
+        finally:
+            server.task_dispatcher.shutdown()
+            server.trigger.pull_trigger(lambda: close_all(server._map))
+            thread.join()
+
+
+def seen(page, pane=0):
+    """What a pane shows, once nothing is loading or moving."""
+    page.wait_for_function(
+        """() => document.querySelector('.pane') && !document.querySelector('.leaflet-zoom-anim, .leaflet-pan-anim') &&
+        [...document.querySelectorAll('.leaflet-tile')].every((tile) => tile.matches('.leaflet-tile-loaded'))"""
+    )
+    return np.asarray(Image.open(io.BytesIO(page.locator(".pane").nth(pane).screenshot())).convert("RGB"))
+
+
+def off_screen(page, selector):
+    """The visible elements that do not lie wholly within the window."""
+    return page.eval_on_selector_all(
+        selector,
+        """(all) => all.filter((element) => {
+          const { left, top, right, bottom } = element.getBoundingClientRect();
+          return element.checkVisibility() && Math.max(-left, -top, right - innerWidth, bottom - innerHeight) > 1;
+        }).map((element) => element.outerHTML.slice(0, 80))""",
+    )
 
 
 @contextmanager

@@ -1,22 +1,6 @@
-// What the viewer and the study share: building elements, and Leaflet maps in pixels that move as one.
+// Leaflet maps in pixels that move as one, and their layout.
 
-export const byId = (id) => document.getElementById(id);
-
-/** An element. Strings among `children` become text nodes, so users' text is never read as markup. */
-export function make(tag, properties = {}, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.filter(Boolean));
-  return element;
-}
-
-/** A successful response. Otherwise throws an error with the server's own words and its `status`. */
-export async function request(url, options) {
-  const response = await fetch(url, options).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
-  return response;
-}
+import { make } from "./page.js";
 
 const PIXELS = L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(1, 0, 1, 0) });
 
@@ -34,12 +18,16 @@ export function pixelMap(element, options = {}) {
   return L.map(element, { crs: PIXELS, zoomSnap: 0, minZoom: -24, ...plain, ...options }).setView([0, 0], 0);
 }
 
-/** A pane with a scale bar. `mpp()` gives µm per pixel, or null. */
+/** A pane with a caption and a scale bar. `mpp()` gives µm per pixel, or null. */
 export function makePane(parent, mpp, options) {
   const [surface, length, bar] = [make("div"), make("span"), make("div")];
-  const element = make("section", { className: "pane" }, surface, make("div", { className: "scale" }, length, bar));
+  const [caption, scale] = [
+    make("div", { className: "caption row" }),
+    make("div", { className: "scale" }, length, bar),
+  ];
+  const element = make("section", { className: "pane" }, surface, caption, scale);
   parent.append(element);
-  const map = pixelMap(surface, options);
+  const map = pixelMap(surface, { trackResize: false, ...options });
   const rescale = () => {
     const perPixel = (mpp() ?? 1) / 2 ** map.getZoom();
     const decade = 10 ** Math.floor(Math.log10(130 * perPixel));
@@ -50,14 +38,15 @@ export function makePane(parent, mpp, options) {
   };
   map.on("zoomend", rescale);
   rescale();
-  return { element, map, rescale };
+  return { element, map, caption, scale, rescale };
 }
 
-/** Maps that show the same place. The one that the user last touched leads. */
+/** Panes that show the same place, and share `container`. The one that the user last touched leads. */
 export class Linked {
-  constructor(maps) {
-    this.maps = maps;
-    this.leader = maps[0];
+  /** Fitting an image enlarges it to no more than `finestFit`. */
+  constructor(container, panes, finestFit = Infinity) {
+    const maps = panes.map((pane) => pane.map);
+    Object.assign(this, { container, panes, maps, finestFit, leader: maps[0], fitted: null });
     this.zooming = new Set();
     for (const map of maps) {
       for (const type of ["pointerdown", "wheel"]) {
@@ -70,6 +59,7 @@ export class Linked {
       map.on("zoomend", () => this.zooming.delete(map));
       map.on("move moveend", (event) => (map === this.leader || event.type === "moveend") && this.align());
     }
+    new ResizeObserver(() => this.layOut()).observe(container);
   }
 
   followers() {
@@ -84,26 +74,49 @@ export class Linked {
     this.aligning = false;
   }
 
-  /** Follow a change of layout, keeping the place. */
-  resize() {
+  /** Arrange the panes that are shown so that each is as large as can be. Keeps the place, or else the fit. */
+  layOut() {
     const [centre, zoom] = [this.leader.getCenter(), this.leader.getZoom()];
+    const wasFitted = this.isFitted;
+    const count = this.panes.filter((pane) => !pane.element.hidden).length;
+    const { clientWidth, clientHeight } = this.container;
+    const side = (columns) => Math.min((1.3 * clientWidth) / columns, clientHeight / Math.ceil(count / columns));
+    const columns = this.panes.slice(0, count).reduce((best, _, n) => (side(n + 1) >= side(best) ? n + 1 : best), 1);
+    this.container.style.gridTemplateColumns = `repeat(${columns}, minmax(0, 1fr))`;
     this.aligning = true;
     for (const map of this.maps) map.invalidateSize({ animate: false });
     if (!this.leader.getSize().x) this.leader = this.followers()[0] ?? this.leader;
     this.aligning = false;
-    this.show(centre, zoom);
+    if (wasFitted) this.fitAgain();
+    else this.show(centre, zoom);
+  }
+
+  get isFitted() {
+    const { fitted, leader } = this;
+    const offset = fitted && leader.project(leader.getCenter()).distanceTo(leader.project(this.bounds.getCenter()));
+    return Boolean(fitted) && Math.abs(fitted.zoom - leader.getZoom()) < 1e-3 && offset < 2;
+  }
+
+  /** Show all of `bounds`, and let no one zoom far out from that. */
+  fit(bounds = this.bounds) {
+    Object.assign(this, { bounds, fitted: null });
+    this.layOut();
+    this.fitAgain();
+  }
+
+  fitAgain() {
+    const { bounds } = this;
+    const size = this.leader.getSize();
+    const [width, height] = [bounds.getEast() - bounds.getWest(), bounds.getNorth() - bounds.getSouth()];
+    const zoom = Math.min(Math.log2(Math.max(Math.min(size.x / width, size.y / height), 1e-6)), this.finestFit);
+    for (const map of this.maps) map.options.minZoom = Math.min(zoom - 1, 0);
+    this.show(bounds.getCenter(), zoom);
+    this.fitted = { zoom: this.leader.getZoom() };
   }
 
   show(centre, zoom) {
     this.leader.setView(centre, zoom, { animate: false });
     this.align();
-  }
-
-  /** The zoom at which `bounds` fill a pane. */
-  fitting(bounds) {
-    const size = this.leader.getSize();
-    const [width, height] = [bounds.getEast() - bounds.getWest(), bounds.getNorth() - bounds.getSouth()];
-    return Math.log2(Math.max(Math.min(size.x / width, size.y / height), 1e-6));
   }
 
   /** Zoom by + and -, and pan by the arrow keys. Returns whether `key` is one of those. */

@@ -29,7 +29,7 @@ class Answer(NamedTuple):
     """A trial's latest ``choices`` and ``comment``, with the timing of its first answer.
 
     Attributes:
-        choices: for each judged image, each question's option, counted from 0.
+        choices: for each image that was asked about, and then the pair, each question's option, counted from 0.
         interrupted: whether the trial was opened more than once, so that ``seconds`` is only part of its time.
     """
 
@@ -80,7 +80,7 @@ class AnswerStore:
     def save(
         self, reader: str, position: int, choices: list[list[int]], comment: str, seconds: float, revise: bool = False
     ) -> bool:
-        """Store the answer to the next trial, or with ``revise`` to the last one. Returns whether it is stored.
+        """Store the answer to the next trial; with ``revise``, also to the last. Returns whether it is stored.
 
         An answer that is sent again, because its acknowledgement was lost, counts as stored.
         """
@@ -89,7 +89,7 @@ class AnswerStore:
             latest = "SELECT choices, comment FROM answers WHERE reader = ? AND position = ? ORDER BY id DESC"
             if database.execute(latest, trial).fetchone() == answer:
                 return True
-            if position != self._answered(database, reader) - revise:
+            if not 0 <= self._answered(database, reader) - position <= revise:
                 return False
             database.execute(
                 "INSERT INTO answers (reader, position, choices, comment, seconds, showings) "

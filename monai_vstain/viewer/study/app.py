@@ -13,8 +13,8 @@ from typing import Any
 from flask import Flask, Response, abort, g, request
 from PIL import Image
 
-from monai_vstain.utils import InputError
-from monai_vstain.viewer.server import guarded_app
+from monai_vstain.utils import InputError, digest_values
+from monai_vstain.viewer.server import add_page, guarded_app
 from monai_vstain.viewer.study.answers import AnswerStore
 from monai_vstain.viewer.study.plan import IMAGES, Plan, Trial
 
@@ -31,11 +31,10 @@ def _bitmap(path: Path, turn: int) -> bytes:
 
 
 def _checked_answer(body: Any, plan: Plan, trial: Trial) -> tuple[list[list[int]], str, float]:
-    counts = [len(question.options) for question in plan.form.questions]
     try:
         choices = [
-            [range(count).index(option) for option, count in zip(options, counts, strict=True)]
-            for options, _ in zip(body["choices"], plan.judged(trial), strict=True)
+            [range(len(q.options)).index(option) for option, q in zip(options, questions, strict=True)]
+            for options, questions in zip(body["choices"], plan.asked(trial).values(), strict=True)
         ]
         comment, seconds = body["comment"].encode(errors="replace").decode().strip(), float(body["seconds"])
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
@@ -51,7 +50,9 @@ def study_app(folder: Path, plan: Plan) -> Flask:
         name for case in plan.cases for name in case.images.values() if not (folder / IMAGES / name).exists()
     ]:
         raise InputError(f"{folder / IMAGES / missing[0]}: is missing; copy the study's whole folder.")
-    app = guarded_app("study.html", {reader.token: reader.name for reader in plan.readers})
+    tokens = {reader.name: reader.token for reader in plan.readers}
+    app = guarded_app({token: name for name, token in tokens.items()})
+    add_page(app, "study.html", "/<token>")
     form, store, trials = plan.form, AnswerStore(folder), {reader.name: reader.trials for reader in plan.readers}
 
     @app.errorhandler(InputError)
@@ -71,11 +72,11 @@ def study_app(folder: Path, plan: Plan) -> Flask:
         return {
             "title": form.title,
             "instructions": form.instructions,
-            "questions": [{"text": q.text, "options": q.options, "digits": q.digits} for q in form.questions],
             "timed": form.timed,
             "simulated": plan.simulated,
             "maxComment": MAX_COMMENT,
             "reader": g.holder,
+            "draftKey": digest_values(tokens[g.holder]),  # Other readers may use this browser, so not the token.
             "total": len(trials[g.holder]),
             "answered": store.answered(g.holder),
         }
@@ -84,10 +85,13 @@ def study_app(folder: Path, plan: Plan) -> Flask:
     def show(position: int) -> dict[str, Any]:
         trial = open_trial(position)
         case, earlier = plan.cases[trial.case], store.of(g.holder, position).get(position)
-        letters = ["A", "B"] if form.side_by_side else [""]
+        letters = plan.letters(trial)
         return {
-            "captions": letters if form.blinded else [kind.capitalize() for kind in trial.kinds],
-            "judged": letters if len(plan.judged(trial)) == 2 else [""],
+            "captions": [letters.get(kind, "") if form.blinded else kind.capitalize() for kind in trial.kinds],
+            "asked": [
+                [{"letter": letters.get(kind), "text": q.text, "options": q.options, "digits": q.digits} for q in some]
+                for kind, some in plan.asked(trial).items()
+            ],
             "mpp": case.mpp,
             "shown": list(case.shown.items()),
             "earlier": earlier and {"choices": earlier.choices, "comment": earlier.comment},
@@ -104,7 +108,7 @@ def study_app(folder: Path, plan: Plan) -> Flask:
 
     @app.route("/<token>/trial/<int:position>", methods=["POST", "PUT"])
     def answer(position: int) -> dict[str, int]:
-        """POST answers the current trial, and PUT revises the one before."""
+        """POST answers the current trial, and PUT may also revise the one before."""
         revise = request.method == "PUT"
         if position >= len(trials[g.holder]) or (revise and form.timed):
             abort(409, _STALE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,33 +19,83 @@ MAX_CHOICES = 200
 _READY_MADE = {path.stem: path for path in sorted(Path(__file__).with_name("forms").glob("*.yaml"))}
 _MAX_BYTES, _MAX_QUESTIONS, _MAX_STEPS = 1 << 16, 20, 9
 _FORM_KEYS = ("format_version", "title", "instructions", "layout", "blinded", "timed", "show", "questions")
-_QUESTION_KEYS = ("name", "text", "scale", "choices", "reference")
+_QUESTION_KEYS = ("name", "text", "scale", "choices", "reference", "about", "unscored", "margin", "better")
 _CURLY_QUOTES = "\u2018\u201c\u201d\u201e"
 _NUMBERED = re.compile(r"([-+]?\d{1,3})(\+|[\s:.=()-]+[^\W\d].*)?")
+_NO_JUDGEMENT = re.compile(
+    r"^n/?a$|not applicable|(not |non-?|un)(assess|evalu)|(do not|don.t) know|"
+    r"(cannot|can.t|unable to) (be )?(assess|evalu|grad|judg|say|scor|tell)",
+    re.IGNORECASE,
+)
+# As a first step, these may be the lowest score.
+_NO_JUDGEMENT_AT_END = re.compile(r"(not |non-?|un)(read|interpret|grad|scor|sure|known)|indeterminate", re.IGNORECASE)
+_SIDE = re.compile(r"\b(?:(A)|B)\b|^(?i:(left)|right)(?: image)?$")
+
+
+def _own_numbers(steps: Sequence[str]) -> list[int]:
+    """The numbers that ``steps`` start with, where all have one and those count up or down by one."""
+    own = [int(match[1]) for match in map(_NUMBERED.fullmatch, steps) if match]
+    strides = {after - before for before, after in itertools.pairwise(own)}
+    return own if len(own) == len(steps) and strides in ({1}, {-1}) else []
+
+
+def _side(option: str) -> int | None:
+    """0 where it picks image A, 1 for B, and None for neither, as "A and B are alike" does."""
+    named = [int(not any(match.groups())) for match in _SIDE.finditer(option)]
+    return named[0] if len(set(named)) == 1 or (named and " than " in option) else None
 
 
 @dataclass
 class Question:
-    """``options`` that are ``ordered`` are a scale; ``reference`` is the manifest's column of right answers."""
+    """One question.
+
+    Attributes:
+        ordered: whether ``options`` are a scale.
+        reference: the manifest's column of right answers.
+        about_pair: whether it is asked once of a blinded pair, whose images its options name as A and B.
+        unscored: the steps that have no score; None to tell them by their words.
+        margin: by how much generated images may be worse than real ones, and still be non-inferior.
+    """
 
     name: str
     text: str
     options: list[str]
     ordered: bool
     reference: str
+    about_pair: bool = False
+    unscored: list[str] | None = None
+    margin: float | None = None
+    lower_is_better: bool = False
+
+    def _scored_steps(self) -> list[str]:
+        if self.unscored is not None:
+            return [option for option in self.options if option not in self.unscored]
+        first, *middle, last = self.options
+        keeps_last = not (_NO_JUDGEMENT.search(last) or _NO_JUDGEMENT_AT_END.match(last))
+        steps = [first] * (not _NO_JUDGEMENT.search(first)) + middle + [last] * keeps_last
+        numbered = list(itertools.takewhile(lambda step: re.search(r"\d", step), steps))
+        return numbered if _own_numbers(numbered) and len(steps) == len(numbered) + 1 else steps
 
     @property
-    def scores(self) -> list[int]:
-        """The options' own numbers where those count up or down by one, as ``0, 1+, 2+`` do; otherwise 1, 2, ..."""
-        own = [int(match[1]) for match in map(_NUMBERED.fullmatch, self.options) if match]
-        steps = {after - before for before, after in itertools.pairwise(own)}
-        numbered = len(own) == len(self.options) and steps in ({1}, {-1})
-        return own if numbered else list(range(1, len(self.options) + 1))
+    def scores(self) -> list[int | None]:
+        """Each step's own number where those run as ``0, 1+, 2+`` do, else 1, 2, ...; None for "Not assessable"."""
+        steps = self._scored_steps() if self.ordered else []
+        scores = dict(zip(steps, _own_numbers(steps) or itertools.count(1), strict=False))
+        return [scores.get(option) for option in self.options]
+
+    @property
+    def sides(self) -> list[int | None]:
+        """The image that each option picks, from the left."""
+        return [_side(option) for option in self.options]
 
     @property
     def digits(self) -> list[int]:
-        """The key that picks each option: its score, where all of those are digits."""
-        return self.scores if set(self.scores) <= set(range(10)) else list(range(1, len(self.options) + 1))
+        """The number to type for each option: its score, where all of those are digits."""
+        used = set(self.scores) - {None}
+        if not used or not used <= set(range(10)):
+            return list(range(1, len(self.options) + 1))
+        free = (digit for digit in (*range(1, 10), 0) if digit not in used)
+        return [next(free) if score is None else score for score in self.scores]
 
 
 @dataclass
@@ -122,7 +172,41 @@ def _setting(entries: dict[str, Any], key: str, convert: Any, default: str) -> A
         raise ValueError(f"{key} is {value!r}; write {expected}") from None
 
 
-def _question(content: Any, number: int) -> Question:
+def _margin(text: str) -> float | None:
+    if text and not (re.fullmatch(r"\d{0,3}\.?\d+ ?%?", text) and float(text.rstrip("%"))):
+        raise ValueError("a number above 0, such as 0.5 or 10%")
+    return float(text.rstrip("%")) / (100 if "%" in text else 1) if text else None
+
+
+def _settle_subject(question: Question, entries: dict[str, Any], blinded_pair: bool) -> None:
+    """Options that name A and B are about the pair, unless they go on to a grade C."""
+    names_both = {0, 1} <= set(question.sides) and not question.reference
+    usual = blinded_pair and names_both and not any(re.search(r"\bC\b", option) for option in question.options)
+    if _setting(entries, "about", one_of("image", "pair"), "pair" if usual else "image") == "image":
+        return
+    if not (blinded_pair and names_both):
+        raise ValueError(
+            f"question {question.name!r} is about the pair; use layout: side_by_side, blinded, with no reference and "
+            "with choices that name the images, as in choices: [A, B, No difference]"
+        )
+    question.about_pair, question.ordered = True, False
+
+
+def _check_scoring(question: Question, named_pair: bool) -> None:
+    name, scores = f"question {question.name!r}", [score for score in question.scores if score is not None]
+    if question.unscored and not (question.ordered and set(question.unscored) <= set(question.options)):
+        raise ValueError(f"{name} lists under unscored what is no step of its scale; spell them alike")
+    if question.ordered and len(scores) < 2:
+        raise ValueError(f"{name} has fewer than two steps with a score; list those that have none under unscored")
+    if question.margin is None:
+        return
+    if named_pair or not (question.ordered or question.reference or question.about_pair):
+        raise ValueError(f"{name} does not score real images against generated ones; take out its margin")
+    if question.margin >= (span := max(scores) - min(scores) if scores else 1):
+        raise ValueError(f"{name} has a margin that any result would meet; give one below {span}")
+
+
+def _question(content: Any, number: int, side_by_side: bool, blinded: bool) -> Question:
     entries = _entries(content, _QUESTION_KEYS, f"question {number}")
     name, reference, ordered = _text(entries, "name"), _text(entries, "reference"), "scale" in entries
     if not name:
@@ -133,7 +217,13 @@ def _question(content: Any, number: int) -> Question:
         raise ValueError(f"question {name!r} needs either a scale or choices; give one, as in scale: [Poor, Good]")
     key, most = ("scale", _MAX_STEPS) if ordered else ("choices", MAX_CHOICES)
     options = _texts(entries, key, 2, most, f" of question {name!r}") if key in entries else []
-    return Question(name, _text(entries, "text", name), options, ordered, reference)
+    question = Question(name, _text(entries, "text", name), options, ordered, reference)
+    question.unscored = _texts(entries, "unscored", 0, _MAX_STEPS) if "unscored" in entries else None
+    question.margin = _setting(entries, "margin", _margin, "")
+    question.lower_is_better = _setting(entries, "better", one_of("higher", "lower"), "higher") == "lower"
+    _settle_subject(question, entries, side_by_side and blinded)
+    _check_scoring(question, side_by_side and not blinded)
+    return question
 
 
 def _form(content: Any) -> Form:
@@ -143,14 +233,16 @@ def _form(content: Any) -> Form:
     listed = entries.get("questions")
     if not isinstance(listed, list) or not 0 < len(listed) <= _MAX_QUESTIONS:
         raise ValueError(f"questions must list 1 to {_MAX_QUESTIONS} questions; start each with '- name:'")
-    questions = [_question(entry, number) for number, entry in enumerate(listed, 1)]
+    side_by_side = _setting(entries, "layout", one_of("mixed", "side_by_side"), "mixed") == "side_by_side"
+    blinded = _setting(entries, "blinded", flag, "true")
+    questions = [_question(entry, number, side_by_side, blinded) for number, entry in enumerate(listed, 1)]
     if len({question.name for question in questions}) < len(questions):
         raise ValueError("two questions have one name; rename one")
     return Form(
         title=_text(entries, "title", "Reader study"),
         instructions=_text(entries, "instructions"),
-        side_by_side=_setting(entries, "layout", one_of("mixed", "side_by_side"), "mixed") == "side_by_side",
-        blinded=_setting(entries, "blinded", flag, "true"),
+        side_by_side=side_by_side,
+        blinded=blinded,
         timed=_setting(entries, "timed", flag, "false"),
         show=_texts(entries, "show", 0, 9),
         questions=questions,

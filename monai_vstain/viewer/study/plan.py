@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_vstain.utils import InputError, held_folder, refuse_newer, write_json
+from monai_vstain.utils import InputError, locked, refuse_newer, write_json
 from monai_vstain.viewer.study.form import Form, Question
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PLAN_FILE, IMAGES = "study.json", "images"
-KINDS = ("real", "generated")
+KINDS, PAIR = ("real", "generated"), "pair"
 
 
 @dataclass
@@ -65,9 +65,15 @@ class Plan:
     simulated: bool
     notes: list[str]
 
-    def judged(self, trial: Trial) -> Sequence[str]:
-        """The kinds that the questions are asked about: beside a named real image, only the generated one."""
-        return ("generated",) if self.form.side_by_side and not self.form.blinded else trial.kinds
+    def asked(self, trial: Trial) -> dict[str, list[Question]]:
+        """The questions on each kind of image, and then on the pair. A named real image is not asked about."""
+        kinds = ("generated",) if self.form.side_by_side and not self.form.blinded else trial.kinds
+        asked = {kind: [q for q in self.form.questions if q.about_pair == (kind == PAIR)] for kind in (*kinds, PAIR)}
+        return {kind: questions for kind, questions in asked.items() if questions}
+
+    def letters(self, trial: Trial) -> dict[str, str]:
+        """What a reader knows each kind as, in a blinded pair."""
+        return dict(zip(trial.kinds, "AB", strict=True)) if self.form.side_by_side and self.form.blinded else {}
 
 
 def draw_trials(cases: Sequence[Case], form: Form, draw: random.Random) -> list[Trial]:
@@ -126,7 +132,7 @@ def held(folder: Path) -> Iterator[None]:
     """Keep a study from being made anew while it is served."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(held_folder(folder))
+            stack.enter_context(locked(folder / IMAGES))
         except InputError:
             raise InputError(f"{folder}: another 'vstain study' is serving or creating it; stop that first.") from None
         yield

@@ -8,3 +8,4 @@ questions:
   - name: diagnosis
     text: Diagnosis
     reference: reference
+    margin: 5%

@@ -7,3 +7,4 @@ questions:
     text: This tile is
     choices: [Noncancerous, Cancerous]
     reference: reference
+    margin: 5%
