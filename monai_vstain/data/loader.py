@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import signal
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from monai_vstain.data.patches import ScaledPatches
-from monai_vstain.utils import rank_and_world
+from monai_vstain.utils import InputError, rank_and_world
+
+
+def _outlive_signals(_worker: int) -> None:
+    """A scheduler or a terminal signals every process. The trainer needs its workers until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 class StepLoader:
@@ -35,18 +43,31 @@ class StepLoader:
         """Make the batch of ``step`` the next one."""
         self._batches = self._from(step)
 
+    def close(self) -> None:
+        """End the workers, which no signal does."""
+        self._batches.close()
+
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         return self._batches
 
-    def _from(self, step: int) -> Iterator[dict[str, torch.Tensor]]:
+    def _from(self, step: int) -> Generator[dict[str, torch.Tensor], None, None]:
         rank, world = rank_and_world()
         starts = itertools.count((step * world + rank) * self.batch_size, world * self.batch_size)
         batches = (list(range(start, start + self.batch_size)) for start in starts)
         # With its own generator, starting the loader leaves torch's global random state alone.
-        yield from DataLoader(
+        loader = DataLoader(
             self.dataset,
             batch_sampler=batches,
             num_workers=self.num_workers,
             pin_memory=self._pinned,
             generator=torch.Generator(),
+            worker_init_fn=_outlive_signals,
         )
+        delivery: Any = iter(loader)
+        try:
+            yield from delivery
+        except InputError as error:  # torch puts a worker's traceback before the message.
+            raise InputError(str(error).rpartition("InputError: ")[2].strip()) from None
+        finally:
+            if self.num_workers:  # A traceback may keep the iterator alive, and Python's exit would wait for them.
+                delivery._shutdown_workers()

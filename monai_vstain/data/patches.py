@@ -15,10 +15,11 @@ from torch.utils.data import Dataset
 
 from monai_vstain.data.augmenting import FLIPS_AND_TURNS, Augmentation, augment, draw_seed
 from monai_vstain.data.sections import Section
+from monai_vstain.slides.window import Window
 from monai_vstain.transforms import ScaleChannels, unit_range
 from monai_vstain.utils import InputError
 
-_OPEN_PAIRS = 8
+_OPEN_PAIRS, _UPLOAD_PX = 8, 2048
 
 
 class TissuePatches(Dataset):
@@ -137,8 +138,17 @@ class ScaledPatches(TissuePatches):
         """Put every section on ``device``, and from now on cut and augment patches there."""
         self._resident = []
         for index, pair in enumerate(self.pairs):
-            parts = self._scaled(index, [self._mirrored_out(slide.read()) for slide in pair.slides])
-            self._resident.append([part.to(device) for part in parts])
+            shape = np.maximum(pair.input.shape, self.patch_size).tolist()
+            self._resident.append([torch.empty(slide.channels, *shape, device=device) for slide in pair.slides])
+            for block in Window(0, 0, *pair.input.shape).split(_UPLOAD_PX):  # The host holds one block at a time.
+                parts = self._scaled(index, [slide.read(block.location, block.size) for slide in pair.slides])
+                for whole, part in zip(self._resident[-1], parts, strict=True):
+                    whole[:, *block.slices] = part.to(device)
+            if shape != list(pair.input.shape):
+                rows, columns = (
+                    np.pad(range(n), (0, m - n), "symmetric") for n, m in zip(pair.input.shape, shape, strict=True)
+                )
+                self._resident[-1] = [whole[:, rows][:, :, columns] for whole in self._resident[-1]]
             pair.close()
 
     def sample(self, random: np.random.Generator) -> list[torch.Tensor]:

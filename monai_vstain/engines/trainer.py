@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 from monai_vstain.data import StepLoader
 from monai_vstain.networks import ForeignNetwork
 from monai_vstain.utils import InputError, gather, rank_and_world
+from monai_vstain.utils.memory import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -176,7 +177,8 @@ class BudgetTrainer(Trainer):
         self.loader.seek(self.state.step)
         self.state.iteration, self.state.epoch = self.state.step, 0
         self._clock = time.monotonic() - self.state.elapsed
-        super().run()
+        with closing(self.loader):
+            super().run()
 
     def _stop_if_spent(self) -> None:
         if self.state.progress >= 1:
@@ -219,7 +221,9 @@ class BudgetTrainer(Trainer):
         while True:
             try:
                 return self.step({key: self._on_device(values) for key, values in batch.items()})
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 patches = min(self._most_patches, *map(len, batch.values()))
                 if patches == 1 or rank_and_world()[1] > 1:  # Other ranks would be left waiting for a gradient.
                     raise InputError(
@@ -227,7 +231,7 @@ class BudgetTrainer(Trainer):
                         "lower --batch_size or --patch_size."
                     ) from None
             self._most_patches = patches // 2
-            logger.warning("Out of GPU memory; going on with batches of %d.", self._most_patches)
+            logger.warning("Out of memory; going on with batches of %d.", self._most_patches)
 
     @torch.no_grad()
     def _update_average(self) -> None:

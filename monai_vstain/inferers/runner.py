@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from monai_vstain.slides.window import Window
 from monai_vstain.utils import InputError
+from monai_vstain.utils.memory import is_out_of_memory
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +21,16 @@ _PROBE_TOLERANCE = 1 / 255  # Half of what a slide is allowed, since a probe see
 
 Context = Callable[[Window, Any, tuple[int, int]], Window]
 """From a window of output, a network and its input's shape, to the window that the network must see."""
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """By default a GPU's float32 convolutions are TF32, which has no more digits than float16."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 def enlargement_of(network: Any) -> int:
@@ -67,6 +79,7 @@ class TileRunner:
         self._most_tiles = self._side = 1 << 30
 
     @torch.inference_mode()
+    @true_float32()
     def __call__(self, inputs: torch.Tensor, core: Window) -> list[torch.Tensor]:
         """From (B, C, H, W) to the float32 window ``core`` of each tile's output."""
         while True:
@@ -75,7 +88,9 @@ class TileRunner:
                     self._probe(inputs)
                 parts = inputs.split(self._most_tiles)
                 outputs = [in_pieces(self._run, part, core, self._side, self.context, self.network) for part in parts]
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 self._back_off(min(len(inputs), self._most_tiles), min(max(core.size), self._side))
             else:
                 self._calls += 1
@@ -89,9 +104,9 @@ class TileRunner:
         if usual and self._compiled is not None:
             try:
                 return self._through(self._compiled, inputs, keep)
-            except torch.OutOfMemoryError:
-                raise
             except RuntimeError as error:  # If the network itself is at fault, it raises again below.
+                if is_out_of_memory(error):
+                    raise
                 self._compiled = None
                 logger.warning("torch.compile failed (%s); going on without it.", str(error).strip().partition("\n")[0])
         return self._through(self.network, inputs, keep)
@@ -116,9 +131,9 @@ class TileRunner:
     def _back_off(self, tiles: int, side: int) -> None:
         if tiles > 1:
             self._most_tiles = tiles // 2
-            logger.warning("Out of GPU memory; going on with batches of %d.", self._most_tiles)
+            logger.warning("Out of memory; going on with batches of %d.", self._most_tiles)
         elif side > _LEAST_SIDE_PX:
             self._side = -(-side // 2)
-            logger.warning("Out of GPU memory; going on with tiles of %d px.", self._side)
+            logger.warning("Out of memory; going on with tiles of %d px.", self._side)
         else:
             raise InputError(f"--device: has no memory for a tile of {side} px; free some, or use --device cpu.")

@@ -49,7 +49,7 @@ class PatchNCELoss(PerImageLoss):
         losses = []
         for head, ours, theirs in zip(self.heads, generated, source, strict=True):
             check_images(ours, theirs)
-            places = torch.randperm(ours.shape[2] * ours.shape[3])[: self.places].to(ours.device)
+            places = torch.randperm(ours.shape[2] * ours.shape[3], device=ours.device)[: self.places]
             queries = self._project(head, ours, places)
             with torch.no_grad():
                 keys = self._project(head, theirs, places)

@@ -31,6 +31,8 @@ def select_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, checked; by default the current GPU if there is one."""
     if name is None or name == "auto":
         return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+    if str(name).partition(":")[0] == "mps":
+        raise InputError(f"--device {name}: torch can give wrong results on Apple's GPUs here; use --device cpu.")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError):

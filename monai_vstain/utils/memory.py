@@ -1,11 +1,21 @@
-"""Tuning the C allocator, for processes that are ours."""
+"""Tuning the C allocator, for processes that are ours, and telling when memory has run out."""
 
 from __future__ import annotations
 
 import ctypes
 import platform
+import re
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# torch's words for a full GPU, a full host, and a tensor of over 2³¹ elements, which some GPU kernels cannot index.
+_TOO_LARGE = re.compile(r"out of memory|can't allocate memory|bad_alloc|INT_MAX|32.?bit ?index", re.IGNORECASE)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether smaller batches or tiles would avoid ``error``."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and bool(_TOO_LARGE.search(str(error)))
 
 
 def reuse_freed_memory() -> None:

@@ -65,7 +65,15 @@ def test_a_step_reads_no_value_back(data):
         assert bool(reads.count) != fused
 
 
-def test_out_of_memory_halves_the_batch_and_goes_on(data):
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes."),
+        RuntimeError("upsample_bilinear2d_nhwc only supports output tensors with less than INT_MAX elements"),
+    ],
+)
+def test_out_of_memory_halves_the_batch_and_goes_on(data, error):
     sizes = []
 
     def fitting(most):
@@ -73,7 +81,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(data):
             sizes.append(len(batch["image"]))
             if sizes[-1] > most:
                 with trainer.judging("network"):
-                    raise torch.OutOfMemoryError
+                    raise error
             return 1
 
         return allocate
@@ -86,7 +94,9 @@ def test_out_of_memory_halves_the_batch_and_goes_on(data):
 
 @pytest.mark.parametrize("paired", [True, False])
 @pytest.mark.parametrize("patch_size", [33, 120])
-def test_patches_cut_on_the_device_are_those_of_the_host(data, paired, patch_size):
+def test_patches_cut_on_the_device_are_those_of_the_host(data, paired, patch_size, monkeypatch):
+    monkeypatch.setattr("monai_vstain.data.patches._UPLOAD_PX", 50)
+
     def batches(room_bytes):
         if paired:
             patches = PairedPatches(data.train, data.train_scalings)
@@ -99,7 +109,7 @@ def test_patches_cut_on_the_device_are_those_of_the_host(data, paired, patch_siz
         patches.patch_size, loader = patch_size, StepLoader(patches, 8)  # 120 px are more than the images' height.
         loader.deliver_to(torch.device("cpu"), room_bytes)
         if room_bytes > patches.resident_bytes():
-            patches._cut = None
+            patches._read = None
         return list(itertools.islice(loader, 3))
 
     torch.testing.assert_close(batches(1 << 30), batches(1000), atol=0, rtol=0)

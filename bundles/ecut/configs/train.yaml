@@ -148,7 +148,7 @@ validate:
     pairs: $@data.val
     scalings: $@data.val_scalings
     field_size: 1280
-    max_megapixels: "$2 if @chosen_device.type == 'cpu' else 8"
+    max_megapixels: 4  # The same on every device, so that a run may resume on another.
   stains:
     _target_: monai_vstain.engines.list_fields
     pairs: $@data.val_stains
