@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from monai_vstain.registration.warping import on_indices
 from monai_vstain.slides import Slide
 from monai_vstain.utils import InputError, refuse_newer, write_atomically, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 counted on the files' own grids, before bounds and orientation tags were applied."""
 
 
 @dataclass(frozen=True)
@@ -117,11 +118,17 @@ def write_transform(folder: Path, registration: Registration, fixed: Slide, movi
     )
 
 
+def _from_canvases(registration: Registration, fixed: Slide, moving: Slide) -> Registration:
+    onto, back = (np.array(slide.canvas.to_slide) if slide.canvas else np.eye(3) for slide in (fixed, moving))
+    first, *others = (onto @ each @ np.linalg.inv(back) for each in (registration.matrix, *registration.other_pieces))
+    return replace(registration, matrix=first, other_pieces=tuple(others))
+
+
 def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
     """Read a ``transform.json``, and refuse one that was made for other slides."""
     try:
         content = json.loads(path.read_bytes())
-        registration, version = Registration.from_json(content), int(content.get("format_version", 1))
+        registration, version = Registration.from_json(content), int(content.get("format_version", FORMAT_VERSION))
         sizes = {
             side: (content[side]["height"], content[side]["width"]) for side in ("fixed", "moving") if side in content
         }
@@ -130,7 +137,8 @@ def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
         raise InputError(f"{path}: holds no usable moving_to_fixed ({error}); make it by 'vstain register'.") from error
     refuse_newer(path, version, FORMAT_VERSION)
     for side, slide in (("fixed", fixed), ("moving", moving)):
-        if sizes.get(side, slide.shape) != slide.shape:
+        shape = slide.canvas.shape if version == 1 and slide.canvas else slide.shape
+        if sizes.get(side, shape) != shape:
             raise InputError(
                 f"{path}: its {side} slide is not the size of {slide.name}; register these two, in that order."
             )
@@ -139,4 +147,4 @@ def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
                 f"{path}: was made for another {side} slide than {slide.name}; register these two, in that order, "
                 'or, for a converted copy, delete its "origin" entries.'
             )
-    return registration
+    return _from_canvases(registration, fixed, moving) if version == 1 else registration

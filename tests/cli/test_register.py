@@ -34,7 +34,7 @@ def test_it_writes_the_transform_an_overlay_and_the_moved_slide(pair):
     written = json.loads((out / "transform.json").read_text())
     assert np.shape(written["moving_to_fixed"]) == (2, 3)
     assert error_px(written["moving_to_fixed"], truth) < 0.3
-    assert (written["mirrored"], written["confirmed"], written["format_version"]) == (True, True, 1)
+    assert (written["mirrored"], written["confirmed"], written["format_version"]) == (True, True, 2)
     moved = open_slide(out / "moved.ome.tif")
     assert moved.mpp == (0.5, 0.5)
     assert np.abs(moved.read() - as_bytes(section()).astype(int)).mean() < 1.5

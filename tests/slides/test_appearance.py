@@ -11,9 +11,11 @@ import tifffile
 from PIL import Image, ImageOps
 
 from monai_vstain.data.geojson import read_shapes
+from monai_vstain.registration import read_transform
 from monai_vstain.slides import in_srgb, open_labels, open_slide
 from monai_vstain.utils import InputError
 from tests.helpers import save_scan, scattered, texture
+from tests.slides.vendor_files import save_scn
 
 PIXELS = np.random.default_rng(0).integers(0, 255, (40, 60, 3), np.uint8)
 LINEAR = imagecodecs.cms_profile("linearrgb")
@@ -35,6 +37,16 @@ def test_orientation_agrees_with_pillow(tmp_path, name, tag):
     np.testing.assert_array_equal(slide.read(), shown)
     np.testing.assert_array_equal(slide.read((3, 7), (20, 11)), shown[:, 3:23, 7:18])
     assert slide.mpp == pytest.approx((1, 0.5) if tag > 4 else (0.5, 1))
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_a_transform_of_version_1_still_joins_the_same_pixels(tmp_path, tag):
+    fixed, moving = open_slide(save_scn(tmp_path / "a.scn", PIXELS)), open_slide(save_turned(tmp_path / "a.png", tag))
+    stored = {"format_version": 1, "moving_to_fixed": [[1, 0, 600], [0, 1, 400]]}
+    sizes = {"fixed": {"width": 1024, "height": 1024}, "moving": {"width": 60, "height": 40}}
+    (tmp_path / "transform.json").write_text(json.dumps(stored | sizes))
+    x, y, _ = read_transform(tmp_path / "transform.json", fixed, moving).matrix @ (7.5, 3.5, 1)
+    np.testing.assert_array_equal(fixed.read((y, x), (1, 1)), moving.read((3, 7), (1, 1)))
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
