@@ -55,5 +55,5 @@ def test_tiles_run_without_tf32():
 
 @pytest.mark.parametrize("empty", [np.empty, torch.empty])
 def test_too_little_memory_on_a_cpu_is_one_line(empty):
-    with pytest.raises(SystemExit, match=r"^out of memory; [^\n]*$"), exit_on_failure():
+    with pytest.raises(SystemExit, match=r"^Out of memory; [^\n]*$"), exit_on_failure():
         empty(1 << 50)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import errno
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from monai_vstain.utils.memory import is_out_of_memory
-
-_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|insufficient memory|bad_alloc", re.I)
 
 
 class InputError(ValueError):
@@ -32,11 +29,8 @@ def describe(error: BaseException) -> str | None:
     """The message for a failure that the user can mend, even where MONAI has wrapped it; None for any other."""
     if isinstance(error, InputError):
         return str(error)
-    # torch and other compiled libraries tell it in their own errors' words.
-    if isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM or _NO_MEMORY.search(str(error)):
-        return "Out of memory; free some, or lower --tile_size, --batch_size, --patch_size or --field_size."
     if is_out_of_memory(error):
-        return "out of memory; close other programs, or lower --tile_size, --batch_size or --patch_size."
+        return "Out of memory; free some, or lower --tile_size, --batch_size, --patch_size or --field_size."
     if isinstance(error, OSError) and error.strerror:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         way_out = "free some space and run the same command again" if full else "check the path and its permissions"

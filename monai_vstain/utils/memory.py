@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import platform
 import re
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # torch's words for a full GPU, a full host, and a tensor of over 2³¹ elements, which some GPU kernels cannot index.
-_TOO_LARGE = re.compile(r"out of memory|can't allocate memory|bad_alloc|INT_MAX|32.?bit ?index", re.IGNORECASE)
+_TOO_LARGE = re.compile(
+    r"out of memory|(can't|cannot|failed to) allocate|insufficient memory|bad_alloc|INT_MAX|32.?bit ?index",
+    re.IGNORECASE,
+)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether smaller batches or tiles would avoid ``error``."""
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    if (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or getattr(error, "errno", 0) == errno.ENOMEM
+    ):
         return True
-    return isinstance(error, RuntimeError) and bool(_TOO_LARGE.search(str(error)))
+    return bool(_TOO_LARGE.search(str(error)))
 
 
 def reuse_freed_memory() -> None:
