@@ -31,8 +31,10 @@ class NucleiAgreement(NamedTuple):
         return cls(real, virtual, missing, invented)
 
     def scores(self, mpp: float | None = None) -> dict[str, float]:
-        """Counts, mean areas (µm² with ``mpp``, else px²) and the F1 of the match; NaN where there are no nuclei."""
-        counts = {name: len(np.unique(labels[labels > 0])) for name, labels in self._asdict().items()}
+        """Counts, mean areas (µm² with ``mpp``, else px²) and recall, precision and F1; NaN where undefined."""
+        counts = {
+            name: int(np.count_nonzero(np.bincount(labels[labels > 0]))) for name, labels in self._asdict().items()
+        }
         total = counts["real"] + counts["virtual"]
         return {
             **{f"nuclei_{name}": count for name, count in counts.items()},
@@ -42,5 +44,7 @@ class NucleiAgreement(NamedTuple):
                 else math.nan
                 for name, labels in (("real", self.real), ("virtual", self.virtual))
             },
+            "nuclei_recall": 1 - counts["missing"] / counts["real"] if counts["real"] else math.nan,
+            "nuclei_precision": 1 - counts["invented"] / counts["virtual"] if counts["virtual"] else math.nan,
             "nuclei_f1": 1 - (counts["missing"] + counts["invented"]) / total if total else math.nan,
         }

@@ -28,7 +28,7 @@ class KeepBest:
 
     Attributes:
         weights: the best so far, on the CPU.
-        history: the step and scores of every validation.
+        history: the step, minutes and scores of every validation.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class KeepBest:
                 self.weights |= {
                     k: v.to("cpu", copy=True).contiguous() for k, v in state.items() if k.startswith(prefix)
                 }
-        self.history.append({"step": engine.state.step, **scores})
+        self.history.append({"step": engine.state.step, "minutes": engine.state.elapsed / 60, **scores})
         if all(self._stopped(name, len(self.history)) for name in parts):
             engine.terminate()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from monai_vstain.utils import progress_bar, rank_and_world
 class TrainingProgress:
     """Shows ``state.progress`` with the time left, the step and the latest validation scores, on the first rank."""
 
-    def __init__(self, scores: Sequence[str] = ("psnr", "ssim", "sharpness")) -> None:
+    def __init__(self, scores: Sequence[str] = ("nuclei_recall", "nuclei_precision", "psnr", "sharpness")) -> None:
         self.scores = scores
         self._bar: tqdm | None = None
 
@@ -27,7 +28,8 @@ class TrainingProgress:
     def _show(self, engine: Any) -> None:
         state = engine.state
         left = tqdm.format_interval(state.elapsed * (1 - state.progress) / state.progress)
-        scores = "".join(f", {name} {state.metrics[name]:.3g}" for name in self.scores if name in state.metrics)
+        known = {name: state.metrics[name] for name in self.scores if math.isfinite(state.metrics.get(name, math.nan))}
+        scores = "".join(f", {name.removeprefix('nuclei_')} {value:.3g}" for name, value in known.items())
         text = f"step {state.step}, {left} left{scores}"
         if self._bar is None:
             layout = "Training {percentage:3.0f}%|{bar:20}| {desc}"

@@ -9,6 +9,7 @@ from .instances import score_instances as score_instances
 from .sharpness import SharpnessMetric as SharpnessMetric
 from .stain import compare_stains as compare_stains
 from .stain import detail_correlation as detail_correlation
+from .stain import dye_correlation as dye_correlation
 from .stain import paper_scores as paper_scores
 from .stain import pixel_scores as pixel_scores
 from .stain import score_stain as score_stain

@@ -8,26 +8,35 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from monai.metrics import PSNRMetric
-from scipy import ndimage
-from skimage.color import deltaE_ciede2000, rgb2lab
-from skimage.metrics import structural_similarity
+from skimage.color import deltaE_ciede2000, hed_from_rgb, rgb2lab
 
 from monai_vstain.metrics.sharpness import SharpnessMetric
 from monai_vstain.registration import apply_flow, estimate_flow
+from monai_vstain.utils.filters import box_blur, gaussian_blur
 
 _MAX_PSNR = 60.0
+_DYE_BLUR_UM, _USUAL_MPP = 0.75, 0.5
+
+
+def _ssim(a: np.ndarray, b: np.ndarray) -> float:
+    """The value of MONAI's ``SSIMMetric``, whose window is not separable and takes many times as long on a CPU."""
+    mean_a, mean_b, squares, product = (gaussian_blur(x, 1.5, 3.5)[:, 5:-5, 5:-5] for x in (a, b, a * a + b * b, a * b))
+    both, each = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
+    local = (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((each + 1e-4) * (squares - each + 9e-4))
+    return float(local.mean(dtype=np.float64))
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    spread = float(a.std() * b.std())
+    return float(((a - a.mean()) * (b - b.mean())).mean()) / spread if spread > 1e-10 else math.nan
 
 
 def pixel_scores(virtual: np.ndarray, real: np.ndarray) -> dict[str, float]:
     """PSNR, SSIM and sharpness of two (3, H, W) float32 images in [0, 1], as they lie."""
     batch = torch.from_numpy(virtual)[None], torch.from_numpy(real)[None]
-    # The same value as MONAI's SSIMMetric, whose window is not separable and takes several times as long on a CPU.
-    ssim = structural_similarity(
-        virtual, real, data_range=1, channel_axis=0, gaussian_weights=True, use_sample_covariance=False
-    )
     return {
         "psnr": min(float(torch.as_tensor(PSNRMetric(max_val=1.0)(*batch))), _MAX_PSNR),
-        "ssim": float(ssim),
+        "ssim": _ssim(virtual, real),
         "sharpness": float(torch.as_tensor(SharpnessMetric()(*batch))),
     }
 
@@ -37,10 +46,10 @@ def _drift(flow: np.ndarray) -> float:
 
 
 def compare_stains(
-    virtual: np.ndarray, real: np.ndarray, residual_drift: bool = True
+    virtual: np.ndarray, real: np.ndarray, residual_drift: bool = True, flow: np.ndarray | None = None
 ) -> tuple[dict[str, float], np.ndarray]:
-    """:func:`score_stain`, and the real stain as aligned."""
-    flow = estimate_flow(virtual, real)
+    """:func:`score_stain`, and the real stain as aligned, by ``flow`` if that is known already."""
+    flow = estimate_flow(virtual, real) if flow is None else flow
     moved = apply_flow(real, flow).clip(0, 1)
     before, after = pixel_scores(virtual, real) | {"drift_px": _drift(flow)}, pixel_scores(virtual, moved)
     if residual_drift:
@@ -64,12 +73,22 @@ def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = Tr
 
 def detail_correlation(virtual: np.ndarray, aligned: np.ndarray) -> float:
     """Pearson's correlation of two (3, H, W) images' grey detail at the scale of cells; NaN if either is flat."""
-    a, b = (
-        ndimage.gaussian_filter(grey, 2) - ndimage.uniform_filter(grey, 41)
-        for grey in (virtual.mean(0), aligned.mean(0))
-    )
-    spread = float(a.std() * b.std())
-    return float(((a - a.mean()) * b).mean()) / spread if spread > 1e-10 else math.nan
+    return _correlation(*(gaussian_blur(grey, 2) - box_blur(grey, 41) for grey in (virtual.mean(0), aligned.mean(0))))
+
+
+def dye_correlation(virtual: np.ndarray, aligned: np.ndarray, mpp: float | None = None) -> float:
+    """Dye r: the correlation of two (3, H, W) stains' haematoxylin, blurred by 0.75 µm; NaN if either has none.
+
+    It needs no network, so no network can be pleased by it. Haematoxylin is that of scikit-image's ``rgb2hed``.
+    Without ``mpp``, a pixel is taken as 0.5 µm.
+
+    >>> stain = np.random.default_rng(0).uniform(0.2, 0.9, (3, 32, 32))
+    >>> round(dye_correlation(stain, stain**2), 3)
+    1.0
+    """
+    unmix = -hed_from_rgb[:, 0].astype(np.float32)
+    amounts = (np.tensordot(unmix, np.log(np.maximum(image, 1e-6)), 1).clip(0) for image in (virtual, aligned))
+    return _correlation(*(gaussian_blur(amount, _DYE_BLUR_UM / (mpp or _USUAL_MPP)) for amount in amounts))
 
 
 def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:
@@ -92,11 +111,13 @@ def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:
 
 
 def selection_score(scores: Mapping[str, float]) -> float:
-    """One number to choose a model by: aligned PSNR, less penalties for blur or noise and for drift.
+    """One number to choose a model by: ten times the sum of nuclei F1 and dye r, guarded against blur and drift.
 
-    PSNR alone would choose the blurriest model, and aligned PSNR would not mind one that shifts the tissue.
-    Sharpness from 0.8 to 1.25 is free; each factor of e beyond costs 4 dB, and each pixel of drift 0.2 dB.
+    Where no nuclei were counted, aligned PSNR takes the place of that sum. Either would choose a blurry model, and
+    would not mind one that shifts the tissue. So sharpness from 0.8 to 1.25 is free, each factor of e beyond costs
+    4, and each pixel of drift 0.2.
     """
     sharpness = scores["sharpness"] if math.isfinite(scores["sharpness"]) else 1.0
     excess = max(abs(math.log(max(sharpness, 1e-3))) - math.log(1.25), 0)
-    return scores["psnr_aligned"] - 4 * excess - 0.2 * scores["drift_px"]
+    nuclei = 10 * (scores.get("nuclei_f1", math.nan) + np.nan_to_num(scores.get("dye_r", 0)))
+    return float(nuclei if math.isfinite(nuclei) else scores["psnr_aligned"]) - 4 * excess - 0.2 * scores["drift_px"]

@@ -26,12 +26,15 @@ def pixels_of(figure: Any) -> np.ndarray:
 
 
 def curves(history: Sequence[Mapping[str, float]], titles: Mapping[str, str], chosen_step: float) -> np.ndarray:
-    """Each score of ``titles`` by step, with ``chosen_step`` marked."""
+    """Each score of ``titles`` against the time spent in training, with ``chosen_step`` marked."""
+    steps = [entry["step"] for entry in history]
+    timed = all("minutes" in entry for entry in history)
+    times = [entry["minutes"] for entry in history] if timed else steps
     with new_figure(12, 2.6) as figure:
         for axes, (name, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
-            axes.plot([entry["step"] for entry in history], [entry[name] for entry in history], marker="o")
-            axes.axvline(chosen_step, color="grey", linestyle=":")
-            axes.set(title=title, xlabel="step")
+            axes.plot(times, [entry.get(name, np.nan) for entry in history], marker="o")
+            axes.axvline(np.interp(chosen_step, steps, times), color="grey", linestyle=":")
+            axes.set(title=title, xlabel="minutes" if timed else "step")
         return pixels_of(figure)
 
 

@@ -20,6 +20,11 @@ from monai_vstain.utils import count_of, write_csv, write_json
 FORMAT_VERSION = 1
 REPORT_FILES = ("metrics.csv", "report.html", "metrics.json")
 TITLES = {
+    "nuclei_recall": ("Nuclei recall", 2),
+    "nuclei_precision": ("Nuclei precision", 2),
+    "dye_r": ("Dye r", 3),
+    "nuclei_f1": ("Nuclei matched, F1", 3),
+    "nuclei_ceiling": ("Ceiling of that F1", 3),
     **{f"psnr_x{scale}": (f"PSNR at x{scale}, dB", 2) for scale in (2, 4, 8)},
     **{f"ssim_x{scale}": (f"SSIM at x{scale}", 3) for scale in (2, 4, 8)},
     "psnr": ("PSNR, dB", 2),
@@ -33,7 +38,6 @@ TITLES = {
     "psnr_paper": ("Paper's PSNR, dB", 2),
     "ssim_paper": ("Paper's SSIM", 3),
     "delta_e": ("Colour difference, ΔE", 2),
-    "nuclei_f1": ("Nuclei matched, F1", 3),
     "nuclei_invented": ("Invented nuclei a field", 1),
     "nuclei_missing": ("Missing nuclei a field", 1),
     "dice": ("Dice", 3),

@@ -3,9 +3,10 @@ import pytest
 import torch
 from monai.metrics import SSIMMetric
 from scipy import ndimage
+from skimage.color import rgb2hed
 from skimage.metrics import peak_signal_noise_ratio
 
-from monai_vstain.metrics import SharpnessMetric, paper_scores, score_stain, selection_score
+from monai_vstain.metrics import SharpnessMetric, dye_correlation, paper_scores, score_stain, selection_score
 from tests.helpers import stain
 
 REAL = stain((192, 192))
@@ -57,3 +58,18 @@ def test_the_papers_formulas_on_a_worked_example():
     assert scores["psnr_paper"] == pytest.approx(10 * np.log10(0.36 / 0.01))
     assert scores["ssim_paper"] == pytest.approx((2 * 0.5 * 0.4 + 1e-4) / (0.25 + 0.16 + 1e-4))
     assert paper_scores(real, real)["delta_e"] == 0 < 5 < scores["delta_e"]
+
+
+def test_dye_r_is_that_of_scikit_images_haematoxylin():
+    a, b = stain((64, 80), 0), (stain((64, 80), 0) + stain((64, 80), 1)) / 2
+    dyes = [ndimage.gaussian_filter(rgb2hed(image, channel_axis=0)[0], 3).ravel() for image in (a, b)]
+    assert dye_correlation(a, b, mpp=0.25) == pytest.approx(np.corrcoef(*dyes)[0, 1], abs=1e-4)
+    assert np.isnan(dye_correlation(np.ones_like(a), b))
+
+
+def test_nuclei_choose_a_model_where_they_were_counted():
+    scores = {"psnr_aligned": 20, "sharpness": 0.9, "drift_px": 0, "nuclei_f1": 0.6, "dye_r": 0.7}
+    assert selection_score(scores) == pytest.approx(13)
+    assert selection_score(scores) > selection_score(scores | {"psnr_aligned": 23, "nuclei_f1": 0.5})
+    assert selection_score(scores) > selection_score(scores | {"nuclei_f1": 0.65, "sharpness": 0.4})
+    assert selection_score(scores | {"nuclei_f1": np.nan}) == 20

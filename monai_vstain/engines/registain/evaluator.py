@@ -11,24 +11,35 @@ import numpy as np
 
 from monai_vstain.data import Pair, PairedTrainingSet
 from monai_vstain.engines.field_evaluator import FieldEvaluator
-from monai_vstain.engines.fields import Field
+from monai_vstain.engines.fields import Field, list_fields
+from monai_vstain.engines.registain.outlook import training_outlook
 from monai_vstain.engines.registain.report import write_stain_report
-from monai_vstain.metrics import compare_stains, detail_correlation, paper_scores, selection_score
+from monai_vstain.metrics import compare_stains, detail_correlation, dye_correlation, paper_scores, selection_score
 from monai_vstain.models import StainFacts, StainModel
+from monai_vstain.registration import estimate_flow
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture
 from monai_vstain.transforms import unit_range
 from monai_vstain.utils import rank_and_world
 
+_TRAINING_SAMPLE = 512, 1.0  # The fields' side, and their megapixels.
+
 
 @dataclass
 class StainedField:
-    """A field as checks see it. Images are (3, H, W) in [0, 1]; ``aligned`` is ``real`` moved onto ``virtual``."""
+    """A field as checks see it. Images are (3, H, W) in [0, 1].
+
+    Attributes:
+        aligned: ``real`` moved onto ``virtual`` by ``flow``.
+        baseline: the linear colour map's stain; None in validation.
+    """
 
     scored: ScoredField
     virtual: np.ndarray
     real: np.ndarray
     aligned: np.ndarray
     mpp: float | None
+    flow: np.ndarray
+    baseline: np.ndarray | None = None
 
 
 class StainEvaluator(FieldEvaluator):
@@ -40,9 +51,9 @@ class StainEvaluator(FieldEvaluator):
         thorough: add the paper's formulas, the drift left after aligning, and the linear colour map's scores.
         checks: each gets every :class:`StainedField`, and adds to its scores, marks and pictures. One with a
             ``description`` is named in the report.
-        pictures: this many fields, those of lowest aligned SSIM, keep their pictures.
+        pictures: this many fields, those of lowest dye r, keep their pictures.
         val_handlers: MONAI handlers.
-        training_set: what :meth:`calibrate` fits the model's trust map to.
+        training_set: what :meth:`calibrate` fits the model's trust map to. The report compares a sample of it too.
     """
 
     def __init__(
@@ -58,29 +69,34 @@ class StainEvaluator(FieldEvaluator):
         self.thorough, self.checks, self.training_set = thorough, checks, training_set
         super().__init__(fields, model, pictures, val_handlers)
 
-    def _compare(self, virtual: np.ndarray, real: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
-        scores, aligned = compare_stains(virtual, real, self.thorough)
+    def _compare(
+        self, virtual: np.ndarray, real: np.ndarray, mpp: float | None
+    ) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
+        flow = estimate_flow(virtual, real)
+        scores, aligned = compare_stains(virtual, real, self.thorough, flow)
+        scores["dye_r"] = dye_correlation(virtual, aligned, mpp)
         if self.thorough:
             scores |= paper_scores(virtual, aligned) | {"correlation": detail_correlation(virtual, aligned)}
-        return scores, aligned
+        return scores, aligned, flow
 
     def score(self, position: int) -> ScoredField:
         pair, scale, location, size = self.fields[position]
         stained = self.model.stain(pair.input, pair.mask, scale)
         virtual, real = unit_range(stained.read(location, size)), unit_range(pair.target.read(location, size))
         real = real.clip(0, 1)
-        scores, aligned = self._compare(virtual, real)
+        mpp, flat = pair.input.mpp and float(np.mean(pair.input.mpp)), None
+        scores, aligned, flow = self._compare(virtual, real, mpp)
         if self.thorough:
             flat = unit_range(stained.through(self.model.colour_map()).read(location, size))
-            scores |= {f"baseline_{name}": value for name, value in self._compare(flat, real)[0].items()}
+            scores |= {f"baseline_{name}": value for name, value in self._compare(flat, real, mpp)[0].items()}
         pictures = FieldPictures.of(
             false_colour(pair.input.read(location, size)), to_picture(virtual), to_picture(real)
         )
         scored = ScoredField(
-            position, pair.row, pair.stored_box(location, size), scores, scores["ssim_aligned"], pictures
+            position, pair.row, pair.stored_box(location, size), scores, float(np.nan_to_num(scores["dye_r"])), pictures
         )
         for check in self.checks:
-            check(StainedField(scored, virtual, real, aligned, pair.input.mpp and float(np.mean(pair.input.mpp))))
+            check(StainedField(scored, virtual, real, aligned, mpp, flow, flat))
         if position + 1 == len(self.fields) or self.fields[position + 1].pair is not pair or rank_and_world()[1] > 1:
             pair.close()
         return scored
@@ -100,4 +116,11 @@ class StainEvaluator(FieldEvaluator):
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         checks = [check.description for check in self.checks if hasattr(check, "description")]
-        return write_stain_report(folder, self.scored, {**about, "checks": checks}, **options)
+        about = {**about, "checks": checks}
+        if (data := self.training_set) and options.get("history"):
+            fields = list_fields(data.train, data.train_scalings, *_TRAINING_SAMPLE)
+            learned = StainEvaluator(fields, self.model, thorough=False, checks=self.checks, pictures=0)
+            seen = mean_scores([learned.score(position) for position in range(len(fields))])
+            about["outlook"] = training_outlook(options["history"], self.state.metrics, seen)
+            about["notes"] = [*about["notes"], about["outlook"]["advice"]]
+        return write_stain_report(folder, self.scored, about, **options)

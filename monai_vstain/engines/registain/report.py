@@ -12,6 +12,8 @@ from monai_vstain.reports.plots import box_plots
 from monai_vstain.reports.scores import TITLES, ScoredField, table_of, write_report
 
 _CHANCE = 0.3  # Block matching brings two unrelated fields up to about this correlation.
+_MAIN = ("psnr", "ssim", "sharpness", "drift_px")
+_MAIN_WITH_NUCLEI = ("nuclei_recall", "nuclei_precision", "dye_r", "psnr", "sharpness")
 _NUCLEI = {"count": ("Nuclei a field", "nuclei"), "area": ("Mean area of a nucleus", "nuclei_area")}
 
 
@@ -34,10 +36,8 @@ def write_stain_report(
         note = f"Fields that do not line up with their real stain: {len(astray)}, such as {astray[0].row.id}."
         advice = "Their scores mean little. Check the manifest, or align them by 'vstain pair'."
         about["notes"] = [*about["notes"], f"{note} {advice}"]
-    panels = {
-        TITLES[name][0]: {"Model": table[name], "Baseline": table[f"baseline_{name}"]}
-        for name in ("psnr_paper", "ssim_paper", "sharpness", "delta_e")
-    }
+    main = _MAIN_WITH_NUCLEI if "nuclei_real" in table and table["nuclei_real"].any() else _MAIN
+    panels = {TITLES[name][0]: {"Model": table[name], "Baseline": table[f"baseline_{name}"]} for name in main}
     if "nuclei_real" in table:
         about["nuclei"] = {}
         for name, (title, column) in _NUCLEI.items():
@@ -51,4 +51,4 @@ def write_stain_report(
         missing, real, invented = (table[f"nuclei_{name}"].sum() for name in ("missing", "real", "invented"))
         about["notes"] = [*about["notes"], f"Of {real} real nuclei {missing} are missing; {invented} are invented."]
     page = {"template": "stain.html", "baseline": "linear colour map", "boxes": box_plots(panels)}
-    return write_report(folder, fields, about, ("psnr", "ssim", "sharpness", "drift_px"), page, **options)
+    return write_report(folder, fields, about, main, page, **options)
