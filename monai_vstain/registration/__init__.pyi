@@ -1,6 +1,8 @@
 from .affine import Box as Box
 from .blocks import apply_flow as apply_flow
 from .blocks import estimate_flow as estimate_flow
+from .deformable import fit_deformation as fit_deformation
+from .deformation import Deformation as Deformation
 from .fields import FieldAlignment as FieldAlignment
 from .fields import align_field as align_field
 from .landmarks import LANDMARK_COLUMNS as LANDMARK_COLUMNS

@@ -58,6 +58,11 @@ def move(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ matrix[:2, :2].T + matrix[:2, 2]
 
 
+def grid_points(matrix: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """(rows, columns, 2) where ``matrix`` puts the pixel centres of a grid of that shape."""
+    return move(matrix, np.moveaxis(np.indices(shape)[::-1], 0, -1) + 0.5)
+
+
 def translation(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], float)
 

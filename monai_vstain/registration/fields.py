@@ -7,11 +7,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
-from monai_vstain.registration.affine import Box, stretch_of, translation
-from monai_vstain.registration.correlation import agreement, spectra, z_scores
-from monai_vstain.registration.matching import BLOCK_PX, MIN_STRENGTH, Match, finest_step, leap, match_blocks, sharpen
+from monai_vstain.registration.affine import Box, stretch_of
+from monai_vstain.registration.correlation import agreement
+from monai_vstain.registration.matching import (
+    BLOCK_PX,
+    MIN_STRENGTH,
+    Match,
+    best_shift,
+    finest_step,
+    leap,
+    match_blocks,
+    sharpen,
+)
 from monai_vstain.registration.mutual_information import maximise_mutual_information
 from monai_vstain.registration.scan import Scan
 
@@ -37,22 +45,11 @@ class FieldAlignment(NamedTuple):
     resolution_px: float | None
 
 
-def _shifted(fixed: Scan, moving: Scan, matrix: np.ndarray, around: Box, step: float) -> np.ndarray:
-    """``matrix``, after the shift of up to a third of the box at which the two agree best."""
-    to_fixed, shape = around.grid(step)
-    reach = max(shape) // 3
-    size = (fft.next_fast_len(max(shape) + reach, real=True),) * 2
-    here, there = fixed.features(to_fixed, shape), moving.features(np.linalg.inv(matrix) @ to_fixed, shape)
-    scores = np.roll(agreement(z_scores(spectra(here, size), spectra(there, size), size)), (reach, reach), (0, 1))
-    y, x = np.divmod(scores[: 2 * reach + 1, : 2 * reach + 1].argmax(), 2 * reach + 1)
-    return translation((reach - x) * step, (reach - y) * step) @ matrix
-
-
 def _by_blocks(fixed: Scan, moving: Scan, start: np.ndarray, around: Box) -> Match | None:
     step = max(around.side / _COARSE_PX, finest_step(start))
     match = match_blocks(fixed, moving, start, around, step)
     if match.strength < 1.5 * MIN_STRENGTH:  # Beside a tear, the tissue may lie further off than blocks reach.
-        further = match_blocks(fixed, moving, _shifted(fixed, moving, start, around, step), around, step)
+        further = match_blocks(fixed, moving, best_shift(fixed, moving, start, around, step), around, step)
         match = further if further.strength > 1.3 * match.strength else match
     if match.strength < MIN_STRENGTH:  # A small field has too few blocks to convince at that size.
         match = match_blocks(fixed, moving, match.matrix, around, max(step / 2, finest_step(start)))

@@ -99,23 +99,25 @@ class Scan:
         """The grey planes of (C, H, W) values of this slide."""
         return np.tensordot(self._mix, self._compress(pixels.astype(np.float32, copy=False)), 1)
 
-    def planes(self, to_slide: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def planes(
+        self, to_slide: np.ndarray, shape: tuple[int, int], shifts: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The grey planes on a grid that ``to_slide`` puts on the slide, and which of its pixels the slide covers."""
-        covered = inside(to_slide, shape, self.slide.shape)
+        covered = inside(to_slide, shape, self.slide.shape, shifts)
         reduction = scale_of(to_slide) / self._overview_step
         if reduction < 0.9 and self._overview_step > 1:
-            return self.grey(read_through(self.slide, to_slide, shape)), covered
+            return self.grey(read_through(self.slide, to_slide, shape, shifts=shifts)), covered
         rung = max(0, math.floor(3 * math.log2(reduction)))
         if rung not in self._reduced:
             rows, columns = (max(1, round(side / 2 ** (rung / 3))) for side in self.overview.shape[1:])
             self._reduced[rung] = self.grey(ResampledSlide(ArraySlide(self.overview), (rows, columns)).read())
         source = self._reduced[rung]
         to_source = scaling(source.shape[2] / self.frame.width, source.shape[1] / self.frame.height) @ to_slide
-        return warp_array(source, to_source, shape), covered
+        return warp_array(source, to_source, shape, shifts=shifts), covered
 
-    def features(self, to_slide: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    def features(self, to_slide: np.ndarray, shape: tuple[int, int], shifts: np.ndarray | None = None) -> np.ndarray:
         """The :func:`structure` on such a grid."""
-        return structure(*self.planes(to_slide, shape))
+        return structure(*self.planes(to_slide, shape, shifts))
 
     def detailed_spots(self, box: Box, side: float, across: int) -> list[np.ndarray]:
         """The (x, y) of up to ``across``² squares of ``side`` px: the most detailed in each part of the tissue."""

@@ -1,9 +1,14 @@
-"""Reading a slide through an affine map."""
+"""Reading a slide through an affine map.
+
+Where a function takes ``shifts``, those are (2, H, W): how far each pixel of the grid moves along x and y, in the
+grid's own pixels, before the affine puts it on the source.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -11,7 +16,12 @@ import numpy as np
 from monai_vstain.registration.affine import Box, move, scale_of, scaling, translation
 from monai_vstain.slides import ResampledSlide, Slide, SlideView
 
+if TYPE_CHECKING:
+    from monai_vstain.registration.deformation import Deformation
+
 _MAX_UNFILTERED_STEP = 1.3
+_PIECE_PX = 512
+"""A region is warped in squares of this side, which bounds the source pixels that a turned one needs."""
 _INTERPOLATIONS = {1: cv2.INTER_LINEAR, 3: cv2.INTER_CUBIC}
 
 
@@ -20,8 +30,21 @@ def on_indices(matrix: np.ndarray) -> np.ndarray:
     return translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)
 
 
-def warp_array(pixels: np.ndarray, to_source: np.ndarray, shape: tuple[int, int], order: int = 1) -> np.ndarray:
+def _sources(to_source: np.ndarray, shape: tuple[int, int], shifts: np.ndarray | None) -> list[np.ndarray]:
+    """The x and the y in the source of each pixel's centre, each (H, W) float32."""
+    xs, ys = np.arange(shape[1], dtype=np.float32) + 0.5, np.arange(shape[0], dtype=np.float32)[:, None] + 0.5
+    if shifts is not None:
+        xs, ys = xs + shifts[0], ys + shifts[1]
+    return [a * xs + (b * ys + c) for a, b, c in to_source[:2].tolist()]
+
+
+def warp_array(
+    pixels: np.ndarray, to_source: np.ndarray, shape: tuple[int, int], order: int = 1, shifts: np.ndarray | None = None
+) -> np.ndarray:
     """Sample (C, H, W) pixels where ``to_source`` puts a grid of ``shape``, as float32. Edges go on outwards."""
+    if shifts is not None:
+        columns, rows = _sources(translation(-0.5, -0.5) @ to_source, shape, shifts)
+        return remap(pixels, columns, rows, order)
     matrix, flags = on_indices(to_source)[:2], _INTERPOLATIONS[order] | cv2.WARP_INVERSE_MAP
     warped = np.empty((len(pixels), *shape), np.float32)
     for plane, output in zip(np.ascontiguousarray(pixels, np.float32), warped, strict=True):
@@ -38,27 +61,36 @@ def remap(pixels: np.ndarray, columns: np.ndarray, rows: np.ndarray, order: int 
     return sampled
 
 
-def inside(to_source: np.ndarray, shape: tuple[int, int], source_shape: tuple[int, int]) -> np.ndarray:
+def _reach(to_source: np.ndarray, shape: tuple[int, int], shifts: np.ndarray | None) -> np.ndarray:
+    """(4, 2) points in the source, between which all of the grid's pixel centres lie."""
+    low, high = (np.zeros(2),) * 2 if shifts is None else (shifts.min(axis=(1, 2)), shifts.max(axis=(1, 2)))
+    return move(to_source, Box(*(low + 0.5), *(high - low + shape[::-1] - 1)).points())
+
+
+def inside(
+    to_source: np.ndarray, shape: tuple[int, int], source_shape: tuple[int, int], shifts: np.ndarray | None = None
+) -> np.ndarray:
     """Which pixels of a grid of ``shape`` have their centre in the source."""
-    corners = move(to_source, Box(0.5, 0.5, shape[1] - 1, shape[0] - 1).points())
+    corners = _reach(to_source, shape, shifts)
     if (corners >= 0).all() and (corners <= source_shape[::-1]).all():
         return np.ones(shape, bool)
-    ys, xs = np.arange(shape[0])[:, None] + 0.5, np.arange(shape[1]) + 0.5
-    x, y = (row[0] * xs + (row[1] * ys + row[2]) for row in to_source[:2])
+    x, y = _sources(to_source, shape, shifts)
     return (x >= 0) & (x <= source_shape[1]) & (y >= 0) & (y <= source_shape[0])
 
 
-def read_through(slide: Slide, to_source: np.ndarray, shape: tuple[int, int], order: int = 1) -> np.ndarray:
+def read_through(
+    slide: Slide, to_source: np.ndarray, shape: tuple[int, int], order: int = 1, shifts: np.ndarray | None = None
+) -> np.ndarray:
     """:func:`warp_array` for a slide: it reads only what the grid covers, and reduces without aliasing."""
     if (step := scale_of(to_source)) > _MAX_UNFILTERED_STEP:
         rows, columns = (max(1, round(side / step)) for side in slide.shape)
         to_source = scaling(columns / slide.shape[1], rows / slide.shape[0]) @ to_source
         slide = ResampledSlide(slide, (rows, columns))
-    corners, last = move(to_source, Box(0, 0, shape[1], shape[0]).points()), np.array(slide.shape[::-1]) - 1
+    corners, last = _reach(to_source, shape, shifts), np.array(slide.shape[::-1]) - 1
     left, top = np.clip(np.floor(corners.min(axis=0)) - order, 0, last).astype(int)
     right, bottom = np.clip(np.ceil(corners.max(axis=0)) + order, 0, last).astype(int)
     pixels = slide.read((top, left), (bottom + 1 - top, right + 1 - left))
-    return warp_array(pixels, translation(-left, -top) @ to_source, shape, order)
+    return warp_array(pixels, translation(-left, -top) @ to_source, shape, order, shifts)
 
 
 class WarpedSlide(SlideView):
@@ -69,13 +101,22 @@ class WarpedSlide(SlideView):
         moving_to_fixed: 3 x 3, on (x, y) in pixels.
         shape: (rows, columns) of the fixed grid.
         mpp: that grid's pixel size, if known.
+        deformation: what corrects the affine.
+        step: the size of this grid's pixels in fixed ones, for a reduced level.
     """
 
     def __init__(
-        self, source: Slide, moving_to_fixed: np.ndarray, shape: tuple[int, int], mpp: tuple[float, float] | None = None
+        self,
+        source: Slide,
+        moving_to_fixed: np.ndarray,
+        shape: tuple[int, int],
+        mpp: tuple[float, float] | None = None,
+        deformation: Deformation | None = None,
+        step: float = 1.0,
     ) -> None:
         super().__init__(source)
         self.levels, self.mpp, self._to_source = [shape], mpp, np.linalg.inv(moving_to_fixed)
+        self._deformation, self._step = deformation, step
 
     def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
         top, left, height, width, _ = region
@@ -83,14 +124,24 @@ class WarpedSlide(SlideView):
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         region = np.full((self.channels, height, width), self.fill, self.dtype)
-        piece = 512  # Bounds the source pixels that a turned region needs.
-        for row, column in np.ndindex(math.ceil(height / piece), math.ceil(width / piece)):
-            part = region[:, row * piece : (row + 1) * piece, column * piece : (column + 1) * piece]
-            to_source = self._to_source @ translation(left + column * piece, top + row * piece)
-            covered = inside(to_source, part.shape[1:], self.source.shape)
-            if covered.any():
-                values = read_through(self.source, to_source, part.shape[1:], order=3)
-                if self.dtype.kind != "f":
-                    values = np.rint(values.clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, values), values)
-                np.copyto(part, values, casting="unsafe", where=covered.all() or covered)
+        for row, column in np.ndindex(math.ceil(height / _PIECE_PX), math.ceil(width / _PIECE_PX)):
+            row, column = row * _PIECE_PX, column * _PIECE_PX
+            self._fill(region[:, row : row + _PIECE_PX, column : column + _PIECE_PX], top + row, left + column)
         return region
+
+    def _fill(self, part: np.ndarray, top: int, left: int) -> None:
+        to_fixed, shape = scaling(self._step) @ translation(left, top), (part.shape[1], part.shape[2])
+        shifts = self._deformation.on_grid(to_fixed, shape) if self._deformation else None
+        if shifts is not None and max(shape) > 1 and np.ptp(shifts, axis=(1, 2)).max() * max(shape) > 4 * _PIECE_PX**2:
+            # Across a wide tear, the source pixels of a whole piece would not fit in memory.
+            rows, columns = (side // 2 if side == max(shape) else 0 for side in shape)
+            rows *= not columns
+            self._fill(part[:, : rows or None, : columns or None], top, left)
+            self._fill(part[:, rows:, columns:], top + rows, left + columns)
+            return
+        to_source = self._to_source @ to_fixed
+        if (covered := inside(to_source, shape, self.source.shape, shifts)).any():
+            values = read_through(self.source, to_source, shape, 3, shifts)
+            if self.dtype.kind != "f":
+                np.rint(values.clip(np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, values), values)
+            np.copyto(part, values, casting="unsafe", where=covered.all() or covered)

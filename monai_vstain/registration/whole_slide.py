@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from monai_vstain.registration.affine import distance, move, scale_of, stretch_of
 from monai_vstain.registration.matching import BLOCK_PX, MIN_STRENGTH, Match, finest_step, match_blocks, sharpen
+from monai_vstain.registration.pieces import find_pieces
 from monai_vstain.registration.scan import Scan
 from monai_vstain.registration.search import MAX_ELONGATION, SCALE_RANGE, search_poses
 from monai_vstain.registration.transform import Registration
@@ -73,6 +74,12 @@ def _is_apart(one: Match, other: Match) -> bool:
     return all(np.mean(KDTree(ours).query(points)[0] < near) < 0.3 for points in (theirs, theirs_as_ours))
 
 
+def _conclude(fixed: Scan, moving: Scan, method: str, coarse: Match, pieces: list[Match]) -> Registration:
+    """The registration of the first of the sharpened ``pieces``, with any more that the rest of the tissue holds."""
+    best, *others = *pieces, *find_pieces(fixed, moving, pieces)
+    return Registration(best.matrix, method, best.step, coarse.strength, coarse.share, tuple(m.matrix for m in others))
+
+
 def _decide(fixed: Scan, moving: Scan, matches: list[Match]) -> Registration | str:
     """The registration that the matches bear out, or why there is none."""
     distinct: list[Match] = []
@@ -95,8 +102,8 @@ def _decide(fixed: Scan, moving: Scan, matches: list[Match]) -> Registration | s
                 return _NO_POSE
             if sharpen(fixed, moving, rival, fixed.content).step < 1.5 * best.step:
                 return _SEVERAL_POSES
-    others = [sharpen(fixed, moving, piece, fixed.content).matrix for piece in pieces[1:]]
-    return Registration(best.matrix, "search", best.step, pieces[0].strength, pieces[0].share, tuple(others))
+    others = [sharpen(fixed, moving, piece, fixed.content) for piece in pieces[1:]]
+    return _conclude(fixed, moving, "search", pieces[0], [best, *others])
 
 
 def as_scan(slide: Slide | Scan) -> Scan:
@@ -124,8 +131,7 @@ def register_slides(fixed: Slide | Scan, moving: Slide | Scan, start: np.ndarray
         match = _try_pose(fixed, moving, start)
         if match.strength < MIN_STRENGTH:
             return Registration(start, "landmarks", None, match.strength, match.share)
-        best = sharpen(fixed, moving, match, fixed.content)
-        return Registration(best.matrix, "landmarks", best.step, match.strength, match.share)
+        return _conclude(fixed, moving, "landmarks", match, [sharpen(fixed, moving, match, fixed.content)])
 
     if tiny := [scan.slide.name for scan in (fixed, moving) if min(scan.slide.shape) < 2 * BLOCK_PX]:
         raise AlignmentError(f"{tiny[0]}: is under {2 * BLOCK_PX} px a side, too small to align; use a larger scan.")
