@@ -17,9 +17,8 @@ from monai_vstain.utils.filters import gaussian_blur
 _SIDES_PX = (112, 160, 224, 320, 448, 640)
 _WINDOW_PX, _CELL_PX = 9, 4
 _ITERATIONS, _DAMPING = 5, 0.3
-_SQUARES = 32
+_SQUARES = 24
 """Across the tissue, of the chessboard whose white squares are held out."""
-_MIN_GAIN = 3.0
 
 
 def _cell_means(planes: np.ndarray) -> np.ndarray:
@@ -30,13 +29,15 @@ def _cell_means(planes: np.ndarray) -> np.ndarray:
 class _Level:
     """Both slides' structure at one pixel size: the direction of edges, and the detail of the first grey plane."""
 
-    def __init__(self, fixed: Scan, moving: Scan, matrix: np.ndarray, step: float) -> None:
+    def __init__(self, fixed: Scan, moving: Scan, matrix: np.ndarray, step: float, square: float) -> None:
         self.to_cells, cells = fixed.content.grid(_CELL_PX * step)
         self.to_fixed, self.shape = fixed.content.grid(step)[0], (_CELL_PX * cells[0], _CELL_PX * cells[1])
         self.moving, self.to_moving, self.step = moving, np.linalg.inv(matrix) @ self.to_fixed, step
         self.here = gaussian_blur(fixed.features(self.to_fixed, self.shape)[:3], 0.5)
-        self.squares = np.floor(grid_points(self.to_fixed, self.shape) / (fixed.content.side / _SQUARES)).astype(int)
-        self.white = self.squares.sum(axis=-1) % 2 == 0
+        squares, within = np.divmod(grid_points(self.to_fixed, self.shape) / square, 1)
+        white, depth = squares.sum(axis=-1) % 2 == 0, 0.5 - np.abs(within - 0.5).max(axis=-1)
+        # Filters carry structure a few pixels across an edge, so both colours keep away from it.
+        self.black, self.white = ~white & (depth > 0.1), white & (depth > 0.2)
 
     def there(self, field: Deformation) -> np.ndarray:
         """The moved slide's structure, with the sign of its detail made that of the fixed slide's."""
@@ -60,20 +61,20 @@ class _Level:
         return field.after(flow).unfolded()
 
     def improves(self, before: Deformation, after: Deformation) -> bool:
-        """Whether the white squares agree better after than before, by more than chance."""
-        gain = np.einsum("kij,kij->ij", self.here, self.there(after) - self.there(before))
-        x, y = (self.squares - self.squares[0, 0])[self.white].T
-        gains = np.bincount(y * (x.max() + 1) + x, gain[self.white])
-        return bool(gains.sum() > _MIN_GAIN * np.linalg.norm(gains))
+        """Whether the white squares agree better after than before."""
+        return bool(np.vdot(self.here * self.white, self.there(after) - self.there(before)) > 0)
 
 
 def follow_gradients(fixed: Scan, moving: Scan, matrix: np.ndarray, field: Deformation) -> Deformation:
     """``field`` refined, if a trial on half of the tissue makes the other half agree better; otherwise as it is."""
     steps = sorted({max(fixed.content.side / side, finest_step(matrix)) for side in _SIDES_PX}, reverse=True)
-    levels = [_Level(fixed, moving, matrix, step) for step in steps if min(fixed.content[2:]) >= 4 * _CELL_PX * step]
+    square = max(fixed.content.side / _SQUARES, 20 * steps[-1])
+    levels = [
+        _Level(fixed, moving, matrix, step, square) for step in steps if min(fixed.content[2:]) >= 4 * _CELL_PX * step
+    ]
     trial = field
     for level in levels:
-        trial = level.refine(trial, ~level.white)
+        trial = level.refine(trial, level.black)
     if levels and levels[-2:][0].improves(field, trial):
         for level in levels:
             field = level.refine(field, True)

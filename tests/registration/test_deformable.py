@@ -31,9 +31,9 @@ def test_a_known_smooth_warp_is_found_on_a_turned_slide():
     assert np.linalg.norm(field.displace(POINTS) - POINTS - flow[::-1, y, x].T, axis=1).mean() < 0.5
 
 
-@pytest.mark.parametrize("seed", [0, 1], ids=["already in place", "unrelated tissue"])
-def test_no_field_is_kept_where_it_cannot_help(seed):
-    assert fit_deformation(*scans(section(), section(seed)), np.eye(3)) is None
+@pytest.mark.parametrize("other", [0, 0.55], ids=["the same section", "mostly other tissue"])
+def test_no_field_is_kept_where_the_affine_is_right(other):
+    assert fit_deformation(*scans(section(), other * section(1) + (1 - other) * section()), np.eye(3)) is None
 
 
 def test_a_piece_that_slipped_a_little_is_found_and_moved_back():
