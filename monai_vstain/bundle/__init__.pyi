@@ -15,4 +15,5 @@ from .new_facts import ecut_facts as ecut_facts
 from .new_facts import msr_facts as msr_facts
 from .new_facts import nuclei_facts as nuclei_facts
 from .new_facts import stain_facts as stain_facts
+from .pack import pack_model as pack_model
 from .training_run import TrainingRun as TrainingRun

@@ -15,6 +15,7 @@ from monai.utils import ensure_tuple
 from torch import nn
 
 from monai_vstain.bundle.context import running_parser
+from monai_vstain.bundle.earlier_runs import resumed_network
 from monai_vstain.models import TrainedModel
 from monai_vstain.networks import (
     STORABLE,
@@ -142,7 +143,7 @@ def adapt_network(
         'NucleiEnsemble'
     """
     if initial:
-        return initial.network.to(device)
+        return resumed_network(role, initial.network).to(device)
     own = {"registain": nn.Module, "ecut": TappedGenerator, "nuclei": NucleiEnsemble, "msr": Enlarger}[role]
     is_ours = isinstance(network, own) and STORABLE.get(type(network).__name__) is type(network)
     stain = {out_channels: (1,)}
@@ -161,4 +162,4 @@ def adapt_network(
         zooms = {3: (1, 2, 4, 8), 12: (1, 2, 4), 48: (1, 2), 192: (1,)}
         foreign, channels, _ = _foreign(network, in_channels, patch_size, zooms, scaled=True)
         network = ForeignEnlarger(foreign, math.isqrt(channels // 3))
-    return network.to(device)
+    return resumed_network(role, network).to(device)

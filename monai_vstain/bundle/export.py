@@ -6,6 +6,7 @@ import io
 import json
 import os
 import warnings
+import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -73,7 +74,12 @@ def _to_onnx(graph: Graph, about: str) -> bytes:
 def _to_torchscript(graph: Graph, about: str) -> bytes:
     file = io.BytesIO()
     torch.jit.save(trace(graph.network, graph.example(2, 37, 45)), file, {"export.json": about})
-    return file.getvalue()
+    clean = io.BytesIO()
+    with zipfile.ZipFile(file) as whole, zipfile.ZipFile(clean, "w") as archive:
+        for entry in whole.infolist():
+            if not entry.filename.endswith(".debug_pkl"):  # These hold the call stack, with this machine's paths.
+                archive.writestr(zipfile.ZipInfo(entry.filename), whole.read(entry))
+    return clean.getvalue()
 
 
 def _onnx_runner(stored: bytes, names: Sequence[str]) -> Callable[..., torch.Tensor]:

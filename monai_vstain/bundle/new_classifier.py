@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_vstain.bundle.new_facts import common_facts
+from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.engines import ClassTrainingSet
 from monai_vstain.models import StepffFacts, StepffModel, TrainedModel, describe_network
 from monai_vstain.networks import RESNET18, StepFFEnsemble, load_pretrained, resnet18_trunk
@@ -36,10 +37,8 @@ def _from_imagenet(network: StepFFEnsemble, weights_file: Path | str | None) -> 
 
 
 def _from_model(network: StepFFEnsemble, data: ClassTrainingSet, initial: StepffModel) -> None:
-    known = {value.casefold() for entry in initial.facts.trained_on for value in (entry["group"], entry["digest"])} - {
-        ""
-    }
-    if seen := [e["group"] or e["id"] for e in data.record if known & {e["group"].casefold(), e["digest"]}]:
+    patients, images = KnownPatients(initial.facts.trained_on), {entry["digest"] for entry in initial.facts.trained_on}
+    if seen := [e["group"] or e["id"] for e in data.record if e["digest"] in images or patients.entry_of(e["group"])]:
         raise InputError(
             f"--init: that model was trained on {seen[0]}, whom this run would score; leave one of them out."
         )

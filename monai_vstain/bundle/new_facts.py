@@ -10,6 +10,7 @@ from torch import nn
 from monai_vstain.data import LabelFreeSet, NucleiTrainingSet, ScanTrainingSet, UnpairedTrainingSet
 from monai_vstain.engines import TargetAlignment
 from monai_vstain.models import EcutFacts, MsrFacts, MsrModel, NucleiFacts, StainFacts, TrainedModel, describe_network
+from monai_vstain.models.facts import refuse_code
 from monai_vstain.utils import InputError
 
 _LICENSE = "The weights belong to whoever trained them, subject to the terms of the training data."
@@ -19,6 +20,7 @@ class _TrainingSet(Protocol):
     @property
     def mpp(self) -> float | None: ...
 
+    digest: str
     record: list[dict[str, str]]
     notes: list[str]
 
@@ -37,15 +39,16 @@ def common_facts(
     """
     if initial and initial.facts.preset != preset:
         raise InputError(f"--preset {preset}: the --init model is {initial.facts.preset}; leave --preset out.")
-    earlier = [row for row in initial.facts.trained_on if row not in data.record] if initial else []
+    earlier = initial.facts.trained_on if initial else []
+    again = {(row["digest"], row["split"]) for row in data.record}
     terms = f"{initial.facts.license} {license}" if initial and license else license
     return {
         "bundle": bundle,
         "preset": preset,
-        "network": describe_network(network),
+        "network": refuse_code(describe_network(network), "network_def"),
         "mpp": data.mpp,
-        "trained_on": earlier + data.record,
-        "training": {"notes": data.notes, "initial_model": initial.id if initial else None},
+        "trained_on": [row for row in earlier if (row["digest"], row["split"]) not in again] + data.record,
+        "training": {"notes": data.notes, "initial_model": initial.id if initial else None, "data": data.digest},
         "license": terms or (initial.facts.license if initial else _LICENSE),
     }
 

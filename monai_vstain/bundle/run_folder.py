@@ -12,7 +12,6 @@ import torch
 from monai.bundle import ConfigParser
 
 from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, save_tensors, write_facts
-from monai_vstain.reports import write_page
 from monai_vstain.utils import write_atomically, write_json
 
 _CONFIG_LICENSE = "The configs are under the Apache License, Version 2.0: https://www.apache.org/licenses/LICENSE-2.0"
@@ -36,17 +35,14 @@ def _metadata(template: Path, facts: Facts) -> dict[str, Any]:
     return metadata
 
 
-def write_run_folder(
-    folder: Path, template: Path, facts: Facts, weights: Mapping[str, torch.Tensor], summary: Mapping[str, Any]
-) -> None:
-    """Write all of ``BUNDLE_FILES``. ``model.json`` comes last, and marks the folder as finished.
+def write_run_folder(folder: Path, template: Path, facts: Facts, weights: Mapping[str, torch.Tensor]) -> None:
+    """Write ``BUNDLE_FILES`` but for the card. ``model.json`` comes last, and marks the folder as finished.
 
     Args:
         folder: the run's.
         template: the bundle that trained it, whose YAML configs become its JSON ones.
         facts: the model's.
         weights: its network's.
-        summary: its validation report, for the model card.
     """
     network = {"_target_": f"monai_vstain.networks.{facts.network['name']}", **facts.network["arguments"]}
     for name in ("inference", "evaluate"):
@@ -57,6 +53,5 @@ def write_run_folder(
     write_json(folder / "configs/metadata.json", _metadata(template / "configs/metadata.json", facts))
     write_atomically(folder / "configs/logging.conf", (template / "configs/logging.conf").read_bytes())
     write_atomically(folder / "LICENSE", f"{facts.license}\n\n{_CONFIG_LICENSE}\n")
-    write_page(folder / "docs/README.md", f"{facts.bundle}_card.md", facts=facts, summary=summary)
     save_tensors(folder / WEIGHTS_FILE, dict(weights))
     write_facts(folder, facts)

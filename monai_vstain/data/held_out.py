@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
 from monai_vstain.data.records import image_digest
 from monai_vstain.data.splits import refuse_group_leaks
@@ -56,8 +57,7 @@ class HeldOutRows:
             self.notes.append(f"Rows left out because the model was trained on them: {used.count('train')}.")
         if "val" in used:
             self.notes.append(f"{used.count('val')} of these rows chose the model, so their scores are a little high.")
-        trained = {entry["group"].casefold() for entry in trained_on if entry["split"] == "train"} - {""}
-        if shared := sorted({row.group for row in self.rows if row.group.casefold() in trained}):
+        if shared := KnownPatients(entry for entry in trained_on if entry["split"] == "train").among(self.rows):
             self.notes.append(
                 f"The model was trained on the same groups ({', '.join(shared)}); new ones will score lower."
             )

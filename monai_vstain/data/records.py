@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from monai_vstain.data.manifest import Row, check_each
-from monai_vstain.data.splits import assign_splits, refuse_leaks
+from monai_vstain.data.splits import assign_splits, refuse_leaks, shared_ties
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import InputError, digest_files
 from monai_vstain.utils.choices import files_named, require_files, with_choices
+from monai_vstain.utils.digests import digest_skipped
 
 _T = TypeVar("_T")
 
@@ -58,28 +59,29 @@ def _file_name(row: Row) -> str:
     return str(with_choices(file.name, choices))
 
 
+def _entry(row: Row, split: str, digest: str) -> dict[str, str]:
+    files = (
+        path for column in ("input", "target", "image", "instances") if row.get(column) for path in row.paths(column)
+    )
+    names = {"id": row.get("id") or _file_name(row), "group": row.group, "ties": "\n".join(row.ties.values())}
+    return names | {"split": split, "digest": digest, "large_files": digest_skipped(files)}
+
+
 def record_of(rows: Sequence[Row], splits: Sequence[str]) -> list[dict[str, str]]:
-    """The ``train`` and ``val`` rows as ``model.json`` stores them. A test row that copies a train row is refused."""
+    """An entry for each ``train`` and ``val`` row. A test row that copies a train row is refused.
+
+    The entries still hold names; :func:`monai_vstain.data.anonymity.without_names` gives what ``model.json`` stores.
+    """
     digests = check_each(rows, image_digest)
     refuse_leaks(rows, splits, digests, "image")
-    return [
-        {
-            "id": row.get("id") or _file_name(row),
-            "group": row.group,
-            "split": split,
-            "digest": digest,
-        }
-        for row, split, digest in zip(rows, splits, digests, strict=True)
-        if split != "test"
-    ]
+    return [_entry(*each) for each in zip(rows, splits, digests, strict=True) if each[1] != "test"]
 
 
 def shared_group_notes(rows: Sequence[Row], splits: Sequence[str]) -> list[str]:
     """What a reader should know where validation is not independent of training."""
     if "val" not in splits:
         return ["The manifest has one training row and no other, so the model was chosen on its own training data."]
-    train, val = ([r.group for r, s in zip(rows, splits, strict=True) if s == name] for name in ("train", "val"))
-    trained = {group.casefold() for group in train} - {""}
-    if shared := sorted({group for group in val if group.casefold() in trained}):
+    train, val = ([r for r, s in zip(rows, splits, strict=True) if s == name] for name in ("train", "val"))
+    if shared := shared_ties(train, val):
         return [f"Validation and training share groups ({', '.join(shared)}), so new patients will score lower."]
     return []

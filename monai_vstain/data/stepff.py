@@ -13,6 +13,7 @@ import torch
 from monai.transforms import Compose
 from torch.utils.data import Dataset
 
+from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.data.augmenting import Augmentation, augment, draw_seed
 from monai_vstain.data.classes import Classes
 from monai_vstain.data.held_out import HeldOutRows
@@ -92,7 +93,7 @@ class OutOfFoldRows(HeldOutRows):
     ) -> None:
         folded = [entry for entry in trained_on if "fold" in entry]
         self._by_image = {entry["digest"]: int(entry["fold"]) for entry in folded}
-        self._by_group = {entry["group"].casefold(): int(entry["fold"]) for entry in folded if entry["group"]}
+        self._patients = KnownPatients(folded)
         super().__init__(manifest, [entry for entry in trained_on if "fold" not in entry], dataset_dir, columns)
         self.columns = tuple(dict.fromkeys([*columns, "image"]))
         new = [row for row in self.rows if image_digest(row) not in self._by_image]
@@ -113,7 +114,8 @@ class OutOfFoldRows(HeldOutRows):
 
     def fold_of(self, row: Row) -> int | None:
         """The network that may score ``row``; None if all may."""
-        return self._by_image.get(image_digest(row), self._by_group.get(row.group.casefold()))
+        entry = self._patients.entry_of(row.patient) or self._patients.entry_of(row.group)
+        return self._by_image.get(image_digest(row), int(entry["fold"]) if entry else None)
 
 
 class _Pool:

@@ -41,7 +41,9 @@ class CohortTable:
             lines = []
         rows = [{str(_as_written(name)): _as_written(cell) for name, cell in cells.items()} for _, cells in lines]
         if rows and all(row.get("model", self.model) == self.model for row in rows):
-            return [r for r in rows if (not self.overwrite if r.get("failed") else self.result_of(r["name"]).exists())]
+            return [
+                r for r in rows if (not self.overwrite if r.get("failed") else self.result_of(str(r["name"])).exists())
+            ]
         if not self.overwrite:
             raise InputError(f"{self.path}: exists, and is not this model's; {OVERWRITE}")
         return []

@@ -12,6 +12,7 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
+from monai_vstain import __version__
 from monai_vstain.models import load_tensors, save_tensors
 from monai_vstain.utils import InputError, Interval, gather, rank_and_world, refuse_newer
 
@@ -28,6 +29,9 @@ class Checkpointer:
         parts: other objects with a ``state_dict`` to save, by name.
         every_seconds: the most training that a kill loses.
         settings: identifies each setting, by name; stored, so that a refusal can say which differ.
+
+    Attributes:
+        about: further plain values that each checkpoint holds.
     """
 
     def __init__(
@@ -39,7 +43,7 @@ class Checkpointer:
         settings: Mapping[str, str] | None = None,
     ) -> None:
         self.folder, self.fingerprint, self.parts = Path(folder), fingerprint, dict(parts or {})
-        self.settings = dict(settings or {})
+        self.settings, self.about = dict(settings or {}), dict[str, Any](software=__version__)
         self._saving, self._stop = Interval(every_seconds), False
 
     def attach(self, engine: Engine) -> None:
@@ -65,18 +69,19 @@ class Checkpointer:
         state = {name: part.state_dict() for name, part in self.parts.items()}
         path = self.folder / f"step_{state['trainer']['step']:09d}.pt"
         about = {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, "settings": self.settings}
-        save_tensors(path, about | state)
+        save_tensors(path, self.about | about | state)
         older = [file for file in self.files() if file < path]
         for file in {*self.files()} - {path, *older[:1]}:
             file.unlink()
 
-    def newest(self) -> dict[str, Any] | None:
+    def newest(self, quiet: bool = False) -> dict[str, Any] | None:
         """The content of the newest checkpoint that can be read."""
         for path in self.files():
             try:
                 state = load_tensors(path)
             except InputError:
-                logger.warning("%s: is damaged, so training goes on from before it.", path)
+                if not quiet:
+                    logger.warning("%s: is damaged, so training goes on from before it.", path)
                 continue
             refuse_newer(path, state["format_version"], FORMAT_VERSION)
             return state

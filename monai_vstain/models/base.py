@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -53,7 +52,7 @@ class TrainedModel:
         weights = hashlib.sha256()
         for tensor in self.network.state_dict().values():
             weights.update(tensor.cpu().contiguous().numpy().tobytes())
-        return digest_values(weights.hexdigest(), asdict(self.facts))[:16]
+        return digest_values(weights.hexdigest(), self.facts.as_json())[:16]
 
     def provenance(self, title: str) -> dict[str, str]:
         """What an image that this model generated says of itself."""

@@ -2,21 +2,50 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import logging
-from dataclasses import asdict, dataclass, field
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
+from monai_vstain.data.anonymity import shareable_notes, without_names
+from monai_vstain.models.packed import is_unpacked, unpacked
 from monai_vstain.utils import InputError, installed_bundles, refuse_newer, write_json
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FACTS_FILE = Path("configs/model.json")
 WEIGHTS_FILE = Path("models/model.pt")
 REGISTRATION_FILE = Path("models/registration.pt")
+
+_T = TypeVar("_T")
+
+
+def refuse_code(described: _T, source: Path | str) -> _T:
+    """A network's description, once it is known to hold nothing that MONAI would run or follow in a config."""
+    if isinstance(described, str) and described.lstrip().startswith(("$", "@", "%")):
+        raise InputError(f"{source}: has {described[:60]!r} among its network's arguments, which could run as code.")
+    if isinstance(described, dict):
+        if special := [key for key in described if re.search(r"^[_$@%]|::|#", str(key))]:
+            raise InputError(f"{source}: has {special[0]!r} among its network's arguments, which could run as code.")
+        refuse_code(list(described.values()), source)
+    for part in described if isinstance(described, list | tuple) else ():
+        refuse_code(part, source)
+    return described
+
+
+def _anonymous(content: dict[str, Any]) -> dict[str, Any]:
+    notes = shareable_notes(content["training"].get("notes", ()), content["trained_on"])
+    changed = {"trained_on": without_names(content["trained_on"]), "training": content["training"] | {"notes": notes}}
+    if "helpers" in content:
+        changed["helpers"] = {name: each | _anonymous(each) for name, each in content["helpers"].items()}
+    return changed
 
 
 @dataclass(kw_only=True)
@@ -38,6 +67,23 @@ class Facts:
 
     def __init_subclass__(cls, bundle: str) -> None:
         Facts.kinds[bundle] = cls
+
+    @staticmethod
+    def from_json(content: Mapping[str, Any]) -> Facts:
+        """The kind of facts that ``content`` is of."""
+        if content["bundle"] not in Facts.kinds and content["bundle"] in installed_bundles():
+            importlib.import_module(f"{__package__}.{content['bundle']}")  # A method's module registers its classes.
+        facts = Facts.kinds[content["bundle"]](**content)
+        vars(facts)["_absent"] = {each.name for each in fields(facts)} - set(content)
+        return facts
+
+    def as_json(self) -> dict[str, Any]:
+        """Without the defaults of fields that a stored model predates, so that its id outlasts a new release."""
+        return {name: value for name, value in asdict(self).items() if name not in vars(self).get("_absent", ())}
+
+    def anonymous(self) -> Self:
+        """These facts without the name of any patient or file, also of the models that they carry."""
+        return replace(self, **_anonymous(vars(self)))
 
     def channel_definitions(self) -> dict[str, list[str]]:
         """The channels of ``image`` and ``pred`` in ``metadata.json``, where they differ from the bundle's.
@@ -102,7 +148,7 @@ def shipped_models() -> dict[str, Path]:
 
 
 def locate_model(model: Path | str) -> Path:
-    """A run's folder as it is, or the folder of the shipped model of that name."""
+    """A run's folder as it is, that of the shipped model of that name, or a temporary one with a zip's model."""
     folder, shipped = Path(model), shipped_models().get(str(model))
     if shipped:
         if not (folder / FACTS_FILE).is_file():
@@ -110,6 +156,10 @@ def locate_model(model: Path | str) -> Path:
         _say_which(folder.resolve())
     elif str(model) in installed_bundles() and not folder.is_dir():
         raise InputError(f"{model}: this bundle ships no weights; give the folder of a finished 'vstain train'.")
+    if folder.is_file() and (
+        folder.suffix.lower() == ".zip" or (folder.suffix != ".pt" and zipfile.is_zipfile(folder))
+    ):
+        return unpacked(folder)
     if not folder.is_dir():
         cause = "is a file" if folder.exists() else "no such folder"
         raise InputError(f"{model}: {cause}; give the folder of a finished 'vstain train'.")
@@ -117,6 +167,8 @@ def locate_model(model: Path | str) -> Path:
 
 
 def write_facts(folder: Path, facts: Facts) -> None:
+    if is_unpacked(folder):
+        raise InputError(f"{folder.name}.zip: a packed model cannot be changed; unpack it, and give the folder.")
     write_json(folder / FACTS_FILE, {"format_version": FORMAT_VERSION, **asdict(facts)})
 
 
@@ -129,7 +181,8 @@ def read_facts(folder: Path | str) -> Facts:
     try:
         content = json.loads(path.read_bytes())
         refuse_newer(path, content.pop("format_version"), FORMAT_VERSION)
-        return Facts.kinds[content["bundle"]](**content)
+        refuse_code([content.get(part) for part in ("network", "registration", "discriminator")], path)
+        return Facts.from_json(content)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:

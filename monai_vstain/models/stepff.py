@@ -50,7 +50,7 @@ class StepffFacts(Facts, bundle="stepff"):
             self.helper(name)
 
     def helper(self, name: str) -> Facts:
-        return Facts.kinds[self.helpers[name]["bundle"]](**self.helpers[name])
+        return Facts.from_json(self.helpers[name])
 
     def channel_definitions(self) -> dict[str, list[str]]:
         sources = self.network["arguments"]["arms"]["full"]["sources"]

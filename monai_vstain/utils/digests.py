@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from monai_vstain.utils.choices import files_named
+from monai_vstain.utils.choices import files_named, on_disk
 
 _BLOCKS = 64
 
@@ -49,6 +49,17 @@ def digest_files(paths: Iterable[Path], strict: bool = False, block: int = 1 << 
             digest.update("".join(f"::{key}={value}" for key, value in sorted(choices.items())).encode())
             (_digest_folder if file.is_dir() else _digest_file)(digest, file, strict, block)
     return digest.hexdigest()[:32]
+
+
+def digest_skipped(paths: Iterable[Path], block: int = 1 << 20) -> str:
+    """Identify every byte of those files and folders that :func:`digest_files` only samples; empty if none."""
+    found = []
+    for path in filter(Path.exists, on_disk(paths)):
+        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        for name in (file for file in files if len(files) > _BLOCKS or file.stat().st_size > _BLOCKS * block):
+            with name.open("rb") as file:
+                found.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digest_values(found) if found else ""
 
 
 def digest_values(*values: Any) -> str:

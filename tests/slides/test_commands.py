@@ -10,6 +10,7 @@ import zarr
 from scipy.io import savemat
 
 from monai_vstain.data import HeldOutRows, read_manifest
+from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.data.records import record_of
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import InputError
@@ -61,7 +62,7 @@ def test_two_folders_are_paired_and_trained_on(tmp_path):
     assert open_slide(field.paths("input")).flat_fielded
     vstain("train", "registain", "--manifest", folders, "--output_dir", tmp_path / "run", *QUICK, "--max_steps", 2)
     record = json.loads((tmp_path / "run/configs/model.json").read_text())["trained_on"]
-    assert [(entry["id"], entry["group"]) for entry in record] == [("P1_a", "P1"), ("P2_a", "P2")]
+    assert [KnownPatients(record).entry_of(name) for name in ("P1", "P2", "P3")] == [*record, None]
 
 
 @pytest.mark.parametrize("bundle", ["registain", "stepff"])

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from monai_vstain.data import Case, OutOfFoldRows, check_each
+from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.data.records import image_digest
 from monai_vstain.data.stepff import reader_columns
 from monai_vstain.data.tiles import file_box, labels_of
@@ -171,12 +172,8 @@ class ClassEvaluator(_CaseScorer):
                 known.add(image_digest(row, regions=False))
         for name, facts in self.model.facts.helpers.items():
             title, record = "stainer" if name == "stainer" else "nuclei model", facts["trained_on"]
-            groups, images = {e["group"].casefold() for e in record} - {""}, {e["digest"] for e in record}
-            seen = {
-                r.group or r.id
-                for r, d in zip(rows, digests, strict=True)
-                if r.group.casefold() in groups or d & images
-            }
+            groups, images = KnownPatients(record), {e["digest"] for e in record}
+            seen = {r.group or r.id for r, d in zip(rows, digests, strict=True) if groups.among([r]) or d & images}
             if seen:
                 notes.append(
                     f"The {title} was trained on {len(seen)} of the scored patients ({', '.join(sorted(seen))}), "

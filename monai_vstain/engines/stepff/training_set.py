@@ -80,7 +80,8 @@ class ClassTrainingSet:
             self.notes.append(f"The stainer has no pixel size, and may not have learned at these {self.mpp:.3g} µm/px.")
         self._check_real(wanted=arms is not None and "all" not in [arm.casefold() for arm in arms])
         contents = [(self.tiles.paths[c.row.where].stem, c.labels.tolist(), c.row.values) for c in self.cases]
-        self.digest = digest_values(contents, self.classes, self.record)
+        record = [{key: e[key] for key in ("id", "group", "split", "digest", "fold") if key in e} for e in self.record]
+        self.digest = digest_values(contents, self.classes, record)
         totals = ", ".join(
             f"{count} {name}" for name, count in zip(self.classes, self._counts.sum(axis=0), strict=True)
         )
