@@ -77,7 +77,7 @@ def _parser() -> _Parser:
         "half",
         "shard",
     )
-    writing += ("join_study",)
+    writing += ("join_study", "regions")
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )

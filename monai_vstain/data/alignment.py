@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import fft, ndimage
 
+from monai_vstain.data.manifest import Row
 from monai_vstain.data.pairs import Pair
+
+logger = logging.getLogger(__name__)
 
 MOST_SHIFT_PX = 16
 _WINDOW_PX, _WINDOWS, _LEAST_SIDE_PX = 256, 3, 64
@@ -39,3 +45,15 @@ def lines_up(pair: Pair) -> bool:
     corners = np.unique(np.clip(centres - size / 2, 0, shape - size).astype(int), axis=0)
     windows = ((pair.input.read(corner, size), pair.target.read(corner, size)) for corner in corners)
     return any(_best_shift(*window) <= MOST_SHIFT_PX for window in windows)
+
+
+def report_misaligned(rows: Sequence[Row], total: int) -> list[str]:
+    """Name these rows, of ``total``, in the log. The note for the model's card only counts them."""
+    for row in rows:
+        logger.warning(
+            "%s: the input and target of %s do not line up within %d px; use 'vstain pair', or remove the row.",
+            row.where,
+            row.id,
+            MOST_SHIFT_PX,
+        )
+    return [f"{len(rows)} of the {total} pairs for training and validation do not line up."] if rows else []

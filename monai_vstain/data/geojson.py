@@ -11,6 +11,7 @@ import numpy as np
 from skimage.measure import grid_points_in_poly
 
 from monai_vstain.utils import InputError
+from monai_vstain.utils.text import read_text
 
 _EXCLUDING = ("exclude", "ignore")
 
@@ -67,8 +68,9 @@ def _shape(feature: Any) -> Shape | None:
 
 def read_shapes(path: Path) -> list[Shape]:
     """The areas in a feature collection, a list of features, or one feature. Points and lines are passed over."""
+    text = read_text(path)
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         features = content if isinstance(content, list) else content.get("features", [content])
         return [shape for shape in map(_shape, features) if shape]
     except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from monai_vstain.data.alignment import lines_up, report_misaligned
 from monai_vstain.data.colour_fit import PairSample, fit_background, fit_colour_map, fit_glass_prior, sample_pair
 from monai_vstain.data.label_free_set import LabelFreeSet
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
@@ -24,6 +25,7 @@ class _Surveyed(NamedTuple):
     sample: PairSample
     moments: Moments
     digest: str
+    aligned: bool
 
 
 class PairedTrainingSet(LabelFreeSet):
@@ -63,6 +65,7 @@ class PairedTrainingSet(LabelFreeSet):
         if not self.moments.weight:
             raise InputError(f"{manifest}: its train rows show only glass; add rows with tissue.")
         self.notes = notes_of(rows) + shared_group_notes(rows, splits)
+        self.notes += report_misaligned([item.pair.row for item in train + val if not item.aligned], len(train + val))
         val = val or train
         self.train, self.val = [item.pair for item in train], [item.pair for item in val]
         self.train_scalings, self.val_scalings = (
@@ -83,4 +86,5 @@ class PairedTrainingSet(LabelFreeSet):
             mask = survey.tissue.resized(source.shape, on_grid.shape)
             pair = make_pair(row, source.shape, on_grid, target, mask)
             digest = digest_values(pixels_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
-            return _Surveyed(pair, sample_pair(pair, survey), tissue_moments(on_grid, pair.usable_tissue), digest)
+            moments = tissue_moments(on_grid, pair.usable_tissue)
+            return _Surveyed(pair, sample_pair(pair, survey), moments, digest, row.split == "test" or lines_up(pair))

@@ -13,6 +13,7 @@ from monai_vstain.data import CohortItem, carried
 from monai_vstain.engines.cohort_table import CohortTable
 from monai_vstain.slides import stem_of
 from monai_vstain.utils import InputError, Shard, all_or_nothing, describe, rank_and_world, refuse_inputs
+from monai_vstain.utils.choices import require_files
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class CohortRunner(Evaluator):
         channels: picks and orders their channels.
         shard: ``I/N``, to take only part I, from 0, of the inputs.
         overwrite: replace earlier results.
+        regions: QuPath GeoJSON that limits each input without ``regions`` of its own in a manifest.
         options: further arguments of ``predict_slide``.
 
     Attributes:
@@ -58,10 +60,12 @@ class CohortRunner(Evaluator):
         channels: Sequence[int | str] | None = None,
         shard: str | None = None,
         overwrite: bool = False,
+        regions: Path | str | None = None,
         **options: Any,
     ) -> None:
         self.model, self.items, self.folder, self.ending = model, dataset, Path(output_dir), ending
         self.mpp, self.channels, self.overwrite, self._options = mpp, channels, overwrite, options
+        self.regions = regions and require_files([Path(regions)])[0]
         listed = dataset[0].row.table or len(dataset) > 1
         source = Path(dataset[0].row.table or source or "cohort").resolve()
         settings = str(source), model.id, ending, mpp, channels, options
@@ -114,7 +118,13 @@ class CohortRunner(Evaluator):
         item, output, first = self.items[index], self.outputs[index], rank_and_world()[0] == 0
         kept = output.exists() and not self.overwrite
         try:
-            shared = {"mpp": item.row.mpp_or(self.mpp), "channels": self.channels, "overwrite": self.overwrite}
+            shared: dict[str, Any] = {
+                "mpp": item.row.mpp_or(self.mpp),
+                "channels": self.channels,
+                "overwrite": self.overwrite,
+            }
+            if regions := item.row.paths("regions")[0] if item.row.get("regions") else self.regions:
+                shared["regions"] = regions
             self.model.predict_slide(item.paths, output, progress=first, **shared | self._options | self.options(item))
         except Exception as error:
             if describe(error) is None and len(self.items) == 1:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from monai_vstain.data.msr import find_stained_tissue, open_colour_scan
+from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
@@ -132,6 +133,7 @@ class MsrModel(TrainedModel, bundle="msr"):
         overwrite: bool = False,
         progress: bool = False,
         join_study: bool = False,
+        regions: Path | str | None = None,
     ) -> Path:
         """Enlarge a whole slide into a file, in bounded memory, and return its path.
 
@@ -145,6 +147,7 @@ class MsrModel(TrainedModel, bundle="msr"):
             overwrite: replace an earlier result.
             progress: show a bar.
             join_study: a DICOM result joins the patient and study of its DICOM input.
+            regions: QuPath GeoJSON. Only its areas are processed; the rest is left blank.
         """
         output = Path(output)
         self.check_scale(scale)
@@ -153,11 +156,19 @@ class MsrModel(TrainedModel, bundle="msr"):
             provenance = self.provenance(f"Synthetic x{scale} enlargement") | {"scale": str(scale)}
             study = study_to_join(opened, output) if join_study else None
             if opened.files:
-                options = opened.mpp, channels, int(scale), compression, *["joined"] * join_study
+                options = (
+                    opened.mpp,
+                    channels,
+                    int(scale),
+                    compression,
+                    *["joined"] * join_study,
+                    *regions_digest(regions),
+                )
                 provenance["origin"] = opened.origin
                 provenance["fingerprint"] = digest_values(opened.digest(), self.id, options)
             with image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as result:
                 if not result.finished:
-                    enlarged = self.enlarge(*self.locate_tissue(opened), scale)
+                    on_grid, mask = self.locate_tissue(opened)
+                    enlarged = self.enlarge(on_grid, within_regions(mask, regions, opened, on_grid.shape), scale)
                     enlarged.save(output, compression, provenance, progress, study)
         return output

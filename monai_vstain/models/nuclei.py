@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.inferers import (
     MARGIN_PX,
     LabelFinder,
@@ -58,10 +59,10 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
 
     facts: NucleiFacts
 
-    def _prepare(self, stored: Slide) -> _Prepared:
+    def _prepare(self, stored: Slide, regions: Path | str | None = None) -> _Prepared:
         check_pixel_size(stored.name, stored.mpp, self.facts.mpp)
         survey = survey_slide(stored)
-        colour, mask = ToColourRange(stored, survey), survey.clear_tissue
+        colour, mask = ToColourRange(stored, survey), within_regions(survey.clear_tissue, regions, stored, stored.shape)
         on_grid = at_pixel_size(colour.slide, self.facts.mpp)
         split = SplitNuclei(**self.facts.split)  # type: ignore[arg-type]
         finder = LabelFinder(split, self.facts.oversample, on_grid.shape, mask.resized(stored.shape, on_grid.shape))
@@ -129,6 +130,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         field_size: int = 512,
         overwrite: bool = False,
         progress: bool = False,
+        regions: Path | str | None = None,
     ) -> Path:
         """Find and measure a whole slide's nuclei, and return the path of their GeoJSON.
 
@@ -140,16 +142,20 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
             field_size: the side of the tiles that are summarised, in the model's pixels.
             overwrite: replace earlier results.
             progress: show a bar.
+            regions: QuPath GeoJSON. Only nuclei centred in its areas count, and only their tissue.
         """
         paths = nuclei_paths(Path(output))
         if paths["outlines"].suffix != ".geojson":
             raise InputError(f"{output}: must end in .geojson.")
         with open_slide(slide, mpp, channels) as stored, ExitStack() as stack:
-            options = self.id, stored.mpp, channels, field_size
+            options = self.id, stored.mpp, channels, field_size, *regions_digest(regions)
             fingerprint = digest_values(stored.digest(), options) if stored.files else None
             if stack.enter_context(Result(paths.values(), fingerprint, overwrite, stored.files)).finished:
                 return paths["outlines"]
-            job, blocks = self._prepare(stored), fingerprint and digest_values(fingerprint, self.inferer.tile_size)
+            job, blocks = (
+                self._prepare(stored, regions),
+                fingerprint and digest_values(fingerprint, self.inferer.tile_size),
+            )
             with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks) as writer:
                 try:
                     self._stream(job, NucleiSink(writer, job.finder), progress=progress)

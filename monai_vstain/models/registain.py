@@ -16,6 +16,7 @@ from torch import nn
 
 from monai_vstain.analysis import TrustCalibration, TrustFiles, TrustMap, find_cause
 from monai_vstain.analysis.trust.signals import CellSignals
+from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.bit_depth import survey_for_model
 from monai_vstain.models.facts import FACTS_FILE, StainFacts
@@ -180,6 +181,7 @@ class StainModel(TrainedModel, bundle="registain"):
         scale: ScaleChannels | None = None,
         trust: bool = True,
         join_study: bool = False,
+        regions: Path | str | None = None,
     ) -> Path:
         """Stain a whole slide into a file, with its trust map beside it, and return the stain's path.
 
@@ -194,11 +196,12 @@ class StainModel(TrainedModel, bundle="registain"):
             scale: the intensity scaling, in place of the model's or the slide's own.
             trust: write ``NAME.trust.json``, ``.geojson`` and ``.png``, if the model has a calibration.
             join_study: a DICOM result joins the patient and study of its DICOM input.
+            regions: QuPath GeoJSON. Only its areas are processed; the rest is left blank.
         """
         output = Path(output)
         files, trust = TrustFiles.beside(output), trust and self.calibration is not None
         with self.open(slide, mpp, channels) as opened:
-            job, shape = self._job(opened, channels, scale), at_pixel_size(opened, self.facts.mpp).shape
+            job, shape = self._job(opened, channels, scale, regions), at_pixel_size(opened, self.facts.mpp).shape
             about = self.provenance(_TITLE) | {"origin": opened.origin}
             study, joined = (study_to_join(opened, output), ["joined"]) if join_study else (None, [])
             provenance = about | ({"fingerprint": digest_values(job, compression, *joined)} if job else {})
@@ -209,7 +212,8 @@ class StainModel(TrainedModel, bundle="registain"):
             ):
                 if stain.finished and trust_map.finished:
                     return output
-                stained = self.stain(*self.locate_tissue(opened), scale)
+                on_grid, mask = self.locate_tissue(opened)
+                stained = self.stain(on_grid, within_regions(mask, regions, opened, on_grid.shape), scale)
                 checkpoint = ResumeFile(files.summary.with_suffix(""), job)
                 saving = stained.saving(output, compression, provenance, progress, study)
                 with nullcontext() if stain.finished else saving as finish:
@@ -222,9 +226,11 @@ class StainModel(TrainedModel, bundle="registain"):
                     files.remove()  # An earlier stain's map must not vouch for this one.
         return output
 
-    def _job(self, opened: Slide, channels: Channels, scale: ScaleChannels | None) -> str | None:
+    def _job(
+        self, opened: Slide, channels: Channels, scale: ScaleChannels | None, regions: Path | str | None
+    ) -> str | None:
         """Identifies all that decides the pixels of a stain and its trust map; None for a slide without files."""
         if not opened.files:
             return None
         options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
-        return digest_values(opened.digest(), self.id, options)
+        return digest_values(opened.digest(), self.id, options, *regions_digest(regions))

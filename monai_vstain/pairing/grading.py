@@ -26,13 +26,14 @@ from monai_vstain.analysis import (
 )
 from monai_vstain.data import Row, check_each, read_manifest
 from monai_vstain.data.cohort import images_named, is_table
-from monai_vstain.data.manifest import pixel_size
+from monai_vstain.data.manifest import together
+from monai_vstain.data.regions import within_regions
 from monai_vstain.data.tables import MissingColumns
 from monai_vstain.pairing.files import failure_of, name_rows
 from monai_vstain.registration import Box
 from monai_vstain.reports import to_picture
 from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_qc_report
-from monai_vstain.slides import open_slide, survey_slide, thumbnail, unpadded
+from monai_vstain.slides import Slide, open_slide, survey_slide, thumbnail, unpadded
 from monai_vstain.transforms import check_stain, unit_range
 from monai_vstain.utils import (
     InputError,
@@ -71,7 +72,7 @@ def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str
             rows.append(
                 Row({"image": "|".join(os.path.relpath(path, folder) for path in paths)}, str(paths[0]), folder)
             )
-        return rows, "image"
+        return together(rows), "image"
     for column in ("target", "image", "input"):
         with suppress(MissingColumns):
             rows = read_manifest(source, (column,), dataset_dir)
@@ -79,22 +80,38 @@ def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str
     raise InputError(f"{source}: has no header with a target or image column; add or rename one.")
 
 
-def _pixel_size(row: Row, column: str) -> float | None:
-    """In a manifest of pairs, ``mpp`` describes the label-free input."""
-    return pixel_size("target_mpp", row.get("target_mpp")) if column == "target" else row.mpp
+def _regions_of(row: Row, column: str, slide: Slide, default: Path | None) -> Path | None:
+    """In a manifest of pairs, ``regions`` are drawn on the input, and hold for a stain only on the same grid."""
+    if column == "target" and row.get("target_regions"):
+        return row.paths("target_regions")[0]
+    if not row.get("regions"):
+        return default
+    if column != "input" and row.get("input"):
+        with open_slide(row.paths("input")) as source:
+            if source.shape != slide.shape:
+                print(
+                    f"{row.where}: its regions are drawn on its input, of another size, so they do not limit the stain."
+                )
+                return default
+    return row.paths("regions")[0]
 
 
-def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: int | None) -> _Measured:
-    with open_slide(row.paths(column), _pixel_size(row, column) or mpp) as stored:
+def _measure(
+    row: Row, column: str, name: str, mpp: float | None, field_size: int | None, regions: Path | None
+) -> _Measured:
+    with open_slide(row.paths(column), row.mpp_or(mpp, column)) as stored:
+        regions = _regions_of(row, column, stored, regions)
         survey = survey_slide(stored)
         slide = check_stain(unpadded(stored, survey), survey.full_scale)
         if survey.kind == "fluorescence":
             raise InputError(f"{slide.name}: is dark all over, unlike a brightfield stain; give the stained slide.")
-        overview, white, mask = unit_range(thumbnail(slide, 800)), survey.white, survey.clear_tissue
+        overview, white = unit_range(thumbnail(slide, 800)), survey.white
+        mask = within_regions(survey.clear_tissue, regions, stored, slide.shape)
         usual = round(_PAPER_FIELD_UM / float(np.mean(slide.mpp))) if slide.mpp else _FIELD_PX
 
         def shows_tissue(box: Box) -> bool:
-            return mask.share((int(box.y), int(box.x)), (int(box.height), int(box.width))) >= _MIN_TISSUE / 2
+            share = mask.share((int(box.y), int(box.x)), (int(box.height), int(box.width)))
+            return share > 0 if regions else share >= _MIN_TISSUE / 2
 
         boxes = list(
             filter(shows_tissue, lay_fields(slide.shape, field_size or fitting_field_size(slide.shape, usual)))
@@ -104,10 +121,12 @@ def _measure(row: Row, column: str, name: str, mpp: float | None, field_size: in
             measures = list(
                 progress_bar(math.prod(slide.shape) > 1e8, iterable=each, total=len(boxes), desc=name, unit="field")
             )
+    # A region may be much smaller than a field.
+    least = min(_MIN_TISSUE, max((each.tissue for each in measures), default=0) / 4) if regions else _MIN_TISSUE
     fields = {
         f"{name}_x{box.x}_y{box.y}_w{box.width}": (box, measured)
         for box, measured in zip(boxes, measures, strict=True)
-        if measured.tissue >= _MIN_TISSUE
+        if measured.tissue and measured.tissue >= least
     }
     clear = mask.resized(slide.shape, overview.shape[1:]).covers((0, 0), overview.shape[1:])
     colour = tissue_colour(np.where(clear, overview, white[:, None, None]), white)
@@ -182,6 +201,7 @@ def grade_slides(
     mpp: float | None = None,
     dataset_dir: Path | None = None,
     overwrite: bool = False,
+    regions: Path | None = None,
 ) -> None:
     """Write ``qc.csv``, ``qc.json`` and ``report.html``. A bad slide does not stop the others; it is raised at the end.
 
@@ -191,9 +211,10 @@ def grade_slides(
         thresholds: of the H&E test; None for other stains, which are only mapped and compared in colour.
         graded: a table with ``id`` and ``grade`` columns, to fit the thresholds to.
         field_size: pixels a side; by default the paper's 1.3 mm, or less on a small slide.
-        mpp: the slides' pixel size in µm, in place of what their files say.
+        mpp: the slides' pixel size in µm, as :meth:`Row.mpp_or` takes it.
         dataset_dir: what a manifest's paths are relative to.
         overwrite: replace earlier results.
+        regions: QuPath GeoJSON that limits each slide without regions of its own in a manifest.
     """
     rows, column = _list_slides(source, dataset_dir)
     names, grades = name_rows(rows, column), _read_grades(graded) if graded else []
@@ -202,7 +223,7 @@ def grade_slides(
         slides, failures, failed, fit = [], [], [], None
         for row, name in zip(rows, names, strict=True):
             try:
-                slides.append(_measure(row, column, name, mpp, field_size))
+                slides.append(_measure(row, column, name, mpp, field_size, regions))
             except Exception as error:
                 failures.append(failure_of(row, error))
                 failed.append({"id": name, "verdict": "failed", "reason": failures[-1], "grade": "", "slide": name})

@@ -7,7 +7,6 @@ from .flat_field import require_flat_field as require_flat_field
 from .folders import images_in as images_in
 from .folders import is_slide_folder as is_slide_folder
 from .folders import stem_of as stem_of
-from .formats.ome_zarr import is_zarr as is_zarr
 from .formats.picture import write_png as write_png
 from .icc import in_srgb as in_srgb
 from .opening import SUFFIXES as SUFFIXES

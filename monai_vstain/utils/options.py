@@ -150,6 +150,7 @@ OPTIONS = {
     "output_ext": Option(
         one_of(".ome.tif", ".ome.zarr", ".dcm", ".png"), ".ome.tif (default), .ome.zarr, .dcm, or .png for small images"
     ),
+    "regions": Option(path, "QuPath GeoJSON: only its areas are processed, in inputs without regions in a manifest"),
     "join_study": Option(flag, "a DICOM result joins the patient and study of its DICOM input"),
     "shard": Option(_shard, "I/N: take part I, from 0, of the cohort; the last of the N to end writes its tables"),
     "overwrite": Option(flag, "replace earlier results"),

@@ -10,6 +10,7 @@ dataset_dir: null
 scale: null  # The largest that the model learned.
 mpp: null
 channels: null
+regions: null
 tile_size: 2048  # In output pixels.
 batch_size: 1
 half: null
@@ -45,6 +46,7 @@ evaluator:
   compression: "@compression"
   mpp: "@mpp"
   channels: "@channels"
+  regions: "@regions"
   shard: "@shard"
   overwrite: "@overwrite"
 

@@ -9,6 +9,7 @@ output_dir: nuclei_found
 dataset_dir: null
 mpp: null
 channels: null
+regions: null
 tile_size: 512  # Nuclei are split at twice the size, so 1024 would take over 2 GB.
 batch_size: 1
 half: null
@@ -39,6 +40,7 @@ evaluator:
   field_size: "@field_size"
   mpp: "@mpp"
   channels: "@channels"
+  regions: "@regions"
   shard: "@shard"
   overwrite: "@overwrite"
 

@@ -9,6 +9,7 @@ output_dir: stained
 dataset_dir: null
 mpp: null
 channels: null
+regions: null
 tile_size: $monai_vstain.inferers.fitted_tile_size(monai_vstain.models.select_device(@device))
 batch_size: 1
 half: null
@@ -45,6 +46,7 @@ evaluator:
   trust: "@trust"
   mpp: "@mpp"
   channels: "@channels"
+  regions: "@regions"
   shard: "@shard"
   overwrite: "@overwrite"
 

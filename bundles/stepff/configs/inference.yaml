@@ -9,6 +9,7 @@ output_dir: classified
 dataset_dir: null
 mpp: null
 channels: null
+regions: null
 tile_size: 1024
 batch_size: 8
 half: null
@@ -44,6 +45,7 @@ evaluator:
   trust: "@trust"
   mpp: "@mpp"
   channels: "@channels"
+  regions: "@regions"
   shard: "@shard"
   overwrite: "@overwrite"
 

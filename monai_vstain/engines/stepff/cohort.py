@@ -47,7 +47,6 @@ class CohortClassifier(CohortRunner):
         row, both = item.row, len(self.model.chain.columns) > 1
         return {
             "image": row.paths("image") if both and row.get("image") else None,
-            "regions": row.paths("regions")[0] if row.get("regions") else None,
             "scale": self._scalings.get(row.where),
         }
 

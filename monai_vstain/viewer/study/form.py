@@ -13,6 +13,7 @@ import yaml
 
 from monai_vstain.utils import InputError
 from monai_vstain.utils.options import flag, one_of
+from monai_vstain.utils.text import read_text
 
 FORMAT_VERSION = 1
 MAX_CHOICES = 200
@@ -257,7 +258,7 @@ def read_form(source: Path | str) -> Form:
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path}: is above {_MAX_BYTES >> 10} KiB, the limit for a form; give the right file.")
     try:
-        return _form(yaml.load(path.read_bytes(), _Loader))
+        return _form(yaml.load(read_text(path), _Loader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = ": indent with spaces, and put text that holds a colon or starts with a sign in quotation marks"
@@ -265,6 +266,8 @@ def read_form(source: Path | str) -> Form:
         way_out = "" if isinstance(error, _Slip) else f"; correct the YAML{hint}"
         raise InputError(f"{path}, line {line}: {error.problem}{way_out}.") from None
     except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{path}: is not YAML in UTF-8; save it as that.") from None
+        raise InputError(f"{path}: is not YAML; give the right file.") from None
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from None
