@@ -3,7 +3,7 @@ WORKERS ?= 2
 BIN := .venv/bin
 DEMO_SLIDE := runs/cmu_small_region.svs
 
-.PHONY: install demo test check-install
+.PHONY: install demo test check-install gpu-check
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ test: install $(DEMO_SLIDE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py
 
 check-install:
 	PYTHON=$(PYTHON) bash .ci/check_install
