@@ -11,6 +11,7 @@ from monai_vstain.bundle.installed import run_model
 from monai_vstain.models import locate_model, read_facts
 from monai_vstain.reports import write_comparison
 from monai_vstain.utils import InputError
+from monai_vstain.utils.options import RECOLOURING
 
 logger = logging.getLogger(__name__)
 
@@ -18,11 +19,12 @@ logger = logging.getLogger(__name__)
 def compare_models(models: Sequence[Path | str], output_dir: Path = Path("evaluation"), **options: Any) -> None:
     """Evaluate each model into a folder of its own, then set each beside the first, with paired tests.
 
-    Beside a ``registain`` model, ``ecut`` models are scored on the pairs too.
+    Beside a ``registain`` model, ``ecut`` models are scored on the pairs too, and so are they beside
+    ``beer_lambert``, which alone gets the options that choose its channels and dyes.
     """
     folders = [locate_model(model).resolve() for model in models]
     bundles = [read_facts(folder).bundle for folder in folders]
-    beside_pairs = set(bundles) == {"registain", "ecut"}
+    beside_pairs = len(set(bundles)) > 1 and set(bundles) <= {"registain", "ecut", "beer_lambert"}
     if len(set(bundles)) > 1 and not beside_pairs:
         raise InputError(f"{', '.join(map(str, models))}: are of different bundles; compare models that do one job.")
     names = [folder.name for folder in folders]
@@ -34,6 +36,8 @@ def compare_models(models: Sequence[Path | str], output_dir: Path = Path("evalua
         if beside_pairs:
             options = {key: value for key, value in options.items() if key != "paired"}
             options |= {"paired": True} if bundle == "ecut" else {}
-        run_model(folder, "evaluation", output_dir=output_dir / name, **options)
+        others = RECOLOURING if beside_pairs and bundle != "beer_lambert" else ()
+        own = {key: value for key, value in options.items() if key not in others}
+        run_model(folder, "evaluation", output_dir=output_dir / name, **own)
     for line in write_comparison(output_dir, names, options.get("overwrite", False)):
         logger.info("%s", line)

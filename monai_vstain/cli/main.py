@@ -15,7 +15,7 @@ from monai_vstain.cli.grammar import Commands, add_own
 from monai_vstain.cli.pairing_grammar import add_pairing_commands
 from monai_vstain.cli.viewer_grammar import add_viewer_commands
 from monai_vstain.utils import InputError, exit_on_failure
-from monai_vstain.utils.options import check_option, names, whole
+from monai_vstain.utils.options import RECOLOURING, check_option, names, one_of, path, whole
 
 _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite")
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
@@ -30,7 +30,7 @@ _OF_BUNDLES = {
     ),
     "msr": ("degradation", "perceptual", "weights_file", "adversary", "license"),
 }
-_MODEL = "a training run's folder, or the name of a bundle that ships weights: nuclei or msr"
+_MODEL = "a training run's folder, or a model that ships: nuclei, msr or beer_lambert"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,7 +60,7 @@ def _parser() -> _Parser:
     sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain, ecut, nuclei, stepff or msr")
 
     scoring: tuple[str, ...] = ("manifest", "by", "stain", "counter", "save_flow", "readers", "tile_size")
-    scoring += ("features", "weights_file", "paired", "target_mpp", "degradation")
+    scoring += ("features", "weights_file", "paired", "target_mpp", "degradation", *RECOLOURING)
     sub = command(
         "evaluate", "bundles:evaluate", "score a model on held-out rows, or compare several", *scoring, *_READING
     )
@@ -77,7 +77,7 @@ def _parser() -> _Parser:
         "half",
         "shard",
     )
-    writing += ("join_study", "regions")
+    writing += ("join_study", "regions", *RECOLOURING)
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )
@@ -88,6 +88,12 @@ def _parser() -> _Parser:
     sub.add_argument("model", metavar="MODEL", help="an ecut run's folder")
     place = (_point, "the tile's middle as X,Y in the input's pixels (default: the image's)")
     add_own(sub, {"at": place, "size": (whole(32, 1024), "the tile's side in the model's pixels (default: 256)")})
+
+    about = "give H&E slides the colours of a reference"
+    writing = ("compression", "output_ext", "shard")
+    sub = command("normalise", "normalise:normalise", about, "input", *writing, *_READING)
+    reference = (path, "the slide whose colours all take (default: the median of the inputs)")
+    add_own(sub, {"reference": reference, "method": (one_of("reinhard", "macenko"), "reinhard (default) or macenko")})
 
     add_pairing_commands(commands)
     add_viewer_commands(commands)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from monai_vstain.utils import InputError, reuse_freed_memory
+from monai_vstain.utils.options import RECOLOURING
 
 
 def require_viewer() -> None:
@@ -31,6 +32,13 @@ def view(
         raise InputError("--inputs: is for a whole folder of --results; leave out either it or the slides.")
     if not slides and ("results" not in given or {"overlays", "transform"} & set(given)):
         raise InputError("SLIDE: is needed; give a slide, or only --results to list a folder of results.")
+    if recolouring := {name: given.pop(name) for name in RECOLOURING if name in given}:
+        if "beer_lambert" not in given.get("models", ()):
+            raise InputError(f"--{next(iter(recolouring))}: is for --model beer_lambert; add that, or leave it out.")
+        from monai_vstain.models import load_model
+
+        model = load_model("beer_lambert", given.get("device")).with_options(**recolouring)
+        given["models"] = [model if name == "beer_lambert" else name for name in given["models"]]
     reuse_freed_memory()
     with Server(host, port, url) as server:
         token = secrets.token_hex(16)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from monai_vstain.cli.grammar import Commands, OwnOptions, add_own
-from monai_vstain.utils.options import flag, names, path, text, whole
+from monai_vstain.utils.options import RECOLOURING, flag, names, path, text, whole
 
 _MAX_READERS = 30
 
@@ -52,7 +52,8 @@ _CREATE: OwnOptions = {
 
 def add_viewer_commands(commands: Commands) -> None:
     """Declare the two commands."""
-    sub = commands.add("view", "view:view", "look at slides side by side in a browser", "mpp", "channels", "device")
+    shared = "mpp", "channels", "device", *RECOLOURING
+    sub = commands.add("view", "view:view", "look at slides side by side in a browser", *shared)
     sub.add_argument("slides", metavar="SLIDE", nargs="*", help="--mpp, --channels and --model apply to the first")
     about = "stain or enlarge what is in view with this model; may be repeated"
     sub.add_argument("--model", dest="models", metavar="MODEL", action="append", help=about)

@@ -19,6 +19,7 @@ from .msr.evaluator import MsrEvaluator as MsrEvaluator
 from .msr.evaluator import held_out_scans as held_out_scans
 from .msr.evaluator import scan_fields as scan_fields
 from .msr.step import MsrTrainer as MsrTrainer
+from .normalising import CohortNormaliser as CohortNormaliser
 from .nuclei.cohort import CohortSegmenter as CohortSegmenter
 from .nuclei.evaluator import NucleiEvaluator as NucleiEvaluator
 from .nuclei.evaluator import held_out_labels as held_out_labels

@@ -1,4 +1,5 @@
 from .base import TrainedModel as TrainedModel
+from .beer_lambert import BeerLambertModel as BeerLambertModel
 from .ecut import EcutFacts as EcutFacts
 from .ecut import EcutModel as EcutModel
 from .enlarged import EnlargedSlide as EnlargedSlide

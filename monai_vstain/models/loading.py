@@ -11,6 +11,7 @@ from torch import nn
 
 from monai_vstain.inferers import SlideInferer, fitted_tile_size
 from monai_vstain.models.base import TrainedModel
+from monai_vstain.models.beer_lambert import BeerLambertFacts
 from monai_vstain.models.facts import (
     FACTS_FILE,
     REGISTRATION_FILE,
@@ -98,7 +99,9 @@ def load_model(
     facts = read_facts(folder)
     if bundle not in (None, facts.bundle):
         raise InputError(f"{path}: is a {facts.bundle} model; give a {bundle} one.")
-    network = _fill(_build(facts.network, folder) if network is None else network, folder / WEIGHTS_FILE)
+    network = _build(facts.network, folder) if network is None else network
+    if not isinstance(facts, BeerLambertFacts):
+        _fill(network, folder / WEIGHTS_FILE)
     device = select_device(device)
     return make_model(facts, network.to(device), inferer or SlideInferer(fitted_tile_size(device)))
 

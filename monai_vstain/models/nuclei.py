@@ -162,7 +162,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                 except KeyboardInterrupt:
                     writer.checkpoint()
                     raise
-                kind = "virtual" if stored.provenance else "label-free" if job.colour.span else "real"
+                kind = "virtual" if stored.synthetic else "label-free" if job.colour.span else "real"
                 field_px = math.ceil(field_size * stored.shape[1] / job.on_grid.shape[1] - 0.5)
                 about = {
                     "model": self.id,

@@ -203,7 +203,7 @@ class TileChain:
         found = [
             f"{Path(view.name).name} is a generated image, and the model learned from real ones."
             for source, view in specimen.views.items()
-            if view.provenance and source != "virtual"
+            if view.synthetic and source != "virtual"
         ]
         if trust and self.stainer and self.stainer.calibration:
             stained = cast(StainedSlide, specimen.views["virtual"])

@@ -4,6 +4,7 @@ from .baseline_enlargers import EDSR as EDSR
 from .baseline_enlargers import ESPCN as ESPCN
 from .baseline_enlargers import MDSR as MDSR
 from .baseline_enlargers import RDN as RDN
+from .beer_lambert import BeerLambert as BeerLambert
 from .chained_rrdb import ChainedRRDB as ChainedRRDB
 from .chained_rrdb import MapDiscriminator as MapDiscriminator
 from .colour_map import ColourMap as ColourMap
@@ -39,6 +40,7 @@ from .pretrained import load_pretrained as load_pretrained
 from .pretrained import resnet18_trunk as resnet18_trunk
 from .resnet_generator import BlurPatchGAN as BlurPatchGAN
 from .resnet_generator import ResNetGenerator as ResNetGenerator
+from .stain_map import StainMap as StainMap
 from .stepff import StepFF as StepFF
 from .stepff import StepFFEnsemble as StepFFEnsemble
 from .stepff import TextureEncoder as TextureEncoder

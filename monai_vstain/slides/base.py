@@ -86,6 +86,11 @@ class Slide(ABC):
         return len(self.channel_names)
 
     @property
+    def synthetic(self) -> bool:
+        """Whether it says that a model generated it."""
+        return self.provenance.get("synthetic") == "true"
+
+    @property
     def fill(self) -> int:
         """The value of unscanned area: white in 8-bit colour, otherwise zero."""
         return 255 if self.rgb and self.dtype == np.uint8 else 0

@@ -125,22 +125,22 @@ class JoinedSlide(SlideView):
 
 
 class ChannelView(SlideView):
-    """The given channels of ``source``, in that order, each by its name or its index from 0."""
+    """These channels of ``source``, in order, each by its name or its index from 0, as ``option`` gave."""
 
-    def __init__(self, source: Slide, channels: Sequence[int | str]) -> None:
+    def __init__(self, source: Slide, channels: Sequence[int | str], option: str = "--channels") -> None:
         super().__init__(source)
-        self.indices = [self._index(channel) for channel in channels]
+        self.indices = [self._index(channel, option) for channel in channels]
         self.channel_names = tuple(source.channel_names[index] for index in self.indices)
         self.rgb, self.channels_chosen = source.rgb and self.indices == [0, 1, 2], True
 
-    def _index(self, channel: int | str) -> int:
+    def _index(self, channel: int | str, option: str) -> int:
         names, wanted = [name.casefold() for name in self.source.channel_names], str(channel).casefold()
         if isinstance(channel, str) and names.count(wanted) == 1:
             return names.index(wanted)
         if wanted.isdecimal() and int(wanted) < len(names):
             return int(wanted)
         known = ", ".join(f"{index} {name}".strip() for index, name in enumerate(self.source.channel_names))
-        raise InputError(f"{self.name}: has no single channel {channel!r}; choose --channels from {known}.")
+        raise InputError(f"{self.name}: has no single channel {channel!r}; choose {option} from {known}.")
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         return self.source._read_channels(self.indices, top, left, height, width, level)

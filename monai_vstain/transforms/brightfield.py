@@ -6,8 +6,12 @@ import numpy as np
 import torch
 
 from monai_vstain.slides import Slide, Survey, at_full_range, tissue_levels, unpadded
+from monai_vstain.slides.survey.grids import grow
 from monai_vstain.transforms.stains import unit_range
 from monai_vstain.utils import InputError
+
+_SPECK, _SPECK_RIM_PX = 5.0, 2
+"""What is this many times as bright as the brightest tissue is debris, and no nucleus."""
 
 
 class ToColourRange:
@@ -39,6 +43,8 @@ class ToColourRange:
             values = unit_range(pixels)
         else:
             values = (pixels.max(axis=0).astype(np.float32) - self.span[0]) / self.span[1]
+            if values.max() > _SPECK:
+                values[grow(values > _SPECK, _SPECK_RIM_PX)] = 0
         return np.broadcast_to(values, (3, *pixels.shape[1:])).clip(0, 1)
 
     def __call__(self, pixels: np.ndarray) -> torch.Tensor:

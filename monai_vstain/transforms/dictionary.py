@@ -9,9 +9,11 @@ from monai.config import KeysCollection
 from monai.transforms import MapTransform, Randomizable
 
 from monai_vstain.transforms.augmentation import RandFlipTurn, RandScannerJitter
+from monai_vstain.transforms.beer_lambert import BeerLambertStain
 from monai_vstain.transforms.degradation import RandScanDegradation
 from monai_vstain.transforms.instances import SplitNuclei
 from monai_vstain.transforms.label_free import PrepareLabelFree
+from monai_vstain.transforms.normalisation import NormaliseMacenko, NormaliseReinhard
 from monai_vstain.transforms.scaling import ScaleChannels
 from monai_vstain.transforms.stain_jitter import RandStainJitter
 
@@ -132,3 +134,21 @@ class RandSourceJitterd(_RandomTwin):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         self.transform = self._by_stained[bool(data.get("stained", True))]
         return super().__call__(data)
+
+
+class BeerLambertStaind(_Twin):
+    """Dictionary form of :class:`BeerLambertStain`."""
+
+    twin = BeerLambertStain
+
+
+class NormaliseMacenkod(_Twin):
+    """Dictionary form of :class:`NormaliseMacenko`."""
+
+    twin = NormaliseMacenko
+
+
+class NormaliseReinhardd(_Twin):
+    """Dictionary form of :class:`NormaliseReinhard`."""
+
+    twin = NormaliseReinhard

@@ -62,6 +62,13 @@ def positive(value: Any) -> float:
     return number
 
 
+def _strength(value: Any) -> float:
+    try:
+        return 0.0 if float(str(value)) == 0 else positive(value)
+    except ValueError:
+        raise ValueError("a number from 0") from None
+
+
 def one_of(*words: str) -> Callable[[Any], str]:
     def convert(value: Any) -> str:
         if str(value).lower() not in words:
@@ -123,6 +130,10 @@ OPTIONS = {
     "save_flow": Option(flag, "save each field's displacement as NIfTI, with pictures"),
     "field_size": Option(whole(16), "the side of the tiles that are summarised or classified, in the model's pixels"),
     "nuclei": Option(one_of("bright", "dark"), "how nuclei look in the label-free images: bright or dark"),
+    "nuclear": Option(text, "beer_lambert: the channel for haematoxylin, by name or index from 0"),
+    "cytoplasm": Option(names, "beer_lambert: the channels for eosin, joined by commas (default: all others)"),
+    "haematoxylin": Option(_strength, "beer_lambert: the strength of that dye (default: 1)"),
+    "eosin": Option(_strength, "beer_lambert: the strength of that dye (default: 1)"),
     "method": Option(one_of("ecut", "cut", "ecyclegan", "cyclegan"), "ecut (default), cut, ecyclegan or cyclegan"),
     "thresholds": Option(_greys, "ecut: the grey levels below which input and stain show nuclei (default: fitted)"),
     "preprocess": Option(_steps, "ecut: none, or any of contrast, denoise, background (default: contrast,background)"),
@@ -155,6 +166,8 @@ OPTIONS = {
     "shard": Option(_shard, "I/N: take part I, from 0, of the cohort; the last of the N to end writes its tables"),
     "overwrite": Option(flag, "replace earlier results"),
 }
+RECOLOURING = ("nuclear", "cytoplasm", "nuclei", "haematoxylin", "eosin")
+"""The options of ``beer_lambert``."""
 
 
 def check_option(name: str, value: Any) -> Any:

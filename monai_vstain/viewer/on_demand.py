@@ -99,9 +99,9 @@ class EnlargedPane(_MadePane):
         return coarser.tile(zoom, x, y, levels) if coarser else super().tile(zoom, x, y, levels)
 
 
-def load_generator(name: Path | str, device: str | None) -> StainModel | MsrModel:
+def load_generator(name: Path | str | StainModel, device: str | None) -> StainModel | MsrModel:
     """A model that makes images."""
-    model = load_model(name, device)
+    model = name if isinstance(name, StainModel) else load_model(name, device)
     if not isinstance(model, StainModel | MsrModel):
         raise InputError(
             f"{name}: is a {model.facts.bundle} model, which makes no image; give one that stains or enlarges."

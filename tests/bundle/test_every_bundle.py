@@ -26,7 +26,7 @@ def jobs(tmp_path_factory):
     return trainings(tmp_path_factory.mktemp("bundles"))
 
 
-@pytest.mark.parametrize("name", sorted(installed_bundles()))
+@pytest.mark.parametrize("name", sorted(set(installed_bundles()) - {"beer_lambert"}))
 def test_a_bundle_and_its_run_pass_monais_checks(name, jobs):
     options = jobs[name] | {"max_steps": 1}
     configs, run = bundle_folder(options.pop("bundle")) / "configs", options["output_dir"]
@@ -44,6 +44,6 @@ def test_a_bundle_and_its_run_pass_monais_checks(name, jobs):
     verify_network(name, run / "configs/inference.json")
 
 
-@pytest.mark.parametrize("name", ["msr", "nuclei"])
+@pytest.mark.parametrize("name", ["beer_lambert", "msr", "nuclei"])
 def test_shipped_weights_fit_their_metadata(name):
     verify_network(name, bundle_folder(name) / "configs/inference.yaml", bundle_root=str(bundle_folder(name)))

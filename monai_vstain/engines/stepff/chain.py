@@ -48,7 +48,7 @@ def _stain_source(rows: Sequence[Row]) -> str:
 
     def generated(row: Row) -> bool:
         with open_slide(row.paths("image")) as slide:
-            return bool(slide.provenance)
+            return slide.synthetic
 
     return "virtual" if all(check_each(rows, generated)) else "real"
 

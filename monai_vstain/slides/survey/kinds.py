@@ -42,7 +42,7 @@ def _is_brightfield(colours: np.ndarray, top: float, rgb: bool) -> bool:
     # What is left may lie wholly under ink. A dark field has black parts, and a false colour has one pure hue.
     if not rgb or np.percentile(least, 99) < 0.01:
         return False
-    paleness = np.median(least / most)
+    paleness = np.median(least / np.maximum(most, 1e-6))
     if paleness > 0.6:
         return bool(floor > 0.6 or (floor > 0.3 and _correlation(colours) > 0.9))
     return bool(floor > 0.44 or (floor > 0.25 and median > 0.4 and paleness < 0.35))
@@ -58,13 +58,15 @@ def find_kind(spots: Spots) -> tuple[Kind, bool]:
     colours = spots.values[:, *evenly(scanned, _SAMPLE)]
     grey = colours.mean(axis=0)
     content = np.abs(grey - np.median(grey)) > 0.1 * spots.top
-    if content.mean() > 0.005 and np.percentile(np.ptp(colours[:, content], axis=0), 99) <= 0.02 * spots.top:
+    chroma = np.ptp(colours, axis=0) / spots.top
+    if content.mean() > 0.005 and max(np.percentile(part, 99) for part in (chroma, chroma[content])) <= 0.02:
         return "grey", True
     # Black beside a bright picture is padding, as where it has been turned; around bright nuclei it is their glass.
     lit = scanned & ~grow(spots.black, RIM) if spots.black.any() else scanned
     bright = lit.sum() > 0.3 * scanned.sum() and spots.top > 0.2 * spots.full_scale
     if bright and _is_brightfield(spots.values[:, *evenly(lit, _SAMPLE)], spots.top, spots.slide.rgb):
         return "brightfield", False
-    signal = colours[:, content] - np.percentile(colours, 5, axis=1, keepdims=True)
-    spreads = np.linalg.eigvalsh(signal @ signal.T)
-    return "fluorescence", bool(spreads[-1] >= 0.9 * spreads.sum())
+    signal = colours - np.percentile(colours, 5, axis=1, keepdims=True)
+    hue = np.linalg.eigh(signal @ signal.T)[1][:, -1:]
+    others = np.percentile(np.abs(signal - hue @ (hue.T @ signal)).max(axis=0), 99)
+    return "fluorescence", bool(others <= (0.1 if spots.slide.rgb else 0.02) * spots.top)

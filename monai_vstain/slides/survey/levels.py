@@ -104,14 +104,23 @@ def sample_tissue(slide: Slide, survey: Survey) -> np.ndarray:
     return np.concatenate(parts, axis=1)
 
 
-def tissue_levels(slide: Slide, survey: Survey) -> np.ndarray:
+def tissue_levels(
+    slide: Slide, survey: Survey, percentile: float = 99.9, samples: np.ndarray | None = None
+) -> np.ndarray:
     """The (2, channels) dark and bright ends of a slide's tissue, by which to stretch it. A speck does not move them.
 
     They lie far enough apart that neither noise nor dirt on bright glass is stretched into structure.
+
+    Args:
+        slide: as surveyed.
+        survey: its survey.
+        percentile: of the bright end.
+        samples: from :func:`sample_tissue`, where they are already read.
     """
-    if not (samples := sample_tissue(slide, survey)).size:
+    samples = sample_tissue(slide, survey) if samples is None else samples
+    if not samples.size:
         return np.tile([[0.0], [survey.full_scale]], len(samples))
-    low, high = np.percentile(samples, [0.1, 99.9], axis=1)
+    low, high = np.percentile(samples, [100 - percentile, percentile], axis=1)
     least = np.maximum(_LEAST_SPAN_IN_NOISE * survey.noise, survey.full_scale * 1e-6)
     if survey.tissue.background == "bright":
         return np.stack([np.minimum(low, high - np.maximum(least, 0.3 * high)), high])

@@ -100,7 +100,10 @@ class Spots:
             brightest = np.where(grow(self.unscanned, RIM), np.float32(np.nan), brightest)
         blocks = pool(brightest, BLOCK * math.ceil(math.sqrt(brightest.size) / 1024), np.fmax)
         peaks = highest_peaks(blocks, 7 + blocks.size // 1000, 3)
-        return float(peaks[len(peaks) // 2]) if len(peaks) else 0.0
+        if not len(peaks):
+            return 0.0
+        step = math.ceil(math.sqrt(brightest.size) / 128)
+        return float(np.fmax(peaks[len(peaks) // 2], np.percentile(np.nan_to_num(brightest[::step, ::step]), 90)))
 
     def _full_scale(self) -> float:
         dtype = self.slide.dtype

@@ -1,0 +1,58 @@
+# Recolours a slide, a folder or a manifest as H&E, with no training.
+imports:
+- $import monai_vstain
+
+# Options
+bundle_root: $monai_vstain.bundle.own_folder()
+input: null
+output_dir: stained
+dataset_dir: null
+nuclear: null
+cytoplasm: null
+nuclei: null
+haematoxylin: null
+eosin: null
+mpp: null
+channels: null
+regions: null
+tile_size: $monai_vstain.inferers.fitted_tile_size(monai_vstain.models.select_device(@device))
+batch_size: 1
+compression: jpeg
+output_ext: .ome.tif
+join_study: false
+device: $monai_vstain.models.select_device()
+shard: null
+overwrite: false
+
+network_def: {_target_: monai_vstain.models.build_network, path: "@bundle_root"}
+inferer:
+  _target_: monai_vstain.inferers.SlideInferer
+  tile_size: "@tile_size"
+  batch_size: "@batch_size"
+plain_model:
+  _target_: monai_vstain.models.load_model
+  path: "@bundle_root"
+  network: "@network_def"
+  device: "@device"
+  inferer: "@inferer"
+  bundle: beer_lambert
+model: "$@plain_model.with_options(
+  nuclear=@nuclear, cytoplasm=@cytoplasm, nuclei=@nuclei, haematoxylin=@haematoxylin, eosin=@eosin)"
+dataset: {_target_: monai_vstain.data.list_inputs, source: "@input", dataset_dir: "@dataset_dir"}
+evaluator:
+  _target_: monai_vstain.engines.CohortStainer
+  model: "@model"
+  dataset: "@dataset"
+  output_dir: "@output_dir"
+  output_ext: "@output_ext"
+  join_study: "@join_study"
+  compression: "@compression"
+  trust: false
+  mpp: "@mpp"
+  channels: "@channels"
+  regions: "@regions"
+  shard: "@shard"
+  overwrite: "@overwrite"
+
+inference: $monai_vstain.bundle.run_component('evaluator')
+run: "%inference"
