@@ -99,6 +99,6 @@ def test_the_command_normalises_a_folder_and_a_real_stain_stays_real(tmp_path):
             assert apart(slide.read(), images["a"]) < 1
             assert not slide.synthetic
     assert "--overwrite" in fails(*command)
-    vstain(*command, "--overwrite")
+    vstain(*command, "--method", "macenko", "--overwrite")
     assert apart(open_slide(tmp_path / "out/a.normalised.ome.tif").read(), images["b"]) < 5  # The median is b.
     assert "--reference is missing" in fails("normalise", "--input", tmp_path / "in/a.tif")
