@@ -43,7 +43,7 @@ def lines_up(pair: Pair) -> bool:
         return True
     centres = (cells[(np.arange(_WINDOWS) * 2 + 1) * len(cells) // (2 * _WINDOWS)] + 0.5) * tissue.cell_px
     corners = np.unique(np.clip(centres - size / 2, 0, shape - size).astype(int), axis=0)
-    windows = ((pair.input.read(corner, size), pair.target.read(corner, size)) for corner in corners)
+    windows = ((pair.input.read(corner, size.tolist()), pair.target.read(corner, size.tolist())) for corner in corners)
     return any(_best_shift(*window) <= MOST_SHIFT_PX for window in windows)
 
 

@@ -129,7 +129,7 @@ class Slide(ABC):
             size: (rows, columns); by default the whole level.
             level: of the pyramid.
         """
-        return self._padded(lambda *area: self._finite(self._read(*area)), self.fill, location, size, level)
+        return self._with_border(lambda *area: self._finite(self._read(*area)), self.fill, location, size, level)
 
     def written(
         self, location: Sequence[int] = (0, 0), size: Sequence[int] | None = None, level: int = 0
@@ -142,9 +142,9 @@ class Slide(ABC):
         >>> ArraySlide(np.array([[1.0, np.nan]])).written((0, 0), (1, 3)).tolist()
         [[True, False, False]]
         """
-        return self._padded(partial(self._written, range(self.channels)), False, location, size, level)
+        return self._with_border(partial(self._written, range(self.channels)), False, location, size, level)
 
-    def _padded(
+    def _with_border(
         self, get: Callable[..., np.ndarray], fill: int, location: Sequence[int], size: Sequence[int] | None, level: int
     ) -> np.ndarray:
         rows, columns = self.levels[level]

@@ -14,7 +14,6 @@ from PIL import ImageCms
 from pydicom import uid
 from pydicom.valuerep import format_number_as_ds
 
-from monai_vstain import __version__
 from monai_vstain.slides.base import decoding
 from monai_vstain.slides.containers.base import TILE_PX, Container, jpeg, stored_tile, synced
 from monai_vstain.slides.ome import provenance_text
@@ -36,7 +35,8 @@ _DEPTH_UM = 1.0
 
 def _dataset(**values: Any) -> pydicom.Dataset:
     dataset = pydicom.Dataset()
-    dataset.update(values)
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 
@@ -139,7 +139,7 @@ class DicomContainer(Container):
         maker = {
             "Manufacturer": "monai-vstain",
             "ManufacturerModelName": _short(self.provenance.get("model", "monai-vstain")),
-            "SoftwareVersions": __version__,
+            "SoftwareVersions": _short(self.provenance.get("software", "monai-vstain")),
         }
         purpose = _code("109100", "DCM", "Synthesizing Equipment")
         return maker | {

@@ -63,7 +63,7 @@ class GreyDicomSlide(StackSlide):
         file, self._choices, self.name = first_file(choices.file), choices, str(choices.file)
         wsidicom = import_extra("wsidicom", "dicom", file, "a DICOM slide of grey channels")
         kinds = (kind for kind in vars(wsidicom.errors).values() if isinstance(kind, type))
-        self._errors = AttributeError, *(kind for kind in kinds if issubclass(kind, Exception))
+        self._errors: tuple[Any, ...] = AttributeError, *(kind for kind in kinds if issubclass(kind, Exception))
         with decoding(self.name, *self._errors):
             headers = _series(file)
             self._open, header = Handle(partial(wsidicom.WsiDicom.open, list(headers))), headers[file]

@@ -85,7 +85,7 @@ class PictureSlide(Slide):
         return flatten_alpha(region) if len(region) > self.channels else region
 
     def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
-        return (self._stored(*region)[self.channels :] > 0).all(axis=0)
+        return np.logical_and.reduce(self._stored(*region)[self.channels :] > 0)
 
     def close(self) -> None:
         self._pixels = None

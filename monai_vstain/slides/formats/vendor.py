@@ -35,7 +35,7 @@ def vendor_of(path: Path) -> str | None:
 def suits_openslide(path: Path) -> bool:
     """Whether a vendor's TIFF is of 8-bit colour. One that OpenSlide would read only in part is refused."""
     with parse_tiff(path) as tiff:
-        largest = max((page.keyframe for page in tiff.pages), key=lambda page: page.imagelength * page.imagewidth)
+        largest = max((page.aspage() for page in tiff.pages), key=lambda page: page.imagelength * page.imagewidth)
         if largest.samplesperpixel != 3 or largest.bitspersample != 8:
             return False
         for page in tiff.pages:  # OpenSlide would only notice at the first missing tile.
