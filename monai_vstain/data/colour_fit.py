@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from monai_vstain.data.pairs import Pair
+from monai_vstain.networks import StainMap
 from monai_vstain.slides import Cell, GlassPrior, Survey, survey_slide
 from monai_vstain.transforms import ScaleChannels, unit_range, white_of
 from monai_vstain.utils import InputError
@@ -26,6 +28,7 @@ class PairSample:
         glass: (cells,) whether the stain shows glass there.
         inputs: (channels, pixels) of tissue, as stored.
         targets: (3, pixels) the stain at those pixels, in [0, 1].
+        white: (3,) the stain's glass, in [0, 1].
     """
 
     brightness: np.ndarray
@@ -34,6 +37,14 @@ class PairSample:
     glass: np.ndarray
     inputs: np.ndarray
     targets: np.ndarray
+    white: np.ndarray
+
+    def recoloured(self, colours: StainMap) -> PairSample:
+        """The sample of the pair with its stain normalised."""
+        colour, targets = (
+            colours(torch.tensor(part[..., None]))[..., 0].numpy() for part in (self.colour, self.targets)
+        )
+        return replace(self, colour=colour, targets=targets)
 
 
 def _evenly(count: int, most: int) -> np.ndarray:
@@ -68,6 +79,7 @@ def sample_pair(pair: Pair, seen: Survey) -> PairSample:
         glass=glass[rows, columns],
         inputs=np.concatenate(inputs, axis=1, dtype=np.float32)[:, kept],
         targets=np.concatenate(targets, axis=1, dtype=np.float32)[:, kept],
+        white=stain.white * stain.full_scale / white,
     )
 
 

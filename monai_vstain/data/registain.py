@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +13,13 @@ from monai_vstain.data.label_free_set import LabelFreeSet
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
 from monai_vstain.data.pairs import Pair, make_pair, open_target
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
+from monai_vstain.data.splits import group_keys
 from monai_vstain.slides import (
     GlassPrior,
     at_pixel_size,
     survey_slide,
 )
-from monai_vstain.transforms import Moments, pool_moments, tissue_moments
+from monai_vstain.transforms import Moments, NormalisedSlide, StainSample, maps_to_median, pool_moments, tissue_moments
 from monai_vstain.utils import InputError, digest_files, digest_values
 
 
@@ -26,6 +29,21 @@ class _Surveyed(NamedTuple):
     moments: Moments
     digest: str
     aligned: bool
+
+
+def _normalised(surveyed: Sequence[_Surveyed], splits: Sequence[str], method: str) -> Sequence[_Surveyed]:
+    """Rows are fitted together where they share a ``slide``, or without one a patient, since a tile says too little."""
+    rows = [item.pair.row for item in surveyed]
+    slides = [row.name_in("slide") or key or row.where for row, key in zip(rows, group_keys(rows, None), strict=True)]
+    samples = [StainSample(item.sample.targets, item.sample.white) for item in surveyed]
+    maps, _ = maps_to_median(samples, slides, method, [split == "train" for split in splits])
+    return [
+        item._replace(
+            pair=replace(item.pair, target=NormalisedSlide(item.pair.target, colours)),
+            sample=item.sample.recoloured(colours),
+        )
+        for item, colours in zip(surveyed, maps, strict=True)
+    ]
 
 
 class PairedTrainingSet(LabelFreeSet):
@@ -38,6 +56,7 @@ class PairedTrainingSet(LabelFreeSet):
         dataset_dir: what its paths are relative to; by default its own folder.
         group_by: the column that keeps rows together in a split that we make, or ``row``.
         seed: of that split.
+        normalise: ``reinhard`` or ``macenko`` gives every slide's stain the median colours of the training slides.
         inputs: the arguments of :class:`LabelFreeSet`, but for its rows.
 
     Attributes:
@@ -53,12 +72,15 @@ class PairedTrainingSet(LabelFreeSet):
         dataset_dir: Path | str | None = None,
         group_by: str | None = None,
         seed: int = 0,
+        normalise: str = "none",
         **inputs: Any,
     ) -> None:
         rows = read_manifest(manifest, ("input", "target"), dataset_dir)
         super().__init__(rows, **inputs)
         splits, surveyed = checked_splits(rows, self._survey, group_by, seed)
         self.record = record_of(rows, splits)
+        if normalise != "none":
+            surveyed = _normalised(surveyed, splits, normalise)
 
         train, val = ([s for s, split in zip(surveyed, splits, strict=True) if split == w] for w in ("train", "val"))
         self.moments = pool_moments(item.moments for item in train)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -35,9 +35,13 @@ from monai_vstain.slides import (
 )
 from monai_vstain.slides.views import JoinedSlide
 from monai_vstain.transforms import (
+    NormalisedSlide,
     ScaleChannels,
+    StainProfile,
     ToColourRange,
     check_stain,
+    sample_stain,
+    stain_map,
     tissue_moments,
     unit_range,
 )
@@ -61,10 +65,13 @@ class ChainSettings:
     scaling: str = "fixed"
     nuclei: str = "bright"
     nuclei_channel: int | None = 0
+    normalisation: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.side <= self.field_size or not set() < set(self.sources) < {"label_free", "virtual", "real"}:
             raise ValueError("its sources, field_size or side are not valid")
+        if self.normalisation:
+            stain_map(None, StainProfile(**self.normalisation["reference"]), np.ones(3), self.normalisation["method"])
 
     @property
     def features(self) -> list[str]:
@@ -144,7 +151,7 @@ class TileChain:
         with ExitStack() as opened:
             if self.columns[0] == "image":
                 stored = opened.enter_context(_open_stain(main, mpp, channels))
-                views = {self.settings.sources[0]: at_pixel_size(stored, self.mpp)}
+                views = {self.settings.sources[0]: at_pixel_size(self._normalised(stored), self.mpp)}
             else:
                 stored = opened.enter_context(self._open_label_free(main, mpp, channels))
                 views = {"label_free": at_pixel_size(stored, self.mpp)}
@@ -152,7 +159,7 @@ class TileChain:
             if image is not None and self.columns[0] == "input":
                 stain = opened.enter_context(_open_stain(image))
                 own = "image" in self.columns
-                views[self.settings.sources[1] if own else "real"] = _over(stain, stored, grid.shape)
+                views[self.settings.sources[1] if own else "real"] = _over(self._normalised(stain), stored, grid.shape)
                 telling = stain if own else stored
             elif len(self.columns) > 1:
                 raise InputError(
@@ -168,6 +175,13 @@ class TileChain:
                 mask = survey_slide(telling, prior).clear_tissue.resized(telling.shape, grid.shape)
             by_slide = "label_free" in views and self.settings.scaling == "slide"
             yield Specimen(stored, views, mask, (scale or tissue_moments(grid, mask).scaling()) if by_slide else None)
+
+    def _normalised(self, stain: Slide) -> Slide:
+        """``stain`` in the colours that the model learned from, fitted to the whole image."""
+        if not (wanted := self.settings.normalisation):
+            return stain
+        sample, reference = sample_stain(stain), StainProfile(**wanted["reference"])
+        return NormalisedSlide(stain, stain_map(StainProfile.fit([sample]), reference, sample.white, wanted["method"]))
 
     def slide_scalings(self, rows: Sequence[Row], mpp: float | None, channels: Channels) -> dict[str, ScaleChannels]:
         """By ``where``, one scaling for the rows that share a ``slide``. Bad rows fail later, when they are opened."""

@@ -16,6 +16,7 @@ from monai_vstain.networks import StainMap
 from monai_vstain.slides import ArraySlide, Slide, SlideView, in_srgb, open_slide, white_of
 from monai_vstain.transforms.stain_profile import StainProfile, StainSample, sample_stain, stain_map
 from monai_vstain.transforms.stains import check_stain
+from monai_vstain.utils import InputError
 
 Image = Slide | Path | str | np.ndarray | torch.Tensor
 
@@ -44,7 +45,7 @@ class NormalisedSlide(SlideView):
 
 def maps_to_median(
     samples: Sequence[StainSample], slides: Sequence[str], method: str, typical: Sequence[bool] | None = None
-) -> tuple[list[StainMap], StainProfile | None]:
+) -> tuple[list[StainMap], StainProfile]:
     """For each sample the map of its slide to the cohort's median profile, and that profile.
 
     Args:
@@ -59,7 +60,7 @@ def maps_to_median(
     profiles = {slide: StainProfile.fit(own) for slide, own in members.items()}
     counted = {slide for index, slide in enumerate(slides) if typical is None or typical[index]}
     if not (found := [profile for slide, profile in profiles.items() if profile and slide in counted]):
-        return [], None
+        raise InputError(f"--normalise {method}: no stain shows both haematoxylin and eosin; use --normalise none.")
     reference = StainProfile.median(found)
     whites = {slide: np.median([sample.white for sample in own], axis=0) for slide, own in members.items()}
     maps = {slide: stain_map(profile, reference, whites[slide], method) for slide, profile in profiles.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,11 @@ from monai_vstain.models import (
 )
 from monai_vstain.models.base import Channels
 from monai_vstain.slides import ChannelView, Slide, at_pixel_size, open_slide, require_flat_field
+from monai_vstain.transforms import StainSample, check_stain, maps_to_median, sample_stain
 from monai_vstain.utils import InputError
 
 _FIELD_PX, _MIN_FIELD_PX, _MAX_FIELD_PX = 512, 32, 4096
+_SAMPLED_IMAGES, _SAMPLED_PIXELS = 256, 20_000
 
 
 def _counter(choice: str, mpp: float | None, flips: bool, device: torch.device | str | None) -> NucleiModel | None:
@@ -51,6 +54,18 @@ def _stain_source(rows: Sequence[Row]) -> str:
             return slide.synthetic
 
     return "virtual" if all(check_each(rows, generated)) else "real"
+
+
+def _normalisation(rows: Sequence[Row], method: str, channels: Channels) -> dict[str, Any] | None:
+    def sample(row: Row) -> StainSample:
+        with check_stain(open_slide(row.paths("image"), channels=channels)) as slide:
+            return sample_stain(slide, most=_SAMPLED_PIXELS)
+
+    if method == "none" or not (stained := [row for row in rows if row.get("image")]):
+        return None
+    stained = stained[:: 1 + len(stained) // _SAMPLED_IMAGES]
+    _, reference = maps_to_median(check_each(stained, sample), [row.where for row in stained], method)
+    return {"method": method, "reference": asdict(reference)}
 
 
 def _label_free_format(slides: Sequence[Slide], nuclei_channel: str | None) -> dict[str, Any]:
@@ -86,6 +101,7 @@ def new_chain(
     nuclei: str | None = None,
     nuclei_channel: str | None = None,
     device: torch.device | str | None = None,
+    normalise: str = "none",
 ) -> TileChain:
     """The chain for a model that learns from ``rows``. It works at its stainer's pixel size, else at their median.
 
@@ -103,6 +119,7 @@ def new_chain(
         nuclei: ``bright`` or ``dark``, as they look without a stain; by default as an ecut stainer's, or bright.
         nuclei_channel: the channel that shows them; by default the first, or an RGB file's largest component.
         device: where the two models run.
+        normalise: ``reinhard`` or ``macenko`` gives each ``image`` the median colours of these rows', from now on.
     """
     main, stain = rows[0].image_column, load_stainer(stainer, device) if stainer else None
     if stain and main != "input":
@@ -131,6 +148,7 @@ def new_chain(
         counter="network" if finder else "none" if str(counter) == "none" else "classical",
         scaling=scaling or (stain.facts.scaling if stain else "fixed"),
         nuclei=_polarity(nuclei, stain),
+        normalisation=_normalisation(rows, normalise, channels if main == "image" else None),
         **(_label_free_format(slides, nuclei_channel) if main == "input" else {}),
     )
     return TileChain(settings, model_mpp, stain, finder)

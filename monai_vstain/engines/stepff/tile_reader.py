@@ -82,7 +82,8 @@ class TileReader:
     def digest(self, case: Case) -> str:
         """Identifies a case's records: its pixels and tiles, the chain and its models, but not its labels."""
         chain, paths = self.chain, [path for column in self._columns(case.row) for path in case.row.paths(column)]
-        made_by = asdict(chain.settings), chain.mpp, [model and model.id for model in (chain.stainer, chain.counter)]
+        settings = {name: value for name, value in asdict(chain.settings).items() if value or name != "normalisation"}
+        made_by = settings, chain.mpp, [model and model.id for model in (chain.stainer, chain.counter)]
         tiles, scale = (case.step, [tile.seen for tile in case.tiles]), self._scalings.get(case.row.where)
         pooled = [scale.mean.tolist(), scale.std.tolist()] if scale else []
         return digest_values(FORMAT_VERSION, digest_files(paths, strict=True), self._channels, made_by, tiles, *pooled)
