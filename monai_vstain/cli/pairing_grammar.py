@@ -10,6 +10,8 @@ _REGISTER: OwnOptions = {
     "moving_mpp": (positive, "MOVING's pixel size in µm; --mpp and --channels apply to FIXED"),
     "landmarks": (path, "a CSV of three or more points: fixed_x, fixed_y, moving_x, moving_y"),
     "write_moved": (flag, "also write MOVING on FIXED's grid, as moved.ome.tif"),
+    "deformable": (flag, "false keeps the transform, and so the moved slide, affine"),
+    "annotations": (path, "GeoJSON drawn on MOVING, to carry onto FIXED as moved.geojson"),
 }
 _STAIN: OwnOptions = {
     "stain": OPTIONS["stain"],

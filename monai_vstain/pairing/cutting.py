@@ -159,7 +159,9 @@ class PairCutter:
                 to_slide = np.eye(3)
                 if slide is self.target:
                     own = field.moving_to_fixed
-                    to_slide = np.linalg.inv(registration.matrix if own is None else np.vstack([own, [0, 0, 1]]))
+                    to_slide = np.linalg.inv(
+                        registration.matrix_in(field.area) if own is None else np.vstack([own, [0, 0, 1]])
+                    )
                 # Outlines are drawn with their border cells, so a region that only abuts a field is left out of it.
                 inner = field.area.grown(-min(1.5 * cell / np.linalg.norm(to_slide[0, :2]), min(field.box[2:]) / 4))
                 count = math.ceil(1.5 * max(inner.moved(to_slide)[2:]) / cell) + 1
@@ -175,7 +177,7 @@ class PairCutter:
         fixed, moving = self._scans
         matrix, method, measures = registration.matrix, "given", {}
         if not self.options.aligned:
-            starts = [registration.matrix, *registration.other_pieces]
+            starts = [registration.matrix_in(field.area), *registration.other_pieces]
             given = self.options.margin
             margin = record.side_px * _PAPER_MARGIN_PX / _PAPER_FIELD_PX if given is None else given
             found = align_field(fixed, moving, starts, field.area, margin, self.options.mutual_information)
@@ -222,7 +224,8 @@ class PairCutter:
             if record is None or record.fingerprint != self.fingerprint or not pictures:
                 record = self._survey()
                 record.save(folder)
-            registration = Registration.from_json(record.registration)
+            given = self.job.file("transform")  # The record does not hold its deformation.
+            registration = self._register() if given else Registration.from_json(record.registration)
             self._mark_excluded(record, registration)
             wanted = [f for f in record.fields if f.id in insisted or (f.tissue >= min_tissue and not f.excluded)]
             missing = [field for field in wanted if not self._is_done(record, field)]

@@ -1,6 +1,7 @@
 from .affine import Box as Box
 from .blocks import apply_flow as apply_flow
 from .blocks import estimate_flow as estimate_flow
+from .carrying import carry_annotations as carry_annotations
 from .deformable import fit_deformation as fit_deformation
 from .deformation import Deformation as Deformation
 from .fields import FieldAlignment as FieldAlignment

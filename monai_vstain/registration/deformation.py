@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from monai_vstain.registration.affine import grid_points, move, scale_of
+from monai_vstain.registration.affine import grid_points, move, scale_of, scaling, translation
 from monai_vstain.registration.warping import warp_array
 from monai_vstain.utils.filters import dilated, gaussian_blur
 
@@ -50,13 +52,16 @@ class Deformation:
         at = np.moveaxis(move(np.linalg.inv(self.to_fixed), points) - 0.5, -1, 0)[::-1]
         return points + np.stack([ndimage.map_coordinates(s, at, float, 1, "nearest") for s in self.shifts], axis=-1)
 
+    @cached_property
+    def _starts(self) -> tuple[np.ndarray, KDTree]:
+        """Points at a third of the knots' spacing, and an index of where they are displaced to."""
+        points = grid_points(self.to_fixed @ scaling(1 / 3), tuple(3 * n for n in self.shifts.shape[1:])).reshape(-1, 2)
+        return points, KDTree(self.displace(points))
+
     def restore(self, points: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`displace` for (N, 2) points, by Newton's method from the nearest of many starts."""
-        starts = grid_points(self.to_fixed @ np.diag([1 / 4, 1 / 4, 1]), tuple(4 * n for n in self.shifts.shape[1:]))
-        starts = starts.reshape(-1, 2)
-        ends = self.displace(starts)
-        nearest = KDTree(ends).query(points)[1]
-        found, reach = starts[nearest], np.linalg.norm(points - ends[nearest], axis=1, keepdims=True) + self.spacing_px
+        distances, nearest = self._starts[1].query(points)
+        found, reach = self._starts[0][nearest], distances[:, None] + self.spacing_px
         for turn in range(40):
             here = self.displace(found)
             if np.abs(points - here).max(initial=0) < 1e-3:
@@ -90,6 +95,20 @@ class Deformation:
             for d in (down[:, :, :-1], down[:, :, 1:])
         ]
         return np.min(corners, axis=0)
+
+    def as_json(self) -> dict[str, Any]:
+        x, y = self.shifts.astype(float).round(3).tolist()
+        return {"first_knot": self.knots[0, 0].tolist(), "spacing_px": self.spacing_px, "shift_x": x, "shift_y": y}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Deformation:
+        shifts, spacing = np.array([content["shift_x"], content["shift_y"]], np.float32), float(content["spacing_px"])
+        field = cls(shifts, translation(*content["first_knot"]) @ scaling(spacing) @ translation(-0.5, -0.5))
+        if shifts.ndim != 3 or not (
+            spacing > 0 and np.isfinite(field.to_fixed).all() and field.least_areas().min() > 0
+        ):
+            raise ValueError("it is no grid of shifts, or it folds")
+        return field
 
     def unfolded(self) -> Deformation:
         """This field, smoothed ever more widely around the places where it folds, until it does not."""

@@ -1,4 +1,4 @@
-"""A registration's result, and its files: ``transform.json`` and ITK's ``.tfm``."""
+"""A registration's result, and its files: ``transform.json``, ``deformation.json`` and ITK's ``.tfm``."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from monai_vstain.registration.affine import angle_of, scale_of
+from monai_vstain.registration.affine import Box, angle_of, fit_affine, move, scale_of
+from monai_vstain.registration.deformation import Deformation
 from monai_vstain.registration.warping import on_indices
 from monai_vstain.slides import Slide
-from monai_vstain.utils import InputError, refuse_newer, write_atomically, write_json
+from monai_vstain.utils import InputError, digest_values, refuse_newer, stored_value, write_atomically, write_json
 
 FORMAT_VERSION = 2
 """Version 1 counted on the files' own grids, before bounds and orientation tags were applied."""
+DEFORMATION_FILE, _DEFORMATION_VERSION = "deformation.json", 1
+_CLOSE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Registration:
         strength: of the match, in standard deviations above chance.
         agreement: the share of the overlapping tissue that it fits.
         other_pieces: matrices for pieces of tissue that have moved separately.
+        deformation: what corrects ``matrix`` where tissue is stretched or torn.
     """
 
     matrix: np.ndarray
@@ -37,6 +41,20 @@ class Registration:
     strength: float = 0.0
     agreement: float = 0.0
     other_pieces: tuple[np.ndarray, ...] = ()
+    deformation: Deformation | None = None
+
+    def to_fixed(self, points: np.ndarray) -> np.ndarray:
+        """Where (N, 2) points (x, y) of the moving slide lie on the fixed one."""
+        moved = move(self.matrix, points)
+        return self.deformation.restore(moved) if self.deformation else moved
+
+    def to_moving(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`to_fixed`."""
+        return move(np.linalg.inv(self.matrix), self.deformation.displace(points) if self.deformation else points)
+
+    def matrix_in(self, box: Box) -> np.ndarray:
+        """The affine from moving to fixed pixels that comes closest within a box of the fixed slide."""
+        return fit_affine(self.to_moving(box.points(8)), box.points(8)) if self.deformation else self.matrix
 
     @property
     def mirrored(self) -> bool:
@@ -51,10 +69,13 @@ class Registration:
         if self.method == "landmarks" and self.resolution_px is None:
             notes.append("The tissue does not confirm the landmarks, so the transform rests on them alone.")
         if self.other_pieces:
-            notes.append(f"The tissue lies in {len(self.other_pieces) + 1} pieces that have moved separately.")
-        elif self.resolution_px is not None and self.agreement < 0.5:
+            count = len(self.other_pieces) + 1
             notes.append(
-                f"One affine fits only {self.agreement:.0%} of the tissue closely; the rest is torn or differs."
+                f"The tissue lies in {count} pieces that have moved separately, so no one affine is confirmed."
+            )
+        elif self.resolution_px is not None and self.agreement < _CLOSE_SHARE:
+            notes.append(
+                f"{1 - self.agreement:.0%} of the tissue does not fit one affine; it is stretched, torn or different."
             )
         if fixed.mpp and moving.mpp:
             ratio = scale_of(self.matrix) * np.mean(fixed.mpp) / np.mean(moving.mpp)
@@ -70,7 +91,7 @@ class Registration:
             "rotation_deg": angle_of(self.matrix),
             "scale": scale_of(self.matrix),
             "method": self.method,
-            "confirmed": self.resolution_px is not None,
+            "confirmed": self.resolution_px is not None and not self.other_pieces,
             "resolution_px": self.resolution_px,
             "strength": self.strength,
             "agreement": self.agreement,
@@ -91,7 +112,7 @@ class Registration:
 
 
 def write_transform(folder: Path, registration: Registration, fixed: Slide, moving: Slide) -> None:
-    """Write ``transform.tfm`` and ``transform.json``.
+    """Write ``transform.tfm``, ``transform.json`` and any ``deformation.json``.
 
     The first is ITK's text format. As ITK expects, it maps fixed to moving, for images of spacing 1 and origin 0.
     Writing its five lines here saves the seconds that loading ITK takes.
@@ -113,9 +134,27 @@ def write_transform(folder: Path, registration: Registration, fixed: Slide, movi
         }
         for side, slide in (("fixed", fixed), ("moving", moving))
     }
-    write_json(
-        folder / "transform.json", registration.as_json() | slides | {"notes": registration.cautions(fixed, moving)}
-    )
+    field = registration.deformation and {"format_version": _DEFORMATION_VERSION} | registration.deformation.as_json()
+    if field:
+        write_atomically(folder / DEFORMATION_FILE, json.dumps(field))
+    more = {"deformation": field and digest_values(field), "notes": registration.cautions(fixed, moving)}
+    write_json(folder / "transform.json", registration.as_json() | slides | more)
+
+
+def _read_deformation(transform: Path, digest: object) -> Deformation:
+    path = transform.with_name(DEFORMATION_FILE)
+    refuse_newer(path, stored_value(path, "format_version") or 1, _DEFORMATION_VERSION)
+    try:
+        content = json.loads(path.read_bytes())
+        if digest_values(content) != digest:
+            raise ValueError("it belongs to another")
+        return Deformation.from_json(content)
+    except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+        cause = "it is missing" if isinstance(error, FileNotFoundError) else error
+        raise InputError(
+            f"{transform}: needs its own {DEFORMATION_FILE} beside it ({cause}); copy the two together, "
+            'or for the affine alone, delete its "deformation" entry.'
+        ) from error
 
 
 def _from_canvases(registration: Registration, fixed: Slide, moving: Slide) -> Registration:
@@ -147,4 +186,6 @@ def read_transform(path: Path, fixed: Slide, moving: Slide) -> Registration:
                 f"{path}: was made for another {side} slide than {slide.name}; register these two, in that order, "
                 'or, for a converted copy, delete its "origin" entries.'
             )
+    if content.get("deformation"):
+        registration = replace(registration, deformation=_read_deformation(path, content["deformation"]))
     return _from_canvases(registration, fixed, moving) if version == 1 else registration

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from monai_vstain.registration.affine import scaling
+from monai_vstain.registration.deformation import Deformation
 from monai_vstain.registration.warping import WarpedSlide
 from monai_vstain.slides import TILE_PX, ChannelView, PyramidWriter, Slide, quadtree_order
 from monai_vstain.utils import InputError, progress_bar, staged_file
@@ -87,20 +87,26 @@ def check_compression(moving: Slide, compression: str | None) -> None:
 
 
 def write_moved(
-    path: Path, fixed: Slide, moving: Slide, matrix: np.ndarray, compression: str | None = None, progress: bool = False
+    path: Path,
+    fixed: Slide,
+    moving: Slide,
+    matrix: np.ndarray,
+    compression: str | None = None,
+    progress: bool = False,
+    deformation: Deformation | None = None,
 ) -> None:
     """Write ``moving`` on the grid of ``fixed`` as a pyramid, in flat memory.
 
     8-bit colour is JPEG unless ``compression`` is ``deflate``. Anything else keeps its type and channels, losslessly.
     """
     check_compression(moving, compression)
-    moved = WarpedSlide(moving, matrix, fixed.shape, fixed.mpp)
+    moved = WarpedSlide(moving, matrix, fixed.shape, fixed.mpp, deformation)
     if is_plain_colour(moving):
         _write_colour(path, moved, compression or "jpeg", progress)
         return
     levels: list[Slide] = [moved]
     while max(levels[-1].shape) > TILE_PX:
         rows, columns = (math.ceil(side / 2) for side in levels[-1].shape)
-        levels.append(WarpedSlide(moving, scaling(0.5 ** len(levels)) @ matrix, (rows, columns)))
+        levels.append(WarpedSlide(moving, matrix, (rows, columns), None, deformation, 2 ** len(levels)))
     with staged_file(path) as file:
         write_lossless(file, levels)

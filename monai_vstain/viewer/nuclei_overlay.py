@@ -64,7 +64,7 @@ class NucleiOverlay(Overlay):
     """
 
     def __init__(self, path: Path, pane: Pane, colour: Colour) -> None:
-        self._path, self._to_frame, self.pane, self.colour = path, pane.to_frame, pane, colour
+        self._path, self.pane, self.colour = path, pane, colour
         with read_as_geojson(path):
             points, offsets, chances = self._index()
             order = np.argsort(points[:, 1])
@@ -98,7 +98,7 @@ class NucleiOverlay(Overlay):
                 offset += len(line)
         if line.strip() != b"]}":
             raise ValueError("it is cut short")
-        return move(self._to_frame, np.reshape(numbers, (-1, 2))), np.array(offsets), np.array(chances)
+        return self.pane.place(np.reshape(numbers, (-1, 2))), np.array(offsets), np.array(chances)
 
     def _kept(self, least: float, part: slice = slice(None)) -> np.ndarray:
         return ~(self._chances[part] < np.float32(least))
@@ -120,7 +120,7 @@ class NucleiOverlay(Overlay):
             for offset in np.sort(self._offsets[indices]):
                 file.seek(offset)
                 feature = json.loads(file.readline().rstrip(b",\r\n"))
-                yield [move(self._to_frame, ring) for ring in polygons_of(feature)[0]], feature
+                yield [self.pane.place(ring) for ring in polygons_of(feature)[0]], feature
 
     def near(self, box: Box, least: float = 0) -> list[tuple[Rings, Any]]:
         """The outline and the feature of each nucleus that may touch ``box``."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from skimage.measure import points_in_poly
 
-from monai_vstain.registration.affine import Box, move
+from monai_vstain.registration.affine import Box
 from monai_vstain.utils import InputError
 from monai_vstain.viewer.panes import TILE_PX
 
@@ -114,10 +114,10 @@ class RegionOverlay(Overlay):
 
     Args:
         path: a feature collection, a list of features, or one feature.
-        to_frame: 3 x 3, from its (x, y) to the frame's.
+        place: takes (N, 2) of its points (x, y) to the frame's.
     """
 
-    def __init__(self, path: Path, to_frame: np.ndarray) -> None:
+    def __init__(self, path: Path, place: Callable[[np.ndarray], np.ndarray]) -> None:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path}: is above {_MAX_BYTES >> 20} MiB, the limit for overlays; export fewer objects.")
         self._polygons: list[list[np.ndarray]] = []
@@ -127,7 +127,7 @@ class RegionOverlay(Overlay):
         with read_as_geojson(path):
             content = json.loads(path.read_bytes())
             for feature in content if isinstance(content, list) else content.get("features", [content]):
-                self._add(feature, to_frame)
+                self._add(feature, place)
         self._bounds = np.reshape(
             [(rings[0].min(axis=0), rings[0].max(axis=0)) for rings in self._polygons], (-1, 2, 2)
         )
@@ -145,14 +145,14 @@ class RegionOverlay(Overlay):
         )
         self.about = {"name": path.name, "title": title, "summary": full if counts else empty, "views": views}
 
-    def _add(self, feature: Any, to_frame: np.ndarray) -> None:
+    def _add(self, feature: Any, place: Callable[[np.ndarray], np.ndarray]) -> None:
         properties = feature.get("properties") or {}
         shares = {name[2:]: value for name, value in measurements_of(feature).items() if name.startswith("p_")}
         kind = properties.get("classification") or {}
         likeliest = max(shares, key=shares.__getitem__, default="unclassified")
         label = str(kind.get("name") or properties.get("name") or likeliest)
         for rings in polygons_of(feature):
-            self._polygons.append([move(to_frame, ring) for ring in rings])
+            self._polygons.append([place(ring) for ring in rings])
             self._labels.append(label)
             self._shares.append(shares)
             if "color" in kind:

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from monai_vstain.registration.affine import Box, scale_of, scaling, translation
+from monai_vstain.registration.affine import Box, move, scale_of, scaling, translation
+from monai_vstain.registration.deformation import Deformation
 from monai_vstain.registration.warping import inside, read_through
 from monai_vstain.slides import ResampledSlide, Slide, in_srgb
 from monai_vstain.viewer.display import Display, Levels
@@ -53,6 +54,7 @@ class Pane:
         slide: with levels enough that any tile is quick to read.
         to_frame: 3 x 3, from its (x, y) to the frame's.
         name: its caption.
+        deformation: what corrects ``to_frame``.
 
     Attributes:
         origin: the model that generated it; None for a scan.
@@ -68,18 +70,27 @@ class Pane:
     verdict: Verdict | None = None
     scan_up_to: int | None = None
 
-    def __init__(self, slide: Slide, to_frame: np.ndarray, name: str = "") -> None:
+    def __init__(
+        self, slide: Slide, to_frame: np.ndarray, name: str = "", deformation: Deformation | None = None
+    ) -> None:
         slide = in_srgb(slide)
         self.slide, self.to_frame, self.display = slide, to_frame, Display(slide)
-        self.name = name
+        self.name, self.deformation = name, deformation
         self.origin = slide.provenance.get("model", "unknown") if slide.provenance.get("synthetic") == "true" else None
         self.box = Box(0, 0, slide.shape[1], slide.shape[0]).moved(to_frame)
+        if deformation:
+            self.box = self.box.grown(float(np.abs(deformation.shifts).max()))
         self.native_zoom = math.ceil(-math.log2(scale_of(to_frame)) - 0.05)
         self.least_zoom = min(self.native_zoom, math.floor(math.log2(TILE_PX / max(self.box[2:]))))
 
     @property
     def is_real_stain(self) -> bool:
         return self.slide.rgb and not self.origin
+
+    def place(self, points: np.ndarray) -> np.ndarray:
+        """Where (N, 2) points (x, y) of the slide lie on the frame."""
+        moved = move(self.to_frame, points)
+        return self.deformation.restore(moved) if self.deformation else moved
 
     def describe(self) -> dict[str, Any]:
         """What the page needs to know."""
@@ -109,9 +120,11 @@ class Pane:
     def _read(self, zoom: int, top: int, left: int) -> np.ndarray | None:
         to_slide = np.linalg.inv(scaling(2.0**zoom, 2.0**zoom) @ self.to_frame)
         steps = np.diag(to_slide)
-        if (to_slide == np.diag(steps)).all() and steps.min() > 0:
+        if not self.deformation and (to_slide == np.diag(steps)).all() and steps.min() > 0:
             return _read_scaled(self.slide, steps[1::-1], top, left)
         to_slide, size = to_slide @ translation(left, top), (TILE_PX, TILE_PX)
-        covered = inside(to_slide, size, self.slide.shape)
-        pixels = np.where(covered, read_through(self.slide, to_slide, size), self.slide.fill)
+        on_frame = scaling(2.0**-zoom) @ translation(left, top)
+        shifts = self.deformation.on_grid(on_frame, size) if self.deformation else None
+        covered = inside(to_slide, size, self.slide.shape, shifts)
+        pixels = np.where(covered, read_through(self.slide, to_slide, size, shifts=shifts), self.slide.fill)
         return (pixels if self.slide.dtype.kind == "f" else np.rint(pixels)).astype(self.slide.dtype)

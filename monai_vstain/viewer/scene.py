@@ -119,9 +119,11 @@ def _pane(slide: Slide, slides: Sequence[Slide], frame: Slide, transform: Path |
         f"{Path(slide.name).name} covers another area than the first slide, so the two are not aligned; "
         "run 'vstain register', and give its --transform."
     ] * (not same_area)
+    deformation = None
     if transform:
-        to_frame, doubts = read_transform(transform, frame, slide).matrix, _transform_cautions(transform, frame, slide)
-    pane = Pane(ReducedSlide(slide), to_frame, name)
+        found, doubts = read_transform(transform, frame, slide), _transform_cautions(transform, frame, slide)
+        to_frame, deformation = found.matrix, found.deformation
+    pane = Pane(ReducedSlide(slide), to_frame, name, deformation)
     pane.aligned = not doubts
     scene.cautions += doubts
     if path := verdict_file(slide.files[0], bool(pane.origin)):
@@ -135,10 +137,10 @@ def _overlay(path: Path, scene: Scene, say_where: bool) -> Overlay:
     summary = path.with_suffix(".json")
     stains = [pane for pane in scene.panes if verdict_file(pane.slide.files[0].resolve()) == summary.resolve()]
     pane = scene.panes[owner]
-    to_frame = pane.to_frame
+    zoom = np.ones(2)
     if stranger and stains and (size := stored_value(summary, "input_size")):  # A stain is shown without its input.
         pane, stranger = stains[0], stains[0].slide.provenance.get("origin") != stored_value(summary, "origin")
-        to_frame = pane.to_frame @ scaling(*np.divide(pane.slide.shape[::-1], size))
+        zoom = np.divide(pane.slide.shape[::-1], size)
     overlay: Overlay
     if is_nuclei_file(path):
         taken = [
@@ -151,7 +153,7 @@ def _overlay(path: Path, scene: Scene, say_where: bool) -> Overlay:
         taken += [drawn.colour for drawn in scene.overlays if isinstance(drawn, NucleiOverlay)]
         overlay = NucleiOverlay(path, pane, outline_colour(taken))
     else:
-        overlay = RegionOverlay(path, to_frame)
+        overlay = RegionOverlay(path, lambda points: pane.place(zoom * points))
     if stranger:
         scene.cautions.append(f"{path.name} was made from another file than those shown; check that it belongs here.")
     elif say_where:

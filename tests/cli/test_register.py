@@ -1,14 +1,17 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from monai_vstain.registration import read_transform
 from monai_vstain.registration.affine import move
 from monai_vstain.registration.mutual_information import load_itk
 from monai_vstain.slides import open_slide
-from tests.helpers import fails, save_stain, vstain
-from tests.registration.sections import as_bytes, disturbed, error_px, save_pair, section
+from monai_vstain.utils import InputError
+from tests.helpers import fails, save_scan, save_stain, vstain
+from tests.registration.sections import WHITE, as_bytes, disturbed, error_px, label_free, save_pair, section
 
 POINTS = np.array([[40, 50], [210, 60], [120, 200], [60, 170], [190, 190]], float)
 HEADER = "fixed_x,fixed_y,moving_x,moving_y"
@@ -98,3 +101,50 @@ def test_bad_landmarks_are_named_and_nothing_is_written(pair, tmp_path, lines, m
         "register", *pair[0], "--output_dir", tmp_path / "out", "--landmarks", tmp_path / "marks.csv"
     )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def torn(tmp_path_factory):
+    """A section whose lower 44% has slipped by (18, 14) px in the stain, with a line and a point drawn on that."""
+    folder, whole = tmp_path_factory.mktemp("torn"), section(1, 400)
+    stained = np.broadcast_to(WHITE, (3, 420, 420)).copy()
+    stained[:, :224, :400], stained[:, 238:414, 18:418] = whole[:, :224], whole[:, 224:]
+    save_scan(folder / "a.ome.tif", label_free(whole))
+    save_stain(folder / "a.png", stained)
+    geometries = ("LineString", [[100, 100], [118, 314]]), ("Point", [318, 364])
+    features = [{"geometry": {"type": t, "coordinates": c}, "properties": {"name": "µ"}} for t, c in geometries]
+    (folder / "drawn.geojson").write_text(json.dumps(features))
+    files, more = (folder / "a.ome.tif", folder / "a.png"), ("--annotations", folder / "drawn.geojson", "--write_moved")
+    vstain("register", *files, *more, "--output_dir", folder / "out")
+    return files, folder / "out"
+
+
+def test_a_torn_slide_is_not_confirmed_and_both_of_its_pieces_are_moved_into_place(torn):
+    out = torn[1]
+    written = json.loads((out / "transform.json").read_text())
+    assert (written["confirmed"], len(written["other_pieces"])) == (False, 1)
+    error = np.abs(open_slide(out / "moved.ome.tif").read() - as_bytes(section(1, 400)).astype(int))
+    assert max(error[:, :190].mean(), error[:, 260:].mean()) < 4
+    line, point = json.loads((out / "moved.geojson").read_text())
+    np.testing.assert_allclose(np.array(line["geometry"]["coordinates"])[[0, -1]], [[100, 100], [100, 300]], atol=0.5)
+    np.testing.assert_allclose(point["geometry"]["coordinates"], [300, 350], atol=0.5)
+    assert point["properties"] == {"name": "µ"}
+
+
+def test_the_deformation_is_read_with_its_transform_and_can_be_turned_off(torn, tmp_path):
+    files, out = torn[0], shutil.copytree(torn[1], tmp_path / "out")
+    slides, there = [open_slide(file) for file in files], np.array([[100.0, 100], [318, 364]])
+    found = read_transform(out / "transform.json", *slides)
+    np.testing.assert_allclose(found.to_moving(np.array([[100.0, 100], [300, 350]])), there, atol=0.5)
+    with pytest.raises(InputError, match=r"needs its own deformation\.json beside it \(it is missing"):
+        read_transform(Path(shutil.copy(out / "transform.json", tmp_path)), *slides)
+    vstain("register", *files, "--output_dir", out, "--deformable", "false", "--overwrite")
+    assert sorted(path.name for path in out.iterdir()) == ["overlay.png", "transform.json", "transform.tfm"]
+    assert read_transform(out / "transform.json", *slides).deformation is None
+
+
+@pytest.mark.parametrize("text", ["[]", "x,y", '{"type": "Point", "coordinates": [1]}'])
+def test_annotations_that_are_not_geojson_are_refused(pair, tmp_path, text):
+    (tmp_path / "a.geojson").write_text(text)
+    options = "--annotations", tmp_path / "a.geojson", "--output_dir", tmp_path / "out"
+    assert "a.geojson: is not GeoJSON with objects" in fails("register", *pair[0], *options)

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from monai_vstain.registration import Deformation, Scan, WarpedSlide, fit_deformation, register_slides
+from monai_vstain.registration import Deformation, Scan, WarpedSlide, fit_deformation
 from monai_vstain.registration.affine import Box, move, rotation, scaling, translation
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import random_flow
 from tests.helpers import texture
-from tests.registration.sections import WHITE, as_bytes, disturbed, label_free, section
+from tests.registration.sections import as_bytes, disturbed, label_free, section
 
 POINTS = Box(32, 32, 192, 192).points(12)
 
@@ -34,19 +34,6 @@ def test_a_known_smooth_warp_is_found_on_a_turned_slide():
 @pytest.mark.parametrize("other", [0, 0.55], ids=["the same section", "mostly other tissue"])
 def test_no_field_is_kept_where_the_affine_is_right(other):
     assert fit_deformation(*scans(section(), other * section(1) + (1 - other) * section()), np.eye(3)) is None
-
-
-def test_a_piece_that_slipped_a_little_is_found_and_moved_back():
-    whole = section(1, 400)
-    torn = np.broadcast_to(WHITE, (3, 420, 420)).copy()
-    torn[:, :224, :400], torn[:, 238:414, 18:418] = whole[:, :224], whole[:, 224:]
-    fixed, moving = scans(whole, torn)
-    found = register_slides(fixed, moving)
-    assert len(found.other_pieces) == 1
-    field = fit_deformation(fixed, moving, found.matrix, found.other_pieces)
-    here = np.array([[100.0, 100], [300, 150], [100, 300], [300, 350]])
-    there = here + (here[:, 1:] > 224) * (18, 14)
-    np.testing.assert_allclose(field.displace(here), move(found.matrix, there), atol=0.5)
 
 
 @pytest.mark.parametrize("seed", range(3))

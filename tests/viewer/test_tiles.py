@@ -10,7 +10,7 @@ from PIL import Image
 from skimage.measure import block_reduce
 
 from monai_vstain import load_model
-from monai_vstain.registration import Registration, write_transform
+from monai_vstain.registration import Deformation, Registration, write_transform
 from monai_vstain.slides import ArraySlide, open_slide, write_png
 from monai_vstain.viewer.live import Cohort
 from monai_vstain.viewer.panes import Pane
@@ -98,6 +98,17 @@ def test_a_transform_lays_a_turned_slide_and_its_nuclei_onto_the_first(he, tmp_p
     assert np.array_equal(scene.panes[1].tile(0, 1, 0), HE[:256, 256:512])
     assert scene.overlays[0].at(np.array([520 - 106, 46])) == ["id 1, area_px2 144"]
     assert not scene.notes
+
+
+def test_a_deformation_moves_a_slide_and_its_nuclei_alike(he, tmp_path):
+    write_png(tmp_path / "slipped.png", np.roll(HE, 9, axis=1))
+    field = Deformation(np.array([[[9, 9, 0]], [[0, 0, 0]]], np.float32), np.diag([200.0, 200, 1]))
+    found = Registration(np.eye(3), "given", deformation=field)
+    write_transform(tmp_path, found, open_slide(he), open_slide(tmp_path / "slipped.png"))
+    nuclei = write_nuclei(tmp_path / "slipped.nuclei.geojson", (300, 520), [(40, 100)])
+    scene = open_scene([he, tmp_path / "slipped.png"], overlays=[nuclei], transform=tmp_path / "transform.json")
+    assert np.array_equal(scene.panes[1].tile(0, 0, 0), HE[:256, :256])
+    assert [len(scene.overlays[0].at(np.array([x, 106]))) for x in (33, 46)] == [1, 0]
 
 
 def test_regions_keep_their_holes_and_probabilities_their_colours(he, tmp_path):
