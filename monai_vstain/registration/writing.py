@@ -66,7 +66,7 @@ def _write_colour(path: Path, moved: Slide, compression: str, progress: bool) ->
     provenance = {key: text for key, text in moved.provenance.items() if key != "fingerprint"}
     order = quadtree_order(*grid)
     with (
-        PyramidWriter(path, moved.shape, moved.mpp, compression, provenance=provenance) as writer,
+        PyramidWriter(path, moved.shape, moved.mpp, compression, provenance=provenance, icc=moved.icc) as writer,
         ThreadPoolExecutor(4) as pool,
         progress_bar(progress, total=math.prod(grid), unit="tile") as bar,
     ):
