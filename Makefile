@@ -12,6 +12,10 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
+# Apart from the rest, since MONAI imports MLflow at every start if it can.
+.venv/tracking: | .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --target $@ mlflow-skinny SQLAlchemy alembic
+
 $(DEMO_SLIDE): | .venv/installed
 	$(BIN)/python benchmarks/demo_slide.py $@
 
@@ -19,7 +23,7 @@ demo: install $(DEMO_SLIDE)
 	$(BIN)/vstain demo --slide $(DEMO_SLIDE) --output_dir runs/demo
 
 # The tutorials need the demo's slide. Tests are dealt by file, so that a module's fixtures are made once.
-test: install $(DEMO_SLIDE)
+test: install .venv/tracking $(DEMO_SLIDE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -5,8 +5,12 @@ A flow is (B, 2, H, W), in pixels, ordered (row, column): ``warped(p) = image(p 
 
 from __future__ import annotations
 
+import warnings
+
 import torch
 import torch.nn.functional as F
+from monai.networks.blocks import Warp
+from monai.utils import GridSampleMode, GridSamplePadMode
 from torch import nn
 
 from monai_vstain.networks.storable import storable
@@ -19,21 +23,33 @@ def _sampled_at(flow: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return rows, flow[:, 1] + torch.arange(width, device=flow.device)
 
 
-class FlowWarp(nn.Module):
-    """A bilinear warp that repeats the border, always in float32: a half-precision grid is off by pixels.
+class FlowWarp(Warp):
+    """MONAI's ``Warp`` for 2D, always in float32 and without a wait for the GPU.
 
-    It gives the values of MONAI's ``Warp``, which copies indices to a GPU, and so waits for it, at each call.
+    A half-precision grid is off by pixels, and ``Warp`` copies indices to the device at each call.
+
+    Args:
+        mode: ``bilinear``, ``nearest`` or ``bicubic``.
+        padding_mode: ``border``, ``zeros`` or ``reflection``.
+
+    Example:
+        >>> one_to_the_right = torch.tensor([0.0, 1.0]).view(1, 2, 1, 1).expand(1, 2, 1, 3)
+        >>> FlowWarp()(torch.tensor([[[[1.0, 2.0, 3.0]]]]), one_to_the_right)
+        tensor([[[[2., 3., 3.]]]])
     """
 
-    def forward(self, image: torch.Tensor, flow: torch.Tensor) -> torch.Tensor:
-        if flow.shape != (len(image), 2, *image.shape[2:]):
-            raise ValueError(
-                f"flow must be (B, 2, H, W) for an image of {tuple(image.shape)}, got {tuple(flow.shape)}."
-            )
+    def __init__(self, mode: str = "bilinear", padding_mode: str = "border") -> None:
+        self.mode, self.padding_mode = GridSampleMode(mode).value, GridSamplePadMode(padding_mode).value
+        with warnings.catch_warnings(action="ignore"):  # It announces that it uses grid_sample.
+            super().__init__(mode, padding_mode)
+
+    def forward(self, image: torch.Tensor, ddf: torch.Tensor) -> torch.Tensor:
+        if ddf.shape != (len(image), 2, *image.shape[2:]):
+            raise ValueError(f"flow must be (B, 2, H, W) for an image of {tuple(image.shape)}, got {tuple(ddf.shape)}.")
         with torch.autocast(image.device.type, enabled=False):
-            (rows, columns), (height, width) = _sampled_at(flow.float()), flow.shape[-2:]
+            (rows, columns), (height, width) = _sampled_at(ddf.float()), ddf.shape[-2:]
             grid = torch.stack([columns * 2 / max(width - 1, 1), rows * 2 / max(height - 1, 1)], dim=-1) - 1
-            return F.grid_sample(image.float(), grid, padding_mode="border", align_corners=True)
+            return F.grid_sample(image.float(), grid, self.mode, self.padding_mode, align_corners=True)
 
 
 def sampled_inside(flow: torch.Tensor) -> torch.Tensor:
