@@ -250,7 +250,7 @@ def test_blank_and_unreadable_slides_do_not_stop_one_with_two_pieces_in_parallel
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"patient": "000"}, "same group"),
+        ({"patient": "000"}, "same patient"),
         ({"id": "A"}, "would share the name"),
         ({"aligned": "perhaps"}, "aligned is 'perhaps'"),
         ({"aligned": "true"}, "more than one of"),
