@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import monai_vstain
+from tests.helpers import save_stain
+from tests.registration.sections import save_pair, section
 
 FOLDERS = sorted(f"monai_vstain.{stub.parent.name}" for stub in Path(monai_vstain.__file__).parent.glob("*/*.pyi"))
 
@@ -27,3 +29,25 @@ def test_every_export_is_found_as_a_config_finds_its_target(folder):
 
 def test_importing_the_folders_loads_no_library():
     assert not loaded_by(f"import {', '.join(FOLDERS)}") & {"numpy", "torch", "monai"}
+
+
+def run_as_process(*arguments):
+    return f"from monai_vstain.cli import main\nsys.argv[1:] = {list(map(str, arguments))!r}\nmain()\n"
+
+
+def test_commands_without_a_network_load_neither_torch_nor_monai(tmp_path):
+    save_pair(tmp_path, "a", section())
+    scan, stain = tmp_path / "a.ome.tif", tmp_path / "a.png"
+    commands = ("qc", stain), ("register", scan, stain)
+    code = "".join(run_as_process(*command, "--output_dir", tmp_path / command[0]) for command in commands)
+    assert not loaded_by(run_as_process("info", scan) + code) & {"torch", "monai", "itk"}
+    assert (tmp_path / "register/transform.json").is_file()
+
+
+def test_inference_spares_monais_optional_packages_and_leaves_them_importable(tmp_path):
+    save_stain(tmp_path / "a.png", section())
+    code = run_as_process("infer", "nuclei", "--input", tmp_path / "a.png", "--mpp", 0.5, "--output_dir", tmp_path)
+    loaded = loaded_by(code + "import h5py")
+    assert not loaded & {"itk", "zarr", "sklearn"}
+    assert "h5py" in loaded
+    assert (tmp_path / "a.nuclei.geojson").is_file()

@@ -6,28 +6,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_vstain.bundle import bundle_folder, compare_models, run_bundle, run_model
+from monai_vstain import bundle as bundles
 from monai_vstain.utils import Result, write_atomically
 
 
 def train(bundle: str, **options: Any) -> None:
-    run_bundle(bundle, "training", **options)
+    bundles.run_bundle(bundle, "training", **options)
 
 
 def evaluate(models: Sequence[str], **options: Any) -> None:
     if len(models) == 1:
-        run_model(models[0], "evaluation", **options)
+        bundles.run_model(models[0], "evaluation", **options)
     else:
-        compare_models(models, **options)
+        bundles.compare_models(models, **options)
 
 
 def infer(model: str, **options: Any) -> None:
-    run_model(model, "inference", **options)
+    bundles.run_model(model, "inference", **options)
 
 
 def copy_out(name: str, output_dir: Path = Path(), overwrite: bool = False) -> None:
     """Copy an installed bundle to ``output_dir/name``."""
-    source, target = bundle_folder(name), output_dir / name
+    source, target = bundles.bundle_folder(name), output_dir / name
     with Result([target], None, overwrite):
         for path in sorted(source.rglob("*")):
             if path.is_file():

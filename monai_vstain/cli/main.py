@@ -13,6 +13,7 @@ from typing import NoReturn
 from monai_vstain import __version__
 from monai_vstain.cli.grammar import Commands, add_own
 from monai_vstain.cli.pairing_grammar import add_pairing_commands
+from monai_vstain.cli.start_up import collect_garbage_less, import_monai_for_inference
 from monai_vstain.cli.viewer_grammar import add_viewer_commands
 from monai_vstain.utils import InputError, exit_on_failure
 from monai_vstain.utils.options import RECOLOURING, check_option, names, one_of, path, whole
@@ -118,6 +119,8 @@ def _parser() -> _Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run ``vstain`` with these arguments; by default the process's own."""
+    if argv is None:
+        collect_garbage_less()
     with exit_on_failure():
         namespace, unknown = _parser().parse_known_args(argv)
         arguments = vars(namespace)
@@ -129,4 +132,6 @@ def main(argv: Sequence[str] | None = None) -> None:
                 f"{word}: is not an option here; " + (f"did you mean --{close[0]}?" if close else "see --help.")
             )
         checked = {name: check_option(name, value) if name in shared else value for name, value in arguments.items()}
+        if argv is None and function == "bundles:infer":
+            import_monai_for_inference()
         pkgutil.resolve_name(f"monai_vstain.cli.{function}")(**checked)

@@ -19,6 +19,7 @@ from .msr import FlatnessCurriculum as FlatnessCurriculum
 from .msr import ScanPair as ScanPair
 from .msr import ScanPatches as ScanPatches
 from .msr import ScanTrainingSet as ScanTrainingSet
+from .msr import largest_scale as largest_scale
 from .msr import open_scan_pair as open_scan_pair
 from .nuclei import LabelledField as LabelledField
 from .nuclei import NucleiPatches as NucleiPatches

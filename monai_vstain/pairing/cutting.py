@@ -8,9 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from monai_vstain import data
 from monai_vstain.analysis import fitting_field_size, lay_fields
-from monai_vstain.data import open_target
-from monai_vstain.data.msr import largest_scale
 from monai_vstain.data.regions import allowed_cells
 from monai_vstain.pairing.files import read_landmarks
 from monai_vstain.pairing.gauge import Gauge
@@ -91,7 +90,7 @@ class PairCutter:
 
     def _register(self) -> Registration:
         if self.options.aligned:
-            open_target(self.job.row, self.source).close()
+            data.open_target(self.job.row, self.source).close()
             matrix = scaling(*np.divide(self.source.shape, self.target.shape)[::-1])
             return Registration(matrix, "given")
         if path := self.job.file("transform"):
@@ -113,7 +112,7 @@ class PairCutter:
 
     def _survey(self) -> PairRecord:
         registration, folder, scale = self._register(), self.job.folder, self.options.scale or 1
-        if self.options.scale and scale > largest_scale(finer := 1 / scale_of(registration.matrix)):
+        if self.options.scale and scale > data.largest_scale(finer := 1 / scale_of(registration.matrix)):
             raise InputError(
                 f"{self.target.name}: is only {finer:.2g} times as fine as its input; "
                 "lower --scale, or give the low-magnification scan as input."

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from monai_vstain.metrics import score_stain
-from monai_vstain.models import StainModel
+from monai_vstain import metrics, models
 from monai_vstain.pairing.jobs import PairJob
 from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files
 from monai_vstain.pairing.screening import Limits
@@ -18,7 +17,7 @@ from monai_vstain.utils import InputError, progress_bar
 _MAX_DROPPED = 0.8
 
 
-def score_fields(model: StainModel, job: PairJob, record: PairRecord, fields: Sequence[FieldRecord]) -> None:
+def score_fields(model: models.StainModel, job: PairJob, record: PairRecord, fields: Sequence[FieldRecord]) -> None:
     """Add ``psnr`` and ``ssim`` to the measures of those fields that this model has not scored, and save them.
 
     Small shifts are taken out first, since training corrects those itself.
@@ -35,7 +34,7 @@ def score_fields(model: StainModel, job: PairJob, record: PairRecord, fields: Se
                     job.row.paths("target") if record.in_place else field_files(job.folder, field)[1]
                 ) as target:
                     real = ResampledSlide(target, virtual.shape[1:]).read()
-                scores = score_stain(unit_range(virtual), unit_range(real).clip(0, 1), residual_drift=False)
+                scores = metrics.score_stain(unit_range(virtual), unit_range(real).clip(0, 1), residual_drift=False)
                 field.measures |= {"psnr": scores["psnr_aligned"], "ssim": scores["ssim_aligned"]}
                 field.scored_by = model.id
         finally:
