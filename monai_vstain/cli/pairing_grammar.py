@@ -57,6 +57,8 @@ def add_pairing_commands(commands: Commands) -> None:
     )
     add_own(sub, _PAIR)
 
-    sub = commands.add("qc", "qc:qc", "grade the stain of slides, field by field", "dataset_dir", "mpp", *results)
+    sub = commands.add(
+        "qc", "qc:qc", "grade the stain of slides, field by field", "dataset_dir", "mpp", "regions", *results
+    )
     sub.add_argument("source", metavar="PATH", help="a stained slide, a folder of them or a manifest")
     add_own(sub, _QC)

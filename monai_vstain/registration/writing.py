@@ -50,6 +50,7 @@ def write_lossless(file: BinaryIO, levels: list[Slide]) -> None:
                 compression="deflate",
                 compressionargs={"level": 1},
                 predictor=full.dtype.kind != "f" and full.dtype.itemsize <= 4,
+                iccprofile=full.icc if full.rgb and full.icc else None,
                 maxworkers=1,
                 **role,
             )

@@ -70,9 +70,9 @@ def test_a_generated_slide_is_the_same_within_the_regions_and_blank_outside(run_
 
 def test_qc_grades_only_the_regions(tmp_path):
     save_stain(tmp_path / "a.png", stain((256, 256)))
-    save_regions(tmp_path / "r.json", ("", 140, 10, 160, 30))
+    regions = save_regions(tmp_path / "r.json", ("", 140, 10, 160, 30))
     (tmp_path / "m.csv").write_text("target,regions\na.png,r.json\n")
-    for name, source, *more in (("column", "m.csv"),):
+    for name, source, *more in (("option", "a.png", "--regions", regions), ("column", "m.csv")):
         vstain("qc", tmp_path / source, "--mpp", 0.5, "--field_size", 128, "--output_dir", tmp_path / name, *more)
         (field,) = table(tmp_path / name / "qc.csv")
         assert (field["x"], field["y"]) == ("128", "0")

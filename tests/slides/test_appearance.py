@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from monai_vstain.data.geojson import read_shapes
-from monai_vstain.registration import read_transform
+from monai_vstain.registration import read_transform, write_moved
 from monai_vstain.slides import in_srgb, open_labels, open_slide
 from monai_vstain.utils import InputError
 from tests.helpers import save_scan, scattered, texture
@@ -85,6 +85,8 @@ def test_a_profile_is_kept_and_can_be_applied(tmp_path, name, top):
     slide = open_slide(tmp_path / name)
     assert (slide.icc, slide.read().max()) == (LINEAR, top // 5)
     assert in_srgb(slide).read() / top == pytest.approx(1.055 * 0.2 ** (1 / 2.4) - 0.055, abs=0.005)
+    write_moved(tmp_path / "moved.ome.tif", slide, slide, np.eye(3))
+    assert open_slide(tmp_path / "moved.ome.tif").icc == LINEAR
 
 
 def test_72_dpi_in_ome_xml_is_no_pixel_size(tmp_path):
