@@ -120,7 +120,7 @@ def train_msr(name, folder, output, until, batch, graph):
         drawn, real = (counter(F.avg_pool2d(image, 2) * 2 - 1)[:, 0].sigmoid() for image in (outputs[2], levels[3]))
         return total + 0.5 * (drawn - real).relu().mean()
 
-    fit(network, loss, time.time() + 0.88 * (until - time.time()), 3e-3, 0.02, saver(network, stored), graph)
+    fit(network, loss, time.time() + 0.88 * (until - time.time()), 2e-3, 0.02, saver(network, stored), graph)
     counter = on_device(GroupedUNet()).eval().requires_grad_(False)
     counter.load_state_dict(torch.load(output / f"{name.replace('msr', 'nuclei')}.pt")["state"])
     fit(network, lambda: loss(counter), until, 3e-4, 0.0, saver(network, stored, before=torch.load(stored)), graph)
