@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from common import table
 from PIL import Image
-from weights.prepare import labelled_rows
+from weights.sources import labelled_rows
 
 from monai_vstain import load_model
 from monai_vstain.analysis import ClassicalNuclei

@@ -1,4 +1,4 @@
-"""Other labs, scanners and stains, simulated for whole batches. Nothing here waits for the device or copies to it."""
+"""Other labs, scanners and stains, simulated for whole batches."""
 
 import io
 
@@ -12,20 +12,27 @@ from torch import nn
 
 def uniform(batch, low, high, count=1):
     """(B, count, 1, 1): a draw for each image."""
-    return torch.rand(len(batch), count, 1, 1, device=batch.device) * (high - low) + low
+    return torch.rand(len(batch), count, 1, 1) * (high - low) + low
 
 
 def normal(batch, spread, count=1):
-    return torch.randn(len(batch), count, 1, 1, device=batch.device) * spread
+    return torch.randn(len(batch), count, 1, 1) * spread
 
 
 def chance(batch, share):
     return uniform(batch, 0, 1) < share
 
 
+def sometimes(images, chosen, change, *more):
+    """``images``, with the ``chosen`` ones replaced by ``change`` of them and of their part of ``more``."""
+    if (chosen := chosen.flatten()).any():
+        images[chosen] = change(images[chosen], *(other[chosen] for other in more))
+    return images
+
+
 def blur(images, sigma, radius):
     """A Gaussian with each image's own (B, 1, 1, 1) ``sigma``."""
-    offsets = torch.arange(-radius, radius + 1, device=images.device)
+    offsets = torch.arange(-radius, radius + 1)
     taps = (-0.5 * (offsets / sigma.clamp_min(0.01)) ** 2).softmax(-1).repeat_interleave(images.shape[1], 0)
     planes = F.pad(images.reshape(1, -1, *images.shape[2:]), [radius] * 4, "replicate")
     planes = F.conv2d(F.conv2d(planes, taps, groups=len(taps)), taps.transpose(2, 3), groups=len(taps))
@@ -35,13 +42,13 @@ def blur(images, sigma, radius):
 def clouds(images, cells):
     """Smooth noise of unit spread, with so many ``cells`` a side."""
     return F.interpolate(
-        torch.randn(len(images), 1, cells, cells, device=images.device), images.shape[2:], mode="bilinear"
+        torch.randn(len(images), 1, cells, cells), images.shape[2:], mode="bilinear"
     )
 
 
 def _mixed(images, matrix):
     """Colours times a (3, 3) or (B, 3, 3) matrix."""
-    return (images[:, :, None] * matrix[..., None, None]).sum(1)
+    return (matrix.mT @ images.flatten(2)).view(images.shape)
 
 
 class Jpeg(nn.Module):
@@ -66,15 +73,15 @@ class Jpeg(nn.Module):
         return restored.view(blocks.shape).transpose(3, 4).reshape(planes.shape)
 
     def forward(self, images, quality, halved_colour):
-        side, shift = images.shape[-1], torch.randint(16, (), device=images.device)
+        side, shift = images.shape[-1], torch.randint(16, ())
         steps = (self.tables * (2 - quality / 50).where(quality >= 50, 50 / quality)).round().clamp(1, 255)
-        index = (torch.arange(side + 16, device=images.device) - shift).clamp(0, side - 1)
+        index = (torch.arange(side + 16) - shift).clamp(0, side - 1)
         ycc = _mixed(images.index_select(2, index).index_select(3, index) * 255 - 128, self.to_ycc).round()
         full = self._quantised(ycc, steps)
         halved = self._quantised(F.avg_pool2d(ycc[:, 1:], 2), steps[:, 1:])
         colour = F.interpolate(halved, scale_factor=2, mode="bilinear").where(halved_colour, full[:, 1:])
         rgb = (_mixed(torch.cat([full[:, :1], colour], 1).round(), self.to_rgb) + 128).round().clamp(0, 255) / 255
-        index = torch.arange(side, device=images.device) + shift
+        index = torch.arange(side) + shift
         return rgb.index_select(2, index).index_select(3, index)
 
 
@@ -98,36 +105,34 @@ class Looks(nn.Module):
         pixels = torch.lerp(pixels.mean(1, keepdim=True), pixels, normal(images, 0.2 * strength).exp())
         return pixels.clamp(1e-3, 1) ** normal(images, 0.12 * strength).exp()
 
-    def one_channel(self, stained, maps, px):
+    def one_channel(self, stained, maps):
         """Grey with dark or bright nuclei, or DAPI: the nuclei's own texture, glowing on a nearly black ground."""
         grey = (stained * normal(stained, 0.7, 3).softmax(1)).sum(1, keepdim=True)
         low, high = grey.amin((2, 3), keepdim=True).clamp_max(0.3), grey.amax((2, 3), keepdim=True).clamp_min(0.7)
         grey = (grey - low) / (high - low)
-        glow = blur(maps[:, :1] * (1 - uniform(grey, 0, 0.6) * maps[:, 2:3]), uniform(grey, 0.5, 1.6) * px, 4 * px)
+        glow = blur(maps[:, :1] * (1 - uniform(grey, 0, 0.6) * maps[:, 2:3]), uniform(grey, 0.5, 1.6), 4)
         glow = glow * (1 + uniform(grey, 0, 0.8) * maps[:, 1:2]) * (clouds(grey, 12) * uniform(grey, 0.1, 0.6)).exp()
         haze = F.interpolate(
-            blur(F.avg_pool2d(glow, 4 * px), uniform(grey, 0.7, 2), 4), grey.shape[2:], mode="bilinear"
+            blur(F.avg_pool2d(glow, 4), uniform(grey, 0.7, 2), 4), grey.shape[2:], mode="bilinear"
         )
         dapi = (1.05 - grey) ** uniform(grey, 0.5, 2) * (glow + uniform(grey, 0, 0.55) ** 2)
         dapi = dapi + haze * uniform(grey, 0, 0.3)
-        return self.exposed(dapi).where(chance(grey, 0.5), grey.where(chance(grey, 0.55), 1 - grey))
+        dapi = self.exposed(dapi) + torch.randn_like(dapi) * uniform(grey, 0, 0.025)
+        return dapi.where(chance(grey, 0.4), grey.where(chance(grey, 0.55), 1 - grey)).expand_as(stained)
 
     @staticmethod
     def exposed(glow):
         return (glow * normal(glow, 0.4).exp()).clamp(1e-4, 1) ** normal(glow, 0.2).exp() + uniform(glow, 0, 0.3) ** 2
 
-    def for_nuclei(self, images, maps, dim, dapi, px):
-        """Any look that the nuclei networks must take, in [-1, 1]. There are ``px`` pixels to 0.5 µm."""
-        stained, single = self.restained(images, dim, 1.0), chance(images, 0.18)
-        images = self.exposed(images).where(dapi, self.one_channel(stained, maps, px).where(single, stained))
-        soft = blur(images, uniform(images, 0.3, 1.3) * px, 3 * px)
-        images = torch.lerp(images, soft, chance(images, 0.25).float() - uniform(images, 0, 0.8) * chance(images, 0.15))
-        grain = torch.randn_like(images)
-        grain = grain[:, :1].where(single | dapi, grain) * uniform(images, 0, 0.035) * chance(images, 0.3)
-        images = (images + grain).clamp(0, 1)
-        return (
-            self.jpeg(images, uniform(images, 30, 95), chance(images, 0.7)).where(chance(images, 0.3), images) * 2 - 1
-        )
+    def for_nuclei(self, images, maps, dim):
+        """Any look that the nuclei networks must take, in [-1, 1]."""
+        images = self.restained(images, dim, 0.9)
+        images = sometimes(images, chance(images, 0.25), lambda x: blur(x, uniform(x, 0.2, 0.9), 2))
+        images = sometimes(images, chance(images, 0.25), lambda x: x.lerp(blur(x, uniform(x, 0.6, 1), 2), -0.7))
+        images = sometimes(images, chance(images, 0.2), lambda x: x + torch.randn_like(x) * uniform(x, 0, 0.03))
+        images = sometimes(images.clamp(0, 1), chance(images, 0.15), self.one_channel, maps).clamp(0, 1)
+        images = sometimes(images, chance(images, 0.2), lambda x: self.jpeg(x, uniform(x, 50, 95), chance(x, 0.7)))
+        return images * 2 - 1
 
     def scanned(self, levels):
         """A 5x scan, from the four ``halvings`` of a 40x patch: ideal, averaged or blurred, and mostly JPEG."""

@@ -14,21 +14,24 @@ from monai_vstain.networks.storable import storable
 
 @storable
 class CompactEnlarger(Enlarger):
-    """Residual blocks of a widening 3 x 3 and a narrowing 1 x 1, then a sub-pixel head for each scale.
+    """Residual blocks of a 3 x 3 and a 1 x 1 convolution, then a sub-pixel head for each scale.
 
     A head's output is added to the bicubic enlargement.
 
     Args:
-        width: the channels between blocks; inside one there are twice as many.
+        width: the channels between blocks.
         blocks: their number.
+        hidden: the channels inside a block; by default twice ``width``.
     """
 
-    def __init__(self, width: int = 48, blocks: int = 6) -> None:
+    def __init__(self, width: int = 48, blocks: int = 6, hidden: int | None = None) -> None:
         super().__init__()
         self.arguments, self.reach = {"width": width, "blocks": blocks}, blocks + 3
+        self.arguments |= {"hidden": hidden} if hidden else {}
+        hidden = hidden or 2 * width
         self.stem = nn.Conv2d(3, width, 5, padding=2, padding_mode="replicate")
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(width, 2 * width, 3, padding=1), nn.SiLU(True), nn.Conv2d(2 * width, width, 1))
+            nn.Sequential(nn.Conv2d(width, hidden, 3, padding=1), nn.SiLU(True), nn.Conv2d(hidden, width, 1))
             for _ in range(blocks)
         )
         self.tail = nn.Conv2d(width, width, 3, padding=1)
