@@ -23,7 +23,9 @@ from monai_vstain.transforms.degradation import as_jpeg
 
 
 def resized(image, factor):
-    return cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
+    return cv2.resize(
+        image, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+    )
 
 
 def dyed(image, amount):

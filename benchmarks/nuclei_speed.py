@@ -73,11 +73,19 @@ def main(manifest, other=None, side=6000, msr_side=1024):
         ours = file_to_file(Path(__file__).parents[1], slides, folder / "ours")
         theirs = file_to_file(other, slides, folder / "theirs") if other else dict.fromkeys(slides, float("nan"))
         rows = [
-            (model, f"{n**2 / 1e6:.1f}", f"{ours[model]:.2f}", f"{theirs[model]:.2f}", f"{theirs[model] / ours[model]:.1f}")
+            (
+                model,
+                f"{n**2 / 1e6:.1f}",
+                f"{ours[model]:.2f}",
+                f"{theirs[model]:.2f}",
+                f"{theirs[model] / ours[model]:.1f}",
+            )
             for model, n in (("nuclei", side), ("msr", msr_side))
         ]
         table(("Model", "Megapixels in", "CPU s", "The other checkout's", "Times as fast"), rows)
-        pixels = torch.from_numpy(at_pixel_size(open_slide(slides["nuclei"][1]), 0.5).read((0, 0), (512, 512)))[None] / 255
+        pixels = (
+            torch.from_numpy(at_pixel_size(open_slide(slides["nuclei"][1]), 0.5).read((0, 0), (512, 512)))[None] / 255
+        )
     rates = {"File to file": (side / 2) ** 2 / 1e6 / ours["nuclei"]}
     rates["Network alone"] = network_rate(load_model("nuclei", "cpu").network, pixels * 2 - 1)
     try:

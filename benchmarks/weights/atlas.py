@@ -43,7 +43,9 @@ class Atlas:
     """Draws patches from square (C, H, W) ``fields``, each of its ``sources`` by its ``shares``."""
 
     def __init__(self, fields, sources, shares):
-        self.planes = torch.zeros(max(len(field[0]) for field in fields), sum(len(f[0]) for f in fields), len(fields[0]))
+        self.planes = torch.zeros(
+            max(len(field[0]) for field in fields), sum(len(f[0]) for f in fields), len(fields[0])
+        )
         self.planes, spots, left = self.planes.permute(2, 0, 1), [], 0
         for field, source in zip(fields, sources, strict=True):
             side, count = len(field[0]), int(_SPOTS * shares[source] / list(sources).count(source))

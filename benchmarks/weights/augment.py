@@ -41,9 +41,7 @@ def blur(images, sigma, radius):
 
 def clouds(images, cells):
     """Smooth noise of unit spread, with so many ``cells`` a side."""
-    return F.interpolate(
-        torch.randn(len(images), 1, cells, cells), images.shape[2:], mode="bilinear"
-    )
+    return F.interpolate(torch.randn(len(images), 1, cells, cells), images.shape[2:], mode="bilinear")
 
 
 def _mixed(images, matrix):
@@ -112,9 +110,7 @@ class Looks(nn.Module):
         grey = (grey - low) / (high - low)
         glow = blur(maps[:, :1] * (1 - uniform(grey, 0, 0.6) * maps[:, 2:3]), uniform(grey, 0.5, 1.6), 4)
         glow = glow * (1 + uniform(grey, 0, 0.8) * maps[:, 1:2]) * (clouds(grey, 12) * uniform(grey, 0.1, 0.6)).exp()
-        haze = F.interpolate(
-            blur(F.avg_pool2d(glow, 4), uniform(grey, 0.7, 2), 4), grey.shape[2:], mode="bilinear"
-        )
+        haze = F.interpolate(blur(F.avg_pool2d(glow, 4), uniform(grey, 0.7, 2), 4), grey.shape[2:], mode="bilinear")
         dapi = (1.05 - grey) ** uniform(grey, 0.5, 2) * (glow + uniform(grey, 0, 0.55) ** 2)
         dapi = dapi + haze * uniform(grey, 0, 0.3)
         dapi = self.exposed(dapi) + torch.randn_like(dapi) * uniform(grey, 0, 0.025)

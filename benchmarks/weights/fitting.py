@@ -5,7 +5,6 @@ import time
 import torch
 
 
-
 def fit(network, optimiser, loss_of_a_batch, minutes):
     """Train at a rate that warms up and then falls to zero. Returns the number of steps."""
     rate, start, steps, mean, tenths = optimiser.param_groups[0]["lr"], time.time(), 0, None, 1

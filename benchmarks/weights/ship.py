@@ -1,4 +1,4 @@
-"""Make shipped models of what train.py wrote. The watershed's settings are chosen here, on the validation rows.
+"""Make shipped models of what was trained. The watershed's settings are chosen here, on the validation rows.
 
 python benchmarks/weights/ship.py DATA runs/cmu_small_region.svs runs/weights nuclei nuclei_free msr msr_free
 """
@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 from atlas import read_image, read_labels
-from prepare import DAPI_SLIDE, labelled_rows
-from train import SHARES
+from sources import SHARES, labelled_rows
 
 from monai_vstain import __version__
 from monai_vstain.data import read_manifest
@@ -30,13 +29,10 @@ CREDITS = {
     "tnbc": "TNBC (Naylor et al., IEEE TMI 2019; CC BY 4.0)",
     "nuinsseg_binary": "NuInsSeg (Mahbod et al., Scientific Data 2024; CC BY 4.0)",
     "skin": "OpenSlide's test slide CMU-1 (CC0)",
-    "dapi": "a DAPI slide by Manuel Stritt (CC BY 4.0)",
 }
 RESTRICTED = "CC BY-NC-SA 4.0: attribution, no commercial use, and the same terms for anything built on them"
 FREE = "CC BY 4.0: any use, with attribution"
-CHOICES = {"threshold": (0.4, 0.45, 0.5, 0.55), "seed_level": (0.15, 0.25, 0.35), "min_area_px": (30, 60, 90)}
-CAUTION = 0.5
-"""How far an enlarger's weights go from those of the pixel loss alone to those that also avoid false nuclei."""
+CHOICES = {"threshold": (0.4, 0.5), "seed_level": (0.1, 0.2, 0.3), "min_area_px": (40, 80)}
 
 
 def record(rows):
@@ -50,7 +46,7 @@ def chosen_split(network, rows):
     """The ``CHOICES`` with the highest sum of AJI and panoptic quality. Each data set counts alike."""
     candidates, merits = [dict(zip(CHOICES, c, strict=True)) for c in itertools.product(*CHOICES.values())], []
     for row in rows.query("split == 'val' and source != 'nuinsseg_binary'").itertuples():
-        image, labels = torch.from_numpy(read_image(Path(), row))[None], read_labels(Path(), row)
+        image, labels = read_image(row)[None], read_labels(row)
         image = torch.nn.functional.interpolate(image, scale_factor=0.5, mode="bilinear", antialias=True)
         maps = np.stack([cv2.resize(plane, None, fx=2, fy=2) for plane in network(image * 2 - 1)[0].numpy()])
         scores = [score_instances(SplitNuclei(**split)(maps), labels) for split in candidates]
@@ -59,9 +55,8 @@ def chosen_split(network, rows):
 
 
 def main(data, slide, trained, *names):
-    slides = {"skin": Path(slide).resolve(), "dapi": Path(data).resolve() / DAPI_SLIDE}
-    unlabelled = [{"id": k, "image": v, "group": k, "split": "train", "source": k} for k, v in slides.items()]
-    every_row = pd.concat([labelled_rows(data).query("split != 'test'"), pd.DataFrame(unlabelled)])
+    skin = {"id": "skin", "image": Path(slide).resolve(), "group": "CMU-1", "split": "train", "source": "skin"}
+    every_row = pd.concat([labelled_rows(data).query("split != 'test'"), pd.DataFrame([skin])])
     for name in names:
         bundle, free = name.removesuffix("_free"), name.endswith("_free")
         rows, stored = every_row[every_row["source"].isin(SHARES[name])], torch.load(Path(trained) / f"{name}.pt")
@@ -74,19 +69,19 @@ def main(data, slide, trained, *names):
         }
         training = {"notes": [], "initial_model": None, "software": f"monai-vstain {__version__}"}
         if bundle == "nuclei":
-            network, steps = NucleiEnsemble("grouped", (24, 48, 96, 128)).eval(), stored["steps"]
+            network = NucleiEnsemble("grouped", (24, 48, 96, 128)).eval()
             network.members[0].load_state_dict(stored["state"])
             kind, own = NucleiFacts, {"mpp": 0.5, "oversample": 2, "split": chosen_split(network, rows)}
         else:
-            network, before = CompactEnlarger(32, 4), stored["before"]
-            blend = {k: v.float().lerp(stored["state"][k].float(), CAUTION) for k, v in before["state"].items()}
-            network.load_state_dict(blend)
-            steps = before["steps"] + stored["steps"]
+            network = CompactEnlarger(**stored["arguments"])
+            network.load_state_dict(stored["state"])
             kind, own = MsrFacts, {"mpp": 2.0, "scales": [2, 4, 8], "degradation": "realistic", "losses": ["pixel"]}
         folder = installed_bundles()[bundle] / ("free" if free else "")
-        save_tensors(folder / WEIGHTS_FILE, {k: v.half() if v.ndim == 4 else v for k, v in network.state_dict().items()})
-        training |= {"steps": steps, "chosen_step": steps}
-        write_facts(folder, kind(**common, **own, network=describe_network(network), training=training))
+        save_tensors(
+            folder / WEIGHTS_FILE, {k: v.half() if v.ndim == 4 else v for k, v in network.state_dict().items()}
+        )
+        training |= dict.fromkeys(("steps", "chosen_step"), stored["steps"])
+        write_facts(folder, kind(**common, **own, network=describe_network(network), training=training).anonymous())
         print(name, own)
 
 

@@ -85,9 +85,11 @@ def main(data, slide, output, name, minutes, init=None):
         errors = [(a - b).square().mean((1, 2, 3)).sqrt().mean() for a, b in zip(network(scans), targets, strict=True)]
         return 0.4 * errors[0] + 0.6 * errors[1] + errors[2]
 
-    network = pruned(load_model(init, "cpu").network, batch(32)[0], 32) if init else CompactEnlarger(48, 4, 48)
+    network = pruned(load_model(init, "cpu").network, batch(32)[0], 32) if init else CompactEnlarger(48, 6, 32)
     steps = fit(network, Soap(network.parameters(), 2e-3 if init else 6e-3, weight_decay=0.03), loss, minutes)
-    torch.save({"state": network.state_dict(), "arguments": network.arguments, "steps": steps}, Path(output) / f"{name}.pt")
+    torch.save(
+        {"state": network.state_dict(), "arguments": network.arguments, "steps": steps}, Path(output) / f"{name}.pt"
+    )
 
 
 if __name__ == "__main__":

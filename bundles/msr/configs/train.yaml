@@ -33,7 +33,7 @@ recipe: $@presets['compact'] | @presets[@preset]
 presets:
   compact:
     network: CompactEnlarger
-    arguments: {width: 48, blocks: 6}
+    arguments: {width: 48, blocks: 6, hidden: 32}
     published: false  # The paper's optimiser, schedule, pixel loss, curriculum, discriminator and patches.
     steps: 11000
     validations: 10

@@ -10,7 +10,8 @@ dataset_dir: null
 mpp: null
 channels: null
 regions: null
-tile_size: 512  # Nuclei are split at twice the size, so 1024 would take over 2 GB.
+# Networks that work at the image's full size would take over 2 GB with the larger tiles.
+tile_size: "$1024 if getattr(@network_def, 'arguments', {}).get('kind') == 'grouped' else 512"
 batch_size: 1
 half: null
 field_size: 512

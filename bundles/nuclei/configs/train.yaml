@@ -28,16 +28,16 @@ bundle_root: $monai_vstain.bundle.own_folder()
 recipe: $@presets[@preset]
 presets:
   compact:
-    steps: 6000
+    steps: 9000
     validations: 10
     patience: 0
     folds: 1
-    flips: true
+    flips: false
     finest_mpp: 0.5
     patch_size: 96
     batch_size: 8
-    kind: attention
-    widths: [16, 40, 80, 128]
+    kind: grouped
+    widths: [24, 48, 96, 128]
     learning_rate: 4.0e-3
     weight_decay: 0.05
     rate_schedule: {warm_up: 0.02, decay_from: 0.3}
