@@ -3,7 +3,8 @@
 python benchmarks/weights/train_nuclei.py DATA runs/weights nuclei_free MINUTES
 python benchmarks/weights/train_nuclei.py DATA runs/weights nuclei MINUTES --teacher EARLIER/bundles/nuclei
 
-The second goes on from the first. On MoNuSeg, whose labels are rough, it also learns the maps of a slower model.
+Either goes on from the free model in the folder, if there is one. On MoNuSeg, whose labels are rough, the second also
+learns the maps of a slower model.
 """
 
 from pathlib import Path
@@ -53,10 +54,11 @@ def main(data, output, name, minutes, teacher=None):
         return maps_loss(logits, patches[:, 3:6], patches[:, 6])
 
     steps = 0
-    if name == "nuclei":
+    if (output / "nuclei_free.pt").exists():
         earlier = torch.load(output / "nuclei_free.pt")
         network.load_state_dict(earlier["state"])
         steps = earlier["steps"]
+    output.mkdir(parents=True, exist_ok=True)
     steps += fit(network, Soap(network.parameters(), 5e-3, weight_decay=0.03, max_side=450), loss, minutes)
     torch.save({"state": network.state_dict(), "steps": steps}, output / f"{name}.pt")
 
