@@ -116,6 +116,8 @@ def _compare_kinds(answers: pd.DataFrame, column: str, step: float, margin: Marg
     critical = stats.t.isf(0.025, freedom)
     reach = float(np.maximum(critical * error, least_reach))
     entry |= sample | {"n": len(kinds), "value": difference, "low": difference - reach, "high": difference + reach}
+    if answers[column].dtype == bool:
+        entry |= {end: float(np.clip(entry[end], -1, 1)) for end in ("low", "high")}
     name = "paired_t" if kinds.min() == 2 else "welch_t" if kinds.max() == 1 else "partly_paired_t"
     yield entry | {"statistic": name, "p": two_tailed("id"), "p_groups": two_tailed("group")}
     if margin:
@@ -161,7 +163,7 @@ def _compare_readers(answers: pd.DataFrame) -> Entries:
 
 
 def _against_reference(answers: pd.DataFrame, options: Sequence[str], margin: Margin | None) -> Entries:
-    answers = answers.assign(hit=(answers.answer == answers.right_answer).astype(float))
+    answers = answers.assign(hit=answers.answer == answers.right_answer)
     for reader, everything in _each_reader_then_all(answers):
         given = everything.dropna(subset="right_answer")
         for kind, part in given.groupby("kind"):
@@ -170,7 +172,7 @@ def _against_reference(answers: pd.DataFrame, options: Sequence[str], margin: Ma
             kappa = kappa_on_scale(part.code, part.right_answer.map(options.index), len(options))
             yield entry | {"statistic": "reference_kappa", "n": len(part), "value": kappa}
         yield from _compare_kinds(given, "hit", 1, margin, reader=reader)
-        if reader is not None and len(pairs := _pairs(given, "hit")):
+        if reader is not None and len(pairs := _pairs(given, "hit").astype(int)):
             gains = pairs.generated - pairs.real
             entry = {"statistic": "mcnemar", "reader": reader, "n": len(pairs), "value": float(gains.mean())}
             yield entry | {"p": _sign_test(gains), "left_out": len(everything) - 2 * len(pairs)}
@@ -240,7 +242,7 @@ def preference_statistics(answers: pd.DataFrame, margin: Margin | None = None) -
         for kind in outcomes:
             entry = {"statistic": "preferred", "reader": reader, "kind": kind} | _share(given, given.chosen == kind)
             yield entry | (tests if kind in _BOTH else {})
-        won = [given.assign(kind=kind, won=(given.chosen == kind).astype(float)) for kind in _BOTH]
+        won = [given.assign(kind=kind, won=given.chosen == kind) for kind in _BOTH]
         yield from _compare_kinds(pd.concat(won, ignore_index=True), "won", 1, margin, reader=reader)
     yield from _agreement(answers.assign(code=answers.chosen.map(outcomes.index)), len(outcomes), False)
 

@@ -38,6 +38,16 @@ def own_folder() -> Path:
     return _caller(ConfigWorkflow).config_root_path.resolve().parent
 
 
+def report_sources(model_key: str) -> dict[str, str]:
+    """For a report: the model's folder, under that key of the config being evaluated, and its manifest."""
+    try:
+        parser = running_parser()
+    except InputError:
+        return {}
+    keys = {"Model": model_key, "Manifest": "manifest"}
+    return {name: str(Path(parser.get_parsed_content(key)).resolve()) for name, key in keys.items() if parser.get(key)}
+
+
 def settings_digests(ignore: Collection[str]) -> dict[str, str]:
     """Identifies each top-level entry of the config being evaluated, with its overrides, except those in ``ignore``.
 

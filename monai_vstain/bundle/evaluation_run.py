@@ -6,9 +6,11 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ignite.engine import Events
 
+from monai_vstain.bundle.context import report_sources
 from monai_vstain.data import HeldOutRows, find_column
 from monai_vstain.engines import FieldEvaluator
 from monai_vstain.reports import REPORT_FILES
@@ -30,6 +32,13 @@ def raise_failure(failure: str | None) -> None:
     """A report with a ``failure`` is written in full, and then ends its command as an error."""
     if failure:
         raise InputError(failure)
+
+
+def tell_outcome(summary: Mapping[str, Any], wrote: str) -> None:
+    """Print a report's notes, scores and conclusion, and raise its failure."""
+    for line in [*summary["notes"], summary["headline"], summary["conclusion"]["headline"], wrote]:
+        logger.info("%s", line)
+    raise_failure(summary.get("failure"))
 
 
 class EvaluationRun:
@@ -59,6 +68,7 @@ class EvaluationRun:
         files = digest_files((p for row in rows.rows for c in columns if row.get(c) for p in row.paths(c)), strict=True)
         fingerprint = digest_values(evaluator.model.id, settings, files, [row.values for row in rows.rows])
         self.about = {"model": evaluator.model.id, "rows": rows.which, "notes": rows.notes, "fingerprint": fingerprint}
+        self.about["sources"] = report_sources("bundle_root")
         stored = partial(stored_value, self.folder / "metrics.json", "fingerprint")
         self.result = Result((self.folder / n for n in REPORT_FILES), fingerprint, overwrite, [rows.manifest], stored)
 
@@ -75,6 +85,4 @@ class EvaluationRun:
             if rank_and_world()[0]:
                 return
             summary = self.evaluator.write_report(self.folder, self.about, by=self.by)
-        for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder / 'report.html'}"]:
-            logger.info("%s", line)
-        raise_failure(summary.get("failure"))
+        tell_outcome(summary, f"Wrote {self.folder / 'report.html'}")

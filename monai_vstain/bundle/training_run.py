@@ -14,8 +14,9 @@ from typing import Any
 from torch import nn
 
 from monai_vstain import __version__
+from monai_vstain.bundle.context import report_sources
 from monai_vstain.bundle.earlier_runs import changed_options, has_same_data, is_earlier, take_over
-from monai_vstain.bundle.evaluation_run import raise_failure
+from monai_vstain.bundle.evaluation_run import raise_failure, tell_outcome
 from monai_vstain.bundle.run_folder import BUNDLE_FILES, write_run_folder
 from monai_vstain.data.anonymity import shareable_notes
 from monai_vstain.engines import BudgetTrainer, FieldEvaluator, KeepBest
@@ -82,7 +83,7 @@ class TrainingRun:
     ) -> None:
         self.trainer, self.checkpoints, self.best, self.reporter = trainer, checkpoints, best, reporter
         self.folder, self.template, self.overwrite = Path(output_dir), Path(bundle_root), overwrite
-        self.prepare = prepare
+        self.prepare, self.sources = prepare, report_sources("output_dir")
         checkpoints.about["network"] = best.facts.network
         if large := [entry["large_files"] for entry in best.facts.trained_on if entry.get("large_files")]:
             checkpoints.about["large_files"] = digest_values(large)  # The fingerprint only samples those.
@@ -207,7 +208,7 @@ class TrainingRun:
         self.reporter.run()
         if rank_and_world()[0]:
             return
-        about = {"model": model.id, "rows": "val", "notes": record["notes"]}
+        about = {"model": model.id, "rows": "val", "sources": self.sources, "notes": record["notes"]}
         curves = {"history": self.best.history, "chosen_step": self.best.step}
         with all_or_nothing():
             summary = self.reporter.write_report(self.folder / "report", about, **curves)
@@ -219,6 +220,4 @@ class TrainingRun:
                 self.folder / "docs/README.md", f"{model.facts.bundle}_card.md", facts=model.facts, summary=public
             )
             write_run_folder(self.folder, self.template, model.facts, weights)
-        for line in [*summary["notes"], summary["headline"], f"Wrote {self.folder}, with report/report.html"]:
-            logger.info("%s", line)
-        raise_failure(summary.get("failure"))
+        tell_outcome(summary, f"Wrote {self.folder}, with report/report.html")

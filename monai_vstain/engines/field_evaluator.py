@@ -12,8 +12,10 @@ from ignite.engine import Events
 from monai.engines import Evaluator
 
 from monai_vstain.models import Facts
-from monai_vstain.reports import ScoredField
+from monai_vstain.reports import ScoredField, reduced
 from monai_vstain.utils import InputError, gather, rank_and_world
+
+_FULL_SIZE_PIXELS = 45e6  # Of all pictures on a page.
 
 
 class FieldEvaluator(Evaluator):
@@ -69,8 +71,12 @@ class FieldEvaluator(Evaluator):
         return field.scores
 
     def _drop_pictures(self) -> None:
-        for field in sorted((f for f in self.scored if f.pictures), key=lambda f: f.standing)[self.pictures :]:
-            field.pictures = None
+        room = _FULL_SIZE_PIXELS
+        for place, field in enumerate(sorted((f for f in self.scored if f.pictures), key=lambda f: f.standing)):
+            if place >= self.pictures:
+                field.pictures = None
+            elif field.pictures and (room := room - field.pictures.pixels) < 0:
+                field.pictures.reduce()
 
     def _collect(self) -> None:
         self.scored = sorted((field for part in gather(self.scored) for field in part), key=lambda f: f.position)
@@ -80,5 +86,7 @@ class FieldEvaluator(Evaluator):
     def strips(self) -> dict[str, np.ndarray]:
         """Input, output and target side by side, for each field that kept its pictures."""
         return {
-            f"input, output, target/{f.position}": np.hstack(f.pictures.overview) for f in self.scored if f.pictures
+            f"input, output, target/{f.position}": np.hstack([*map(reduced, f.pictures.overview)])
+            for f in self.scored
+            if f.pictures
         }

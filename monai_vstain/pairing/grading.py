@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Sequence
@@ -32,7 +33,14 @@ from monai_vstain.data.tables import MissingColumns
 from monai_vstain.pairing.files import failure_of, name_rows
 from monai_vstain.registration import Box
 from monai_vstain.reports import to_picture
-from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_qc_report
+from monai_vstain.reports.field_reports import (
+    MappedField,
+    MappedSlide,
+    colour_notes,
+    field_views,
+    stain_measures,
+    write_qc_report,
+)
 from monai_vstain.slides import Slide, open_slide, survey_slide, thumbnail, unpadded
 from monai_vstain.transforms import check_stain, unit_range
 from monai_vstain.utils import (
@@ -47,7 +55,7 @@ from monai_vstain.utils.choices import on_disk
 
 FORMAT_VERSION = 1
 _PAPER_FIELD_UM, _FIELD_PX = 1300, 2048
-_MIN_TISSUE = 0.05
+_MIN_TISSUE, _MOSTLY = 0.05, 0.5
 _MIN_GRADES = 3
 _GRADES = {"well": True, "good": True, "well stained": True, "poor": False, "bad": False, "poorly stained": False}
 
@@ -61,6 +69,7 @@ class _Measured:
     colour: list[float] | None
     fields: dict[str, tuple[Box, StainMeasures]]
     shares: dict[str, float]
+    slide: Slide
 
 
 def _list_slides(source: Path, dataset_dir: Path | None) -> tuple[list[Row], str]:
@@ -130,7 +139,7 @@ def _measure(
     }
     clear = mask.resized(slide.shape, overview.shape[1:]).covers((0, 0), overview.shape[1:])
     colour = tissue_colour(np.where(clear, overview, white[:, None, None]), white)
-    return _Measured(name, row, slide.shape, to_picture(overview), colour, fields, survey.shares())
+    return _Measured(name, row, slide.shape, to_picture(overview), colour, fields, survey.shares(), slide)
 
 
 def _read_grades(path: Path) -> list[tuple[Row, bool]]:
@@ -175,7 +184,9 @@ def _judge(
         line: dict[str, Any] = {"id": name, "verdict": verdict, "reason": faults, "grade": grades.get(name, "")}
         line |= {"slide": slide.name} | box._asdict() | {key: round(value, 4) for key, value in shown.items()}
         lines.append(line | {key: text for key, text in slide.row.values.items() if key not in line})
-        mapped.append(MappedField(name, list(map(int, box)), verdict, faults))
+        place, tested = list(map(int, box)), stain_measures(thresholds, *measures[1:]) if thresholds else []
+        views = functools.partial(field_views, "Stain", slide.slide, place)
+        mapped.append(MappedField(name, place, verdict, faults, tested, views))
         tissue = measures.tissue * box.width * box.height
         area, poor = area + tissue, poor + tissue * bool(faults)
     share = poor / area if area and thresholds else None
@@ -183,6 +194,8 @@ def _judge(
         "no tissue" if not area else "not graded" if share is None else f"{share:.0%} of its tissue is poorly stained"
     )
     notes = colour_notes(slide.name, odd)
+    if not area or (share or 0) > _MOSTLY:
+        notes.insert(0, "Most of it is poorly stained." if area else "It shows no tissue.")
     if inked := slide.shares["inked_tissue"]:
         notes.append(f"{inked / (inked + slide.shares['tissue']):.0%} of its tissue lies under ink, and is not graded.")
     return (
@@ -255,7 +268,8 @@ def grade_slides(
         }
         write_csv(results[0], lines + failed)
         write_json(results[1], summary)
-        write_qc_report(results[2], mapped, failures, thresholds, fit, lines)
+        by_name = {line["id"]: line["reason"] for line in failed}
+        write_qc_report(results[2], mapped, by_name, thresholds, fit, lines, {"Slides": source.resolve()})
     for slide in mapped:
         print(f"{slide.name}: {slide.summary}.", *slide.notes)
     print(f"Wrote {results[2]}")

@@ -10,19 +10,29 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from monai_vstain.analysis import odd_colours
 from monai_vstain.data import read_manifest
 from monai_vstain.models import load_stainer
 from monai_vstain.pairing.files import failure_of
 from monai_vstain.pairing.jobs import FieldOptions, PairJob, list_jobs
-from monai_vstain.pairing.records import FieldRecord, PairRecord
+from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files
 from monai_vstain.pairing.screening import Limits, Screen
 from monai_vstain.pairing.second_pass import distribution, refuse_to_drop_most, score_fields, scores_low
 from monai_vstain.pairing.tables import Edit, Verdict, absent_row, failed_row, manifest_row, read_edits, table_row
 from monai_vstain.pairing.workers import Task, run_tasks
 from monai_vstain.registration import Registration
-from monai_vstain.reports.field_reports import MappedField, MappedSlide, colour_notes, write_pairing_report
+from monai_vstain.reports.field_reports import (
+    MappedField,
+    MappedSlide,
+    Measure,
+    colour_notes,
+    field_views,
+    write_pairing_report,
+)
 from monai_vstain.slides import open_slide
+from monai_vstain.transforms import check_stain
 from monai_vstain.utils import (
     OVERWRITE,
     InputError,
@@ -89,7 +99,7 @@ class PairingRun:
         cut_by = str(self.manifest.resolve()), vars(options or FieldOptions()), self.limits.min_tissue
         self.shard = Shard(self.folder, [job.name for job in self.jobs], cut_by, shard)
         self._failures: dict[str, str] = {}
-        self._scored: list[FieldRecord] = []
+        self._scored: dict[str, FieldRecord] = {}
 
     def _guard_results(self) -> None:
         inputs = [self.manifest, *(path for job in self.jobs for path in job.inputs)]
@@ -151,8 +161,8 @@ class PairingRun:
                 verdicts = [verdict for verdict in pair.verdicts if not verdict.reasons]
                 score_fields(self.model, pair.job, pair.record, [verdict.field for verdict in verdicts])
                 judged += verdicts
-        self._scored = [verdict.field for verdict in judged]
-        refuse_to_drop_most(self._scored, self.limits, self._model_name)
+        self._scored = {verdict.field.id: verdict.field for verdict in judged}
+        refuse_to_drop_most([*self._scored.values()], self.limits, self._model_name)
         for verdict in judged:
             verdict.reasons += ["low model score"] * scores_low(verdict.field, self.limits)
 
@@ -169,10 +179,24 @@ class PairingRun:
                 if verdict.edit.overrule == "keep" and not verdict.kept
             ]
         if self._scored:
-            notes.append(f"Of the model's scores, {distribution(self._scored)}.")
+            notes.append(f"Of the model's scores, {distribution([*self._scored.values()])}.")
         return notes
 
-    def _slide(self, pair: _Done, odd: dict[str, float], soft: bool) -> MappedSlide:
+    def _field(self, pair: _Done, verdict: Verdict, screen: Screen) -> MappedField:
+        job, field = pair.job, verdict.field
+        measures = screen.measures(field)
+        if field.id in self._scored:
+            least = {"psnr": self.limits.min_psnr, "ssim": self.limits.min_ssim}
+            measures += [Measure("low model score", n.upper(), field.measures[n], least[n]) for n in least]
+
+        def pictures() -> dict[str, np.ndarray]:
+            given = job.row.paths("input"), job.row.paths("target")
+            source, target = given if pair.record.in_place else field_files(job.folder, field)
+            return field_views("Input", open_slide(source)) | field_views("Stain", check_stain(open_slide(target)))
+
+        return MappedField(field.id, field.box, verdict.label, "; ".join(verdict.reasons), measures, pictures)
+
+    def _slide(self, pair: _Done, odd: dict[str, float], screen: Screen, soft: bool) -> MappedSlide:
         job, record = pair.job, pair.record
         counts = Counter(verdict.label for verdict in pair.verdicts if not verdict.kept)
         kept = sum(verdict.kept for verdict in pair.verdicts)
@@ -191,14 +215,14 @@ class PairingRun:
             shape=(record.shape[0], record.shape[1]),
             picture=lambda: open_slide(job.folder / "overview.png").read().transpose(1, 2, 0),
             overlay=lambda: open_slide(job.folder / "overlay.png").read().transpose(1, 2, 0),
-            fields=[MappedField(v.field.id, v.field.box, v.label, "; ".join(v.reasons)) for v in pair.verdicts],
+            fields=[self._field(pair, verdict, screen) for verdict in pair.verdicts],
             colour=record.colour,
             notes=notes,
         )
 
     def _write(self, done: Sequence[_Done], screen: Screen, edits: dict[str, Edit]) -> int:
         table: list[dict[str, Any]] = []
-        kept, scored = [], {field.id for field in self._scored}
+        kept = []
         for pair in done:
             for verdict in pair.verdicts:
                 field = verdict.field
@@ -206,16 +230,16 @@ class PairingRun:
                 shown = {
                     name: value
                     for name, value in measures.items()
-                    if field.id in scored or name not in ("psnr", "ssim")
+                    if field.id in self._scored or name not in ("psnr", "ssim")
                 }
                 table.append(table_row(pair.job, verdict, shown, self.limits.stain))
                 kept += [manifest_row(pair.job, pair.record, field, self.folder)] if verdict.kept else []
         failed = [failed_row(name, why) for name, why in self._failures.items()]
         absent = sorted(set(edits) - {row["id"] for row in table})
         odd = odd_colours({pair.job.name: pair.record.colour for pair in done if pair.record.colour})
-        slides = [self._slide(pair, odd, index in screen.soft) for index, pair in enumerate(done)]
+        slides = [self._slide(pair, odd, screen, index in screen.soft) for index, pair in enumerate(done)]
         notes = self._notes(done, absent)
-        scores = {name: [field.measures[name] for field in self._scored] for name in ("psnr", "ssim")}
+        scores = {name: [field.measures[name] for field in self._scored.values()] for name in ("psnr", "ssim")}
         state = {
             "format_version": FORMAT_VERSION,
             "settings": self._settings,
@@ -227,9 +251,8 @@ class PairingRun:
             if lines := [*table, *failed, *(absent_row(name, edits[name]) for name in absent)]:
                 write_csv(self.folder / "fields.csv", lines)
             limits = {"psnr": self.limits.min_psnr, "ssim": self.limits.min_ssim}
-            write_pairing_report(
-                self.folder / "report.html", slides, list(self._failures.values()), notes, scores, limits
-            )
+            sources = {"Manifest": self.manifest.resolve(), "Model": self.model and self._model_name}
+            write_pairing_report(self.folder / "report.html", slides, self._failures, notes, scores, limits, sources)
             if kept:
                 write_csv(self.folder / "manifest.csv", kept)
         if kept:

@@ -9,6 +9,7 @@ import numpy as np
 
 from monai_vstain.analysis import StainThresholds
 from monai_vstain.pairing.records import FieldRecord
+from monai_vstain.reports.field_reports import Measure, stain_measures
 
 _MIN_AGREEMENT = 0.5
 _FOCUS = ("input_focus", "target_focus")
@@ -63,23 +64,30 @@ class Screen:
     def relative_focus(self, field: FieldRecord) -> dict[str, float]:
         return dict(zip(_FOCUS, (_focus(field) / self._usual[field.id]).tolist(), strict=True))
 
+    def measures(self, field: FieldRecord) -> list[Measure]:
+        """What the first pass holds ``field`` to, causes before their usual effects."""
+        limits, found = self.limits, field.measures
+        tissue = Measure("too little tissue", "Share of tissue", field.tissue, least=limits.min_tissue)
+        if tissue.fails or field.excluded or not found:
+            return [tissue]
+        focus, thresholds = self.relative_focus(field), (limits.min_nuclear_fraction, limits.min_eosin)
+        measures = [
+            tissue,
+            Measure("saturated", "Share that is saturated", found["saturated"], most=limits.max_saturated),
+            Measure("lost tissue", "Share of tissue lost", found["lost"], most=limits.max_lost),
+            Measure("fold", "Share that is folded", found["folded"], most=limits.max_folded),
+            Measure("out of focus", "Relative focus of the input", focus["input_focus"], least=limits.min_focus),
+            Measure("out of focus", "Relative focus of the stain", focus["target_focus"], least=limits.min_focus),
+        ]
+        if "agreement" in found:
+            measures.append(Measure("not aligned", "Share that aligns", found["agreement"], least=_MIN_AGREEMENT))
+        if limits.stain == "he":
+            measures += stain_measures(thresholds, found["nuclear_fraction"], found["eosin_intensity"])
+        return measures
+
     def reasons(self, field: FieldRecord) -> list[str]:
-        """Why the first pass drops ``field``, causes before their usual effects; nothing if it is kept."""
-        limits, measures = self.limits, field.measures
-        if field.tissue < limits.min_tissue:
-            return ["too little tissue"]
-        if field.excluded:
-            return ["excluded region"]
-        if not measures:
-            return ["outside the stained scan"]
-        thresholds = StainThresholds(limits.min_nuclear_fraction, limits.min_eosin)
-        faults = {
-            "saturated": measures["saturated"] > limits.max_saturated,
-            "lost tissue": measures["lost"] > limits.max_lost,
-            "fold": measures["folded"] > limits.max_folded,
-            "out of focus": min(self.relative_focus(field).values()) < limits.min_focus,
-            "not aligned": measures.get("agreement", 1) < _MIN_AGREEMENT,
-            "poorly stained": limits.stain == "he"
-            and thresholds.faults(measures["nuclear_fraction"], measures["eosin_intensity"]),
-        }
-        return [reason for reason, found in faults.items() if found]
+        """Why the first pass drops ``field``; nothing if it is kept."""
+        faults = list(dict.fromkeys(measure.fault for measure in self.measures(field) if measure.fails))
+        if faults or (field.measures and not field.excluded):
+            return faults
+        return ["excluded region" if field.excluded else "outside the stained scan"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from typing import Any
 import pandas as pd
 
 from monai_vstain.analysis import paired_test
+from monai_vstain.reports.conclusion import Conclusion, Mark, listed_marks
+from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.pages import write_page
 from monai_vstain.reports.plots import box_plots
-from monai_vstain.reports.scores import FORMAT_VERSION, REPORT_FILES, TITLES
+from monai_vstain.reports.scores import FORMAT_VERSION, REPORT_FILES
 from monai_vstain.utils import InputError, Result, stored_value, write_csv, write_json
 
 _PLACE = ["id", "x", "y", "width", "height", "group"]
@@ -34,6 +36,24 @@ def _notes(names: Sequence[str], summaries: Sequence[dict[str, Any]]) -> list[st
     return [note if len(some) == len(names) else f"{', '.join(some)}: {note}" for note, some in owners.items()]
 
 
+def _conclusion(summaries: Mapping[str, dict[str, Any]], marks: Mapping[str, Mapping[str, Mark]]) -> Conclusion:
+    """From each model's own conclusion, and the ``marks`` of the others' leading scores against the first's."""
+    first, own = next(iter(summaries)), {name: summary.get("conclusion") for name, summary in summaries.items()}
+    findings = [f"{name} against {first}: {listed_marks(theirs)}." for name, theirs in marks.items()]
+    findings += [f"{name}: {conclusion['headline']}" for name, conclusion in own.items() if conclusion]
+    usable = [name for name, conclusion in own.items() if not conclusion or conclusion["level"] != "bad"]
+    levels = {name: {mark.level for mark in theirs.values()} - {"doubtful"} for name, theirs in marks.items()}
+    if not usable:
+        return Conclusion("bad", "None of these models is usable.", findings, "see each model's own report for why.")
+    step = "read that model's own report before you use it."
+    if better := [name for name in usable if levels.get(name) == {"good"}]:
+        return Conclusion("good", f"Better than {first}: {', '.join(better)}.", findings, step)
+    if first in usable and all(found == {"bad"} for found in levels.values()):
+        return Conclusion("good", f"{first} is the best of these.", findings, step)
+    step = "choose by the score that matters to you, or compare them on more patients."
+    return Conclusion("doubtful", "No model is clearly the best.", findings, step)
+
+
 def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False) -> list[str]:
     """Compare the reports in the subfolders ``names`` with the first, on the fields that all share.
 
@@ -45,7 +65,7 @@ def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False
     if not len(shared):
         raise InputError(f"{folder}: the models share no scored field; compare models of one pixel size on test rows.")
     tables, groups = [table.loc[shared] for table in tables], list(shared.get_level_values("group"))
-    scores = [score for score in TITLES if all(score in table for table in tables)]
+    scores = [score for score in SCORES if all(score in table for table in tables)]
     rows = [
         {"model": name, "score": score, "mean": table[score].mean()}
         | (paired_test(table[score], tables[0][score], groups) if name != names[0] else {})
@@ -57,11 +77,20 @@ def write_comparison(folder: Path, names: Sequence[str], overwrite: bool = False
     content = {"format_version": FORMAT_VERSION, "models": models, "fields": len(shared), "groups": len(set(groups))}
     content |= {"notes": _notes(names, summaries), "baseline": baseline, "comparison": rows}
 
-    panels = {TITLES[s][0]: {name: table[s] for name, table in zip(names, tables, strict=True)} for s in scores[:4]}
+    marks = {
+        name: {s: mark for s in scores if (mark := Mark.of_fields(SCORES[s], table[s], tables[0][s], groups))}
+        for name, table in zip(names[1:], tables[1:], strict=True)
+    }
+    leading = {name: {s: own[s] for s in scores[:4] if s in own} for name, own in marks.items()}
+    named = dict(zip(names, summaries, strict=True))
+    sources = {f"Model {name}": summary.get("sources", {}).get("Model") for name, summary in named.items()}
+    sources["Manifest"] = summaries[0].get("sources", {}).get("Manifest")
+    page = {"conclusion": _conclusion(named, leading), "marks": marks, "sources": sources, "shown": scores}
+    panels = {SCORES[s].title: {name: table[s] for name, table in zip(names, tables, strict=True)} for s in scores[:4]}
     stored = partial(stored_value, folder / "metrics.json", "models")
     with Result((folder / name for name in REPORT_FILES), models, overwrite, stored=stored):
         write_csv(folder / "metrics.csv", rows)
-        write_page(folder / "report.html", "comparison.html", **content, titles=TITLES, boxes=box_plots(panels))
+        write_page(folder / "report.html", "comparison.html", **content, **page, scores=SCORES, plots=box_plots(panels))
         write_json(folder / "metrics.json", content)
     means = pd.DataFrame(rows).pivot(index="score", columns="model", values="mean").loc[scores, list(names)]
     return [*means.to_string(float_format="%.3f").splitlines(), f"Wrote {folder / 'report.html'}"]

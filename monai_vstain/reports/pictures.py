@@ -55,21 +55,33 @@ class FieldPictures:
     """A field's input, output and target, in that order, as (rows, columns, 3) uint8.
 
     Attributes:
-        overview: the whole field, reduced, with the insets outlined.
+        overview: the whole field, with the insets outlined.
         insets: such triples of small squares at full size.
         extra: further pictures of the whole field, by caption.
+        is_reduced: whether those of the whole field are no longer at full size.
     """
 
     overview: list[np.ndarray]
     insets: list[list[np.ndarray]]
     extra: dict[str, np.ndarray] = field(default_factory=dict)
+    is_reduced: bool = False
 
     @classmethod
     def of(cls, *triple: np.ndarray) -> FieldPictures:
         """From the three at full size."""
-        boxes, overview = _inset_boxes(triple[-1]), [Image.fromarray(reduced(picture)) for picture in triple]
+        boxes, overview = _inset_boxes(triple[-1]), [Image.fromarray(np.array(picture)) for picture in triple]
         insets = [[picture[top:bottom, left:right].copy() for picture in triple] for left, top, right, bottom in boxes]
         for image in overview:
             for box in boxes:
-                ImageDraw.Draw(image).rectangle([v * image.width / triple[0].shape[1] for v in box], outline="yellow")
+                ImageDraw.Draw(image).rectangle(box, outline="yellow", width=1 + image.width // _OVERVIEW_PX)
         return cls([np.asarray(image) for image in overview], insets)
+
+    @property
+    def pixels(self) -> int:
+        return sum(picture.size // 3 for picture in (*self.overview, *self.extra.values()))
+
+    def reduce(self) -> None:
+        before = self.pixels
+        self.overview = list(map(reduced, self.overview))
+        self.extra = {caption: reduced(picture) for caption, picture in self.extra.items()}
+        self.is_reduced |= self.pixels < before

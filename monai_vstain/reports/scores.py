@@ -12,6 +12,8 @@ import pandas as pd
 
 from monai_vstain.analysis import group_interval
 from monai_vstain.data import Row, carried
+from monai_vstain.reports.conclusion import Mark, conclude_on_model
+from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.pages import number, write_page
 from monai_vstain.reports.pictures import FieldPictures
 from monai_vstain.reports.plots import curves
@@ -19,42 +21,6 @@ from monai_vstain.utils import count_of, write_csv, write_json
 
 FORMAT_VERSION = 1
 REPORT_FILES = ("metrics.csv", "report.html", "metrics.json")
-TITLES = {
-    "nuclei_recall": ("Nuclei recall", 2),
-    "nuclei_precision": ("Nuclei precision", 2),
-    "dye_r": ("Dye r", 3),
-    "nuclei_f1": ("Nuclei matched, F1", 3),
-    "nuclei_ceiling": ("Ceiling of that F1", 3),
-    **{f"psnr_x{scale}": (f"PSNR at x{scale}, dB", 2) for scale in (2, 4, 8)},
-    **{f"ssim_x{scale}": (f"SSIM at x{scale}", 3) for scale in (2, 4, 8)},
-    "psnr": ("PSNR, dB", 2),
-    "ssim": ("SSIM", 3),
-    "sharpness": ("Sharpness", 2),
-    "drift_px": ("Drift, px", 2),
-    "psnr_aligned": ("Aligned PSNR, dB", 2),
-    "ssim_aligned": ("Aligned SSIM", 3),
-    "sharpness_aligned": ("Aligned sharpness", 2),
-    "drift_px_aligned": ("Drift left, px", 2),
-    "psnr_paper": ("Paper's PSNR, dB", 2),
-    "ssim_paper": ("Paper's SSIM", 3),
-    "delta_e": ("Colour difference, ΔE", 2),
-    "nuclei_invented": ("Invented nuclei a field", 1),
-    "nuclei_missing": ("Missing nuclei a field", 1),
-    "dice": ("Dice", 3),
-    "aji": ("AJI", 3),
-    "pq": ("PQ", 3),
-    "f1": ("Detection F1", 3),
-    "structure": ("Structure kept, r", 3),
-    "nuclei_kept": ("Nuclei kept, Dice", 3),
-    "glass_kept": ("Glass kept", 3),
-    "nuclei_density": ("Nuclei a megapixel", 0),
-    "accuracy": ("Accuracy", 3),
-    "auroc": ("AUROC", 3),
-    "brier": ("Brier score", 3),
-    "tint": ("Tint, grey levels", 2),
-    "input_error": ("Reduced output against input, grey levels", 2),
-}
-"""The scores that pages show, each with its title and decimals."""
 
 
 @dataclass
@@ -113,6 +79,8 @@ def write_report(
     about: Mapping[str, Any],
     main: Sequence[str],
     page: Mapping[str, Any],
+    deciding: Sequence[str] | Mapping[str, Mark],
+    verdict: Mapping[str, Any] | None = None,
     by: str | None = None,
     history: Sequence[Mapping[str, float]] = (),
     chosen_step: float = 0,
@@ -122,9 +90,12 @@ def write_report(
     Args:
         folder: for the three files.
         fields: all that were scored.
-        about: for the summary; at least ``model``, ``rows`` (which were scored) and ``notes``.
+        about: for the summary; at least ``model``, ``rows`` (which were scored) and ``notes``; perhaps ``sources``.
         main: the scores of the headline, the breakdown and the curves.
-        page: ``template`` and ``baseline`` (its name), and whatever else the template takes.
+        page: ``template``, ``baseline`` (its name), ``plots``, the score that fields are ``ranked_by``, and whatever
+            else the template takes.
+        deciding: the scores in which a usable model beats the baseline, or their marks.
+        verdict: further arguments of :func:`conclude_on_model`.
         by: a manifest column to break the scores down by.
         history: a training run's validation scores, to plot.
         chosen_step: the step to mark in that plot.
@@ -139,10 +110,20 @@ def write_report(
             parts[field.row.get(by)].append(field)
         summary["by"] = {"column": by, "values": {value: summary_of(part) for value, part in sorted(parts.items())}}
     ours, theirs = (
-        ", ".join(f"{n} {number(summary[who][n], TITLES[n][1])}" for n in main) for who in ("metrics", "baseline")
+        ", ".join(f"{n} {number(summary[who][n], SCORES[n].digits)}" for n in main) for who in ("metrics", "baseline")
     )
     count = count_of(len(counted), "field")
     summary["headline"] = f"{count} of the {about['rows']} rows: {ours} ({page['baseline']}: {theirs})"
+    table, groups = table_of(counted), [field.group for field in counted]
+    marks = {
+        name: mark
+        for name, score in SCORES.items()
+        if f"baseline_{name}" in table
+        and (mark := Mark.of_fields(score, table[name], table[f"baseline_{name}"], groups))
+    }
+    decisive = deciding if isinstance(deciding, Mapping) else {name: marks[name] for name in deciding if name in marks}
+    conclusion = conclude_on_model(decisive, page["baseline"], about["rows"], summary["groups"], **verdict or {})
+    summary |= {"conclusion": conclusion._asdict(), "against_baseline": {n: mark.words for n, mark in marks.items()}}
     summary["per_field"] = [
         {"id": f.row.id, **f.box, "group": f.group, "set_apart": f.set_apart, "scores": f.scores} for f in fields
     ]
@@ -154,12 +135,14 @@ def write_report(
     write_csv(folder / "metrics.csv", [line(field) for field in fields])
     write_page(
         folder / "report.html",
-        **page,
+        **{"marks": marks, **page},
+        conclusion=conclusion,
+        sources=about.get("sources", {}),
         summary=summary,
-        titles=TITLES,
+        scores=SCORES,
         main=main,
         shown=sorted((f for f in fields if f.pictures), key=lambda f: (bool(f.set_apart), f.standing)),
-        curves=curves(history, {name: TITLES[name][0] for name in main}, chosen_step) if history else None,
+        curves=curves(history, {name: SCORES[name].title for name in main}, chosen_step),
     )
     write_json(folder / "metrics.json", summary)
     return summary

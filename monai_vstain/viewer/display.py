@@ -7,22 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from monai_vstain.slides import Slide, thumbnail
+from monai_vstain.slides import Slide, survey_slide, tissue_levels
 
 _HUES = [(0, 128, 255), (255, 128, 0), (0, 255, 0), (255, 0, 255), (255, 255, 0), (0, 255, 255), (255, 0, 0)]
-_GRID, _WINDOW_PX, _PERCENTILES, _FIRST_SHOWN = 8, 64, (0.2, 99.8), 4
+_FIRST_SHOWN = 4
 
 
 def _limits(slide: Slide) -> np.ndarray:
-    """(2, channels). Windows at full size show the peaks that a thumbnail averages away, and it finds small tissue."""
-    size = np.minimum(slide.shape, _WINDOW_PX)
-    tops, lefts = (np.unique(np.linspace(0, room, _GRID).astype(int)) for room in np.subtract(slide.shape, size))
-    windows = np.concatenate([slide.read((top, left), size.tolist()) for top in tops for left in lefts], axis=1)
-    found = np.array([np.percentile(pixels, _PERCENTILES, axis=(1, 2)) for pixels in (windows, thumbnail(slide, 512))])
-    limits = np.array([found[:, 0].min(axis=0), found[:, 1].max(axis=0)], np.float32)
-    if slide.rgb:  # One range keeps the colour balance.
-        limits[0], limits[1] = 0, limits[1].max()
-    return limits
+    """The (2, channels) black and white points, by the slide's survey."""
+    survey = survey_slide(slide)
+    if survey.kind == "brightfield":
+        return np.tile([[0], [survey.full_scale]], slide.channels)
+    return tissue_levels(slide, survey)
 
 
 class Levels(NamedTuple):

@@ -67,7 +67,7 @@ def test_users_text_is_carried_and_stays_text(evaluate, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "<script>" not in page
     assert "&lt;b&gt;north" in page
-    assert page.count("data:image/jpeg") == 2 * 11 + 1
+    assert page.count("<figure>") == 2 * 5
 
 
 def test_training_rows_cannot_pass_as_held_out(evaluate):

@@ -33,11 +33,11 @@ from monai_vstain.engines.fields import Field, list_fields
 from monai_vstain.engines.registain.checks import NucleiCheck
 from monai_vstain.metrics import PatchDistanceMetric, sample_patches
 from monai_vstain.models import EcutModel, Facts
-from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, reduced, to_picture
+from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture
 from monai_vstain.slides import GlassPrior, find_tissue
 from monai_vstain.transforms import unit_range
 
-_TILE_PX, _MIN_TISSUE = 128, 0.25
+_TILE_PX, _MIN_TISSUE, _SHOWN_PX = 128, 0.25, 1024
 
 
 class _Sample(NamedTuple):
@@ -182,10 +182,8 @@ class UnpairedEvaluator(FieldEvaluator):
         shown = false_colour(stored), to_picture(images[""]), to_picture(images.get("baseline_", grey))
         pictures = FieldPictures.of(*shown)
         pictures.extra = {
-            "Masks of the input": reduced(mask_picture(prepared, facts.thresholds[0], GLASS_GREY)),
-            "Masks of the stain": reduced(
-                mask_picture(images[""], facts.thresholds[1], stain_glass_grey(facts.background))
-            ),
+            "Masks of the input": mask_picture(prepared, facts.thresholds[0], GLASS_GREY),
+            "Masks of the stain": mask_picture(images[""], facts.thresholds[1], stain_glass_grey(facts.background)),
         }
         box, standing = section.stored_box(location, size), float(np.nan_to_num(scores["structure"]))
         return _SampledField(position, section.row, box, scores, standing, pictures, samples=samples)
@@ -222,4 +220,9 @@ class UnpairedEvaluator(FieldEvaluator):
             "inverted": inversion(self.state.metrics),
         }
         strips = self.explanations.strips if self.explanations else {}
-        return write_unpaired_report(folder, self.scored, about, strips, **options)
+        real = []
+        for section, _, location, size in self.stains[:: math.ceil(len(self.stains) / 2)]:
+            side = np.minimum(size, _SHOWN_PX)
+            with section.input:
+                real.append(to_picture(unit_range(section.input.read(location + (size - side) // 2, side))))
+        return write_unpaired_report(folder, self.scored, about, strips, real, **options)

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from monai_vstain.analysis import paired_test
+from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.plots import box_plots
-from monai_vstain.reports.scores import TITLES, ScoredField, table_of, write_report
+from monai_vstain.reports.scores import ScoredField, table_of, write_report
 
 _BASELINES = {"bicubic": "baseline_", "bilinear": "baseline_bilinear_"}
 
@@ -34,9 +33,8 @@ def write_msr_report(
     about = {**about, "notes": [*about["notes"], *notes], "tests": tests}
     about["bytes"] = stored | {"saved": 1 - stored["input"] / stored["real"]}
     methods = {"Model": "", **{label.capitalize(): prefix for label, prefix in _BASELINES.items()}}
-    rows = (
-        box_plots({TITLES[n][0]: {label: table[prefix + n] for label, prefix in methods.items()} for n in names})
-        for names in (psnr, ssim)
-    )
-    page = {"template": "msr.html", "baseline": "bicubic", "boxes": np.vstack(list(rows))}
-    return write_report(folder, fields, about, psnr, page, **options)
+    panels = {SCORES[n].title: {label: table[prefix + n] for label, prefix in methods.items()} for n in (*psnr, *ssim)}
+    page = {"template": "msr.html", "baseline": "bicubic zoom", "plots": box_plots(panels), "ranked_by": "psnr_x2"}
+    deciding, findings = (psnr[-1], ssim[-1], "nuclei_f1"), ["The detail that it adds is a guess."]
+    verdict = {"findings": findings, "remedy": "train or fine-tune it on scans from this scanner, or zoom without it."}
+    return write_report(folder, fields, about, psnr, page, deciding, verdict, **options)

@@ -57,5 +57,6 @@ class CohortSegmenter(CohortRunner):
 
     def sum_up(self, table: Sequence[dict[str, Any]]) -> None:
         page = cast(CohortTable, self.table).path.with_suffix(".html")
-        write_morphometry_report(page, [(row, nuclei_paths(self.result_of(row["name"]))) for row in table])
+        sources = {"Nuclei model": self.model.id, "Manifest": self.items[0].row.table}
+        write_morphometry_report(page, [(row, nuclei_paths(self.result_of(row["name"]))) for row in table], sources)
         logger.info("Wrote %s", page)

@@ -9,12 +9,13 @@ from typing import Any
 
 import pandas as pd
 
+from monai_vstain.reports.conclusion import Conclusion
 from monai_vstain.reports.pages import write_page
 from monai_vstain.reports.plots import box_plots, scatter_3d
+from monai_vstain.utils import count_of
 
 _MIN_TISSUE = 0.2
 _TITLES = {
-    "count": "Nuclei a tile",
     "density_per_mm2": "Nuclei per mm²",
     "mean_area_um2": "Mean area, µm²",
     "mean_neighbour_um": "Nearest neighbour, µm",
@@ -24,15 +25,31 @@ _TITLES = {
 }
 
 
-def write_morphometry_report(page: Path, slides: Sequence[tuple[Mapping[str, Any], Mapping[str, Path]]]) -> None:
+def _conclusion(rows: Sequence[Mapping[str, Any]], failures: Mapping[str, str]) -> Conclusion:
+    doubts = {
+        "Left out, because they failed": list(failures),
+        "No nuclei were found on": [row["name"] for row in rows if not row["count"]],
+        "Not what the nuclei model learned from": [row["name"] for row in rows if row["input_fits"] is False],
+    }
+    findings = [f"{title}: {', '.join(names)}." for title, names in doubts.items() if names]
+    headline = f"Nuclei were measured on {len(rows)} of {count_of(len(rows) + len(failures), 'slide')}."
+    if findings:
+        return Conclusion("doubtful" if rows else "bad", headline, findings, "look at those slides before comparing.")
+    return Conclusion("good", headline, [], "compare classes by slide or patient, from the table beside this page.")
+
+
+def write_morphometry_report(
+    page: Path, slides: Sequence[tuple[Mapping[str, Any], Mapping[str, Path]]], sources: Mapping[str, Any]
+) -> None:
     """Write ``page``, from each slide's row in the cohort's table and its result files. The class is its ``label``."""
-    rows, tiles = [], []
+    rows, tiles, failures = [], [], {}
     for row, paths in slides:
         if row["failed"] or not paths["summary"].exists():
+            failures[row.get("id") or row["name"]] = row["failed"] or f"{paths['summary'].name} is missing."
             continue
         summary = json.loads(paths["summary"].read_bytes())
         kind, label = row["kind"], str(row.get("label", "")).casefold()
-        rows.append({**row, **summary["morphometry"]})
+        rows.append({**row, **summary["morphometry"], "input_fits": summary.get("input_fits")})
         if summary["tiles"]:
             table = pd.read_csv(paths["tiles"])
             tiles.append(table[table["tissue"] > _MIN_TISSUE].assign(group=f"{label}, {kind}" if label else kind))
@@ -40,10 +57,9 @@ def write_morphometry_report(page: Path, slides: Sequence[tuple[Mapping[str, Any
     names, groups = [name for name in _TITLES if name in pooled], dict(list(pooled.groupby("group")))
     plots = []
     if groups:
-        plots.append(box_plots({_TITLES[name]: {key: part[name] for key, part in groups.items()} for name in names}))
-        features = [names[0], *names[2:4]]
-        points = {key: part[features].dropna().to_numpy() for key, part in groups.items()}
-        plots.append(scatter_3d(points, [_TITLES[name] for name in features]))
-    titles = {name: title for name, title in (_TITLES | {"count": "Nuclei"}).items() if any(name in r for r in rows)}
-    failures = [row["failed"] for row, _ in slides if row["failed"]]
-    write_page(page, "morphometry.html", rows=rows, titles=titles, plots=plots, failures=failures)
+        plots += box_plots({_TITLES[name]: {key: part[name] for key, part in groups.items()} for name in names})
+        points = {key: part[names[:3]].dropna().to_numpy() for key, part in groups.items()}
+        plots.append(scatter_3d(points, [_TITLES[name] for name in names[:3]]))
+    titles = {name: title for name, title in ({"count": "Nuclei"} | _TITLES).items() if any(name in r for r in rows)}
+    content = {"rows": rows, "titles": titles, "plots": plots, "failures": failures, "sources": sources}
+    write_page(page, "morphometry.html", conclusion=_conclusion(rows, failures), **content)

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.plots import box_plots
-from monai_vstain.reports.scores import TITLES, ScoredField, table_of, write_report
+from monai_vstain.reports.scores import ScoredField, table_of, write_report
 
 _MAIN = ("dice", "aji", "pq", "f1")
+_RELIABLE_F1 = 0.7
 
 
 def write_nuclei_report(
@@ -19,7 +21,9 @@ def write_nuclei_report(
     table = table_of(fields)
     empty = int(table["aji"].isna().sum())
     notes = [f"Without nuclei, labelled or found, and so without a score: {empty} of the fields."] if empty else []
-    panels = {TITLES[name][0]: {"Model": table[name], "Classical": table[f"baseline_{name}"]} for name in _MAIN}
-    page = {"template": "nuclei.html", "baseline": "classical counter", "boxes": box_plots(panels)}
+    panels = {SCORES[name].title: {"Model": table[name], "Classical": table[f"baseline_{name}"]} for name in _MAIN}
+    page = {"template": "nuclei.html", "baseline": "classical counter", "plots": box_plots(panels), "ranked_by": "aji"}
     about = {**about, "notes": [*about["notes"], *notes], "empty_fields": empty}
-    return write_report(folder, fields, about, _MAIN, page, **options)
+    f1 = table["f1"].mean()
+    doubts = [f"Its detection F1 is {f1:.2f}, so many nuclei are missed or false."] * bool(f1 < _RELIABLE_F1)
+    return write_report(folder, fields, about, _MAIN, page, ("aji", "pq", "f1"), {"doubts": doubts}, **options)

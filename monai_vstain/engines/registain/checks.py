@@ -12,7 +12,7 @@ from monai_vstain.analysis import ClassicalNuclei, NucleiAgreement, StainThresho
 from monai_vstain.engines.fields import Field
 from monai_vstain.engines.registain.evaluator import StainedField
 from monai_vstain.models import load_counter
-from monai_vstain.reports import outlined, reduced, to_picture
+from monai_vstain.reports import outlined, to_picture
 from monai_vstain.slides import ArraySlide
 from monai_vstain.utils.filters import gaussian_blur
 
@@ -93,4 +93,4 @@ class NucleiCheck:
                 ("Virtual stain: invented nuclei in red", field.virtual, agreement.invented, (255, 0, 0)),
                 ("Real stain: missing nuclei in green", field.aligned, agreement.missing, (0, 255, 0)),
             ):
-                field.scored.pictures.extra[caption] = reduced(outlined(to_picture(image), marked, colour, width))
+                field.scored.pictures.extra[caption] = outlined(to_picture(image), marked, colour, width)

@@ -7,14 +7,33 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from monai_vstain.analysis import paired_test
+from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.plots import box_plots
-from monai_vstain.reports.scores import TITLES, ScoredField, table_of, write_report
+from monai_vstain.reports.scores import ScoredField, table_of, write_report
 
 _CHANCE = 0.3  # Block matching brings two unrelated fields up to about this correlation.
 _MAIN = ("psnr", "ssim", "sharpness", "drift_px")
 _MAIN_WITH_NUCLEI = ("nuclei_recall", "nuclei_precision", "dye_r", "psnr", "sharpness")
+_DECIDING = {_MAIN: ("psnr_aligned", "ssim_aligned", "delta_e"), _MAIN_WITH_NUCLEI: ("nuclei_f1", "dye_r", "delta_e")}
+_RELIABLE, _USELESS = 0.8, 0.5
 _NUCLEI = {"count": ("Nuclei a field", "nuclei"), "area": ("Mean area of a nucleus", "nuclei_area")}
+
+
+def _verdict(table: pd.DataFrame, main: Sequence[str]) -> dict[str, Any]:
+    """A stain can be relied on if it shows most real nuclei, and few others."""
+    if "nuclei_recall" not in main:
+        return {"doubts": ["No nuclei were counted, so nothing shows whether it invents or drops them."]}
+    recall, precision = table["nuclei_recall"].mean(), np.nan_to_num(table["nuclei_precision"].mean())
+    found = f"It shows {recall:.0%} of the real nuclei, and {precision:.0%} of its nuclei are real"
+    if min(recall, precision) >= _RELIABLE:
+        return {"findings": [f"{found}."]}
+    failure = "most real nuclei are missing from it" if recall < _USELESS else "most of its nuclei are invented"
+    doubt = f"{found}; {_RELIABLE:.0%} of each is the least to rely on."
+    return {"doubts": [doubt], "failure": failure * bool(min(recall, precision) < _USELESS)}
 
 
 def write_stain_report(
@@ -37,7 +56,7 @@ def write_stain_report(
         advice = "Their scores mean little. Check the manifest, or align them by 'vstain pair'."
         about["notes"] = [*about["notes"], f"{note} {advice}"]
     main = _MAIN_WITH_NUCLEI if "nuclei_real" in table and table["nuclei_real"].any() else _MAIN
-    panels = {TITLES[name][0]: {"Model": table[name], "Baseline": table[f"baseline_{name}"]} for name in main}
+    panels = {SCORES[name].title: {"Model": table[name], "Baseline": table[f"baseline_{name}"]} for name in main}
     if "nuclei_real" in table:
         about["nuclei"] = {}
         for name, (title, column) in _NUCLEI.items():
@@ -50,5 +69,6 @@ def write_stain_report(
             panels[title] = {"Virtual": virtual, "Real": real}
         missing, real, invented = (table[f"nuclei_{name}"].sum() for name in ("missing", "real", "invented"))
         about["notes"] = [*about["notes"], f"Of {real} real nuclei {missing} are missing; {invented} are invented."]
-    page = {"template": "stain.html", "baseline": "linear colour map", "boxes": box_plots(panels)}
-    return write_report(folder, fields, about, main, page, **options)
+    page = {"template": "stain.html", "baseline": "linear colour map", "plots": box_plots(panels), "ranked_by": "dye_r"}
+    verdict = _verdict(table, main) | ({"remedy": about["outlook"]["advice"]} if "outlook" in about else {})
+    return write_report(folder, fields, about, main, page, _DECIDING[main], verdict, **options)

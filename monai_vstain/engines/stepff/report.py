@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from monai_vstain.data import Classes, carried
 from monai_vstain.data.tiles import file_box
@@ -19,8 +21,10 @@ from monai_vstain.engines.stepff.scores import (
     reader_agreement,
 )
 from monai_vstain.metrics import ClassScores
+from monai_vstain.reports.conclusion import Conclusion, Mark, conclude_on_model
+from monai_vstain.reports.measures import SCORES, Score
 from monai_vstain.reports.pages import write_page
-from monai_vstain.reports.plots import curves, new_figure, pixels_of
+from monai_vstain.reports.plots import curves, new_figure, pixels_of, wrapped
 from monai_vstain.reports.scores import FORMAT_VERSION
 from monai_vstain.utils import write_csv, write_json
 
@@ -32,40 +36,77 @@ ARM_TITLES = {
     "both": "Both images",
     "features": "Nuclei features alone",
 }
-_SCORE_TITLES = {
-    "accuracy": "Accuracy",
-    "f1": "F1",
-    "precision": "Precision",
-    "recall": "Recall",
-    "auroc": "AUROC",
-    "brier": "Brier score",
-    "ece": "Calibration error",
+_SCORES = {
+    "accuracy": SCORES["accuracy"],
+    "auroc": SCORES["auroc"],
+    "f1": Score("F1", 3, "high", "Precision and recall in one number."),
+    "precision": Score("Precision", 3, "high", "The share of a class's calls that are right."),
+    "recall": Score("Recall", 3, "high", "The share of a class that is found."),
+    "brier": SCORES["brier"],
+    "ece": Score("Calibration error", 3, "low", "How far its confidence is from how often it is right."),
 }
+_DECIDING, _RELIABLE = ("accuracy", "auroc"), 0.8
 
 
-def _plots(cases: Sequence[ScoredCase], classes: Classes, arms: Sequence[str]) -> np.ndarray:
+def _marks(part: Mapping[str, Any]) -> dict[str, Mark]:
+    """By whether the baseline lies outside the model's interval, widened as Student's is for few patients."""
+    marks, n = {}, max(part["groups"], 2)
+    widening = stats.t.isf(0.025, n - 1) / stats.norm.isf(0.025) * (n / (n - 1)) ** 0.5
+    for name, score in _SCORES.items():
+        gain, *ends = score.merit([part["metrics"][name], *part["intervals"][name]]) - score.merit(
+            part["baseline"][name]
+        )
+        if not np.isnan(gain):
+            marks[name] = Mark.of_gain(gain, *np.sort(gain + widening * (ends - gain)))
+    return marks
+
+
+def _conclusion(summary: Mapping[str, Any]) -> Conclusion:
+    """A ranking above chance is not enough: the answers have to be better, over all tiles or over the classes."""
+    marks, ours, theirs = _marks(summary), summary["metrics"]["accuracy"], summary["baseline"]["accuracy"]
+    guesses = "good" not in (marks["accuracy"].level, marks["recall"].level)
+    return conclude_on_model(
+        {name: marks[name] for name in _DECIDING if name in marks},
+        "commonest class",
+        summary["rows"],
+        summary["groups"],
+        findings=[f"It gets {ours:.0%} of the tiles right; the commonest class gets {theirs:.0%}."],
+        doubts=["It errs too often to be relied on."] * bool(ours < _RELIABLE or marks["accuracy"].level != "good"),
+        failure="its answers do not clearly beat the commonest class" * guesses,
+        remedy="check the labels and the worst tiles below, then train on more patients.",
+    )
+
+
+@contextmanager
+def _square_plot(plots: list[np.ndarray], extra_inches: float = 0, **labels: str) -> Iterator[Any]:
+    with new_figure(3.6, 3.2 + extra_inches) as figure:
+        axes = figure.add_subplot(**labels)
+        yield axes
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+        plots.append(pixels_of(figure))
+
+
+def _plots(cases: Sequence[ScoredCase], classes: Classes, arms: Sequence[str]) -> list[np.ndarray]:
     """ROC curves of tiles and of patients, and the reliability diagram. Two classes give a curve per arm."""
-    two = len(classes) == 2
+    two, plots = len(classes) == 2, list[np.ndarray]()
     lines = [(arm, 1, ARM_TITLES[arm]) for arm in arms] if two else [("full", *pair) for pair in enumerate(classes)]
-    with new_figure(12, 4) as figure:
-        panels, marks = figure.subplots(1, 3), []
-        for arm, number, _ in lines:
-            tiles, style = pooled(cases, arm), {"linewidth": 2.5 if two and arm == "full" else 1.2}
-            marks += panels[0].plot(*ClassScores(*tiles[:2]).roc(number), **style)
-            panels[1].plot(*ClassScores(*by_patient(*tiles)[:2]).roc(number), **style)
-        for axes, level in zip(panels, ("tiles", "patients and labels"), strict=False):
-            axes.set(
-                title=f"ROC of {level}" + f": {classes[1][:20]}" * two,
-                xlabel="False positive rate",
-                ylabel="True positive rate",
-            )
-        panels[0].legend(marks, [title[:30] for *_, title in lines], loc="lower right", fontsize=8)
-        size, confidence, hit_rate = ClassScores(*pooled(cases, "full")[:2]).reliability()
-        panels[2].scatter(confidence, hit_rate, 20 + 400 * size / size.sum())
-        panels[2].set(title="Calibration of tiles", xlabel="Probability of the chosen class", ylabel="Share right")
-        for axes in panels:
-            axes.plot([0, 1], [0, 1], ":", color="grey")
-        return pixels_of(figure)
+    names, rates = (
+        [wrapped(title) for *_, title in lines],
+        {"xlabel": "False positive rate", "ylabel": "True positive rate"},
+    )
+    room = 0.09 * sum(name.count("\n") + 1 for name in names)
+    for level, pool in (("tiles", lambda *tiles: tiles), ("patients and labels", by_patient)):
+        with _square_plot(plots, room, title=f"ROC of {level}", **rates) as axes:
+            marks = []
+            for arm, number, _ in lines:
+                curve = ClassScores(*pool(*pooled(cases, arm))[:2]).roc(number)
+                marks += axes.plot(*curve, linewidth=2.5 if two and arm == "full" else 1.2)
+            axes.figure.legend(marks, names, loc="outside lower center", ncols=2, fontsize=8)
+    size, confidence, hit_rate = ClassScores(*pooled(cases, "full")[:2]).reliability()
+    labels = {"title": "Calibration of tiles", "xlabel": "Probability of the chosen class", "ylabel": "Share right"}
+    with _square_plot(plots, 0, **labels) as axes:
+        axes.scatter(confidence, hit_rate, 20 + 400 * size / size.sum())
+    return plots
 
 
 def _tile_lines(scored: ScoredCase, classes: Classes, features: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -128,6 +169,8 @@ def write_class_report(
         f"accuracy {tiles[k]['accuracy']:.3f}, auroc {tiles[k]['auroc']:.3f}" for k in ("metrics", "baseline")
     )
     summary["headline"] = f"{tiles['count']} tiles of the {about['rows']} rows: {ours} (commonest class: {theirs})"
+    conclusion = _conclusion(summary)
+    summary["conclusion"] = conclusion._asdict()
     summary["per_field"] = [
         {"id": s.row.id, **dict.fromkeys(s.box, 0), "group": s.group, "set_apart": "", "scores": s.scores}
         for s in cases
@@ -137,11 +180,15 @@ def write_class_report(
         folder / "report.html",
         "classes.html",
         summary=summary,
-        titles=_SCORE_TITLES,
+        conclusion=conclusion,
+        sources=about.get("sources", {}),
+        scores=_SCORES,
+        main=_DECIDING,
+        marks_of=_marks,
         arm_titles=ARM_TITLES,
         plots=_plots(cases, classes, list(arms)),
         shown=sorted((scored for scored in cases if scored.pictures), key=lambda scored: scored.standing),
-        curves=curves(history, {k: _SCORE_TITLES[k] for k in ("accuracy", "auroc")}, chosen_step) if history else None,
+        curves=curves(history, {name: _SCORES[name].title for name in _DECIDING}, chosen_step),
     )
     write_json(folder / "metrics.json", summary)
     return summary

@@ -80,7 +80,11 @@ export class Linked {
     const wasFitted = this.isFitted;
     const count = this.panes.filter((pane) => !pane.element.hidden).length;
     const { clientWidth, clientHeight } = this.container;
-    const side = (columns) => Math.min((1.3 * clientWidth) / columns, clientHeight / Math.ceil(count / columns));
+    const shape = this.bounds
+      ? (this.bounds.getEast() - this.bounds.getWest()) / (this.bounds.getNorth() - this.bounds.getSouth())
+      : 1;
+    const wanted = 0.8 * Math.min(Math.max(shape, 0.6), 1.3); // Side by side is easier to compare.
+    const side = (columns) => Math.min(clientWidth / columns / wanted, clientHeight / Math.ceil(count / columns));
     const columns = this.panes.slice(0, count).reduce((best, _, n) => (side(n + 1) >= side(best) ? n + 1 : best), 1);
     this.container.style.gridTemplateColumns = `repeat(${columns}, minmax(0, 1fr))`;
     this.aligning = true;
