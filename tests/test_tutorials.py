@@ -96,3 +96,6 @@ def test_reader_study(folder):
 def test_your_own_project(folder):
     sharpness = run("6_your_own_project", folder)["scores"].sharpness
     assert sharpness["mean_colour"] == 0 < sharpness["berhu"]
+    report = json.loads((folder / "refocus_run/report/metrics.json").read_text())
+    assert report["metrics"]["psnr"] > report["baseline"]["psnr"]
+    assert pd.read_csv(folder / "refocused/blurred.sharp.csv").name.tolist() == ["b"]

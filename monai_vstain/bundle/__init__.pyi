@@ -11,6 +11,7 @@ from .installed import run_model as run_model
 from .new_classifier import carried_networks as carried_networks
 from .new_classifier import start_classifier as start_classifier
 from .new_classifier import stepff_facts as stepff_facts
+from .new_facts import common_facts as common_facts
 from .new_facts import ecut_facts as ecut_facts
 from .new_facts import msr_facts as msr_facts
 from .new_facts import nuclei_facts as nuclei_facts

@@ -12,6 +12,7 @@ import torch
 from monai.bundle import ConfigParser
 
 from monai_vstain.models import FACTS_FILE, WEIGHTS_FILE, Facts, save_tensors, write_facts
+from monai_vstain.networks import STORABLE
 from monai_vstain.utils import write_atomically, write_json
 
 _CONFIG_LICENSE = "The configs are under the Apache License, Version 2.0: https://www.apache.org/licenses/LICENSE-2.0"
@@ -44,8 +45,12 @@ def write_run_folder(folder: Path, template: Path, facts: Facts, weights: Mappin
         facts: the model's.
         weights: its network's.
     """
-    network = {"_target_": f"monai_vstain.networks.{facts.network['name']}", **facts.network["arguments"]}
+    kind = STORABLE[facts.network["name"]]
+    module = "monai_vstain.networks" if kind.__module__.startswith("monai_vstain.") else kind.__module__
+    network = {"_target_": f"{module}.{kind.__name__}", **facts.network["arguments"]}
     for name in ("inference", "evaluate"):
+        if not (template / f"configs/{name}.yaml").is_file():
+            continue
         config = ConfigParser.load_config_file(template / f"configs/{name}.yaml")
         # monai.bundle.load would otherwise hand out a network whose norms follow each tile.
         config |= {"network_def": network, "initialize": ["$@network_def.eval()"]}

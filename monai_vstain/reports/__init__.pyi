@@ -1,4 +1,5 @@
 from .comparison import write_comparison as write_comparison
+from .pages import add_templates as add_templates
 from .pages import write_page as write_page
 from .pictures import FieldPictures as FieldPictures
 from .pictures import false_colour as false_colour

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, StrictUndefined, select_autoescape
 from PIL import Image
 
 from monai_vstain.utils import count_of, write_atomically
@@ -36,14 +36,20 @@ def _plain(text: str) -> str:
     return re.sub(r"[][\\`*_<>&|#!~]", r"\\\g<0>", " ".join(text.split()))
 
 
+_LOADER = ChoiceLoader([PackageLoader(__package__)])
 _ENVIRONMENT = Environment(
-    loader=PackageLoader(__package__),
+    loader=_LOADER,
     autoescape=select_autoescape(),
     undefined=StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
 )
 _ENVIRONMENT.filters |= {"counted": count_of, "embed": _embed, "number": number, "p_value": p_value, "plain": _plain}
+
+
+def add_templates(folder: Path | str) -> None:
+    """Also look in ``folder`` for templates: those of a method outside this package, such as its ``NAME_card.md``."""
+    _LOADER.loaders = [*_LOADER.loaders, FileSystemLoader(folder)]
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
