@@ -102,5 +102,5 @@ def answer_at_random(study: str) -> None:
     store = AnswerStore(Path(study))
     for reader in plan.readers:
         for position, trial in enumerate(reader.trials):
-            choices = [[draw.randrange(len(q.options)) for q in plan.form.questions] for _ in plan.judged(trial)]
+            choices = [[draw.randrange(len(q.options)) for q in asked] for asked in plan.asked(trial).values()]
             store.save(reader.name, position, choices, comment="", seconds=draw.uniform(5, 20))

@@ -87,7 +87,7 @@ class Cohort:
     def _scene(self, name: str) -> LiveScene:
         image, item = images_by_name(self.folder).get(name), self._inputs.get(name)
         if item:
-            options = self._options | {"mpp": item.row.mpp or self._options.get("mpp")}
+            options: dict[str, Any] = self._options | {"mpp": item.row.mpp or self._options.get("mpp")}
             results = self.folder if name in images_by_name(self.folder) else None
             return LiveScene(open_scene(["|".join(map(str, item.paths))], results=results, **options))
         if not image:
@@ -107,8 +107,8 @@ class Cohort:
         """What the list shows of each, as the files are now, worst first."""
         images = images_by_name(self.folder)
         self._names += [name for name in images if name not in self._names]
-        entries = [
+        entries: list[dict[str, Any]] = [
             {"number": number, "name": name, "verdict": self._verdict(name, images.get(name))._asdict()}
             for number, name in enumerate(self._names)
         ]
-        return sorted(entries, key=lambda entry: entry["verdict"]["rank"])  # type: ignore[index]
+        return sorted(entries, key=lambda entry: entry["verdict"]["rank"])

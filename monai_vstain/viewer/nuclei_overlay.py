@@ -110,7 +110,7 @@ class NucleiOverlay(Overlay):
 
     def _density_picture(self, view: int, least: float) -> Image.Image:
         density = self._densities(least)
-        colours = np.broadcast_to(np.uint8(self.colour), (*density.shape, 3))
+        colours = np.broadcast_to(np.array(self.colour, np.uint8), (*density.shape, 3))
         if view:
             colours = ramp(self._densities(least, np.nan_to_num(self._chances)) / np.maximum(density, 1e-6))
         return Image.fromarray(np.dstack([colours, (200 * np.sqrt(density / self._full).clip(0, 1)).astype(np.uint8)]))

@@ -109,7 +109,7 @@ def _scene_pages(scene_of: Callable[[int], LiveScene], in_cohort: bool) -> Bluep
     def overlay_tile(index: int, view: int, **place: int) -> Response:
         overlay = _pick(g.scene.overlays, index)
         _pick(overlay.about["views"], view)
-        return Response(drawn(overlay, view, request.args.get("least", 0, float), **place), mimetype="image/png")
+        return Response(drawn(overlay, view, request.args.get("least", 0.0, float), **place), mimetype="image/png")
 
     @pages.get("/at")
     def at() -> list[list[str]]:

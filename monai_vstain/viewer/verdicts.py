@@ -42,12 +42,11 @@ class Verdict(NamedTuple):
     @classmethod
     def read(cls, path: Path, provenance: dict[str, str] | None = None) -> Verdict:
         """From ``NAME.trust.json``, which must be that of the stain with this ``provenance``."""
-        content, remedy = read_summary(path), "run 'vstain infer' again for a verdict."
-        if content is None:
-            return cls("unknown", f"{what_ails(path)}; {remedy}")
+        if (content := read_summary(path)) is None:
+            return cls("unknown", f"{what_ails(path)}, so nothing says whether to rely on this image.")
         for key, own in (provenance or {}).items():
             if key in ("origin", "model") and content.get(key) not in (own, None):
-                return cls("unknown", f"{path.name} was made for another stain; {remedy}")
+                return cls("unknown", f"{path.name} was made for another stain; run 'vstain infer' again.")
         fits, level = content.get("input_fits"), content.get("verdict")
         if level is None and fits is False:
             level = "review"
