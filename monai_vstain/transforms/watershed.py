@@ -6,10 +6,23 @@ import cv2
 import numpy as np
 from skimage.segmentation import watershed
 
+_BAND_PX = 1 << 19
+
 
 def _patches(mask: np.ndarray, connectivity: int) -> tuple[int, np.ndarray]:
     """One more than the number of connected patches, and their labels. Wu's algorithm numbers them row by row."""
     return cv2.connectedComponentsWithAlgorithm(mask.view(np.uint8), connectivity, cv2.CV_32S, cv2.CCL_WU)
+
+
+def _flooded(pixels: np.ndarray, markers: np.ndarray, height: np.ndarray) -> np.ndarray:
+    """The watershed's labels for whole patches, given as ascending flat indices. It runs on their rows alone."""
+    width = markers.shape[1]
+    rows = slice(pixels[0] // width, pixels[-1] // width + 1)
+    pixels, markers = pixels - rows.start * width, markers[rows]
+    ground = np.zeros(markers.shape, bool)
+    ground.put(pixels, True)
+    ground &= cv2.erode((markers > 0).view(np.uint8), None) == 0  # Only a seed's rim can spread.
+    return np.maximum(watershed(-height[rows], markers, mask=ground).take(pixels), markers.take(pixels))
 
 
 def flood(mask: np.ndarray, seeds: np.ndarray, height: np.ndarray, min_area: float) -> np.ndarray:
@@ -26,14 +39,12 @@ def flood(mask: np.ndarray, seeds: np.ndarray, height: np.ndarray, min_area: flo
     shared = np.zeros(patch_count, bool)
     shared[patch_of_seed[owner.take(patch_of_seed) != seed]] = True
     patch = patches.take(inside)
-    found, contested = owner.take(patch), shared.take(patch)
-    if contested.any():
-        open_ground = np.zeros_like(mask)
-        open_ground.put(inside[contested], True)
-        open_ground &= cv2.erode(seeds.view(np.uint8), None) == 0  # Only a seed's rim can spread.
-        flooded = watershed(-height, markers, mask=open_ground)
-        found[contested] = np.maximum(flooded.take(inside[contested]), markers.take(inside[contested]))
+    found, contested = owner.take(patch), np.flatnonzero(shared.take(patch))
+    # Patches are numbered from the top, so a range of them lies in a band of rows, which takes little memory.
+    band = patch.take(contested).astype(int) * (1 + mask.size // _BAND_PX) // patch_count
+    for members in (contested[band == number] for number in np.flatnonzero(np.bincount(band))):
+        found[members] = _flooded(inside.take(members), markers, height)
     kept = np.bincount(found) >= max(min_area, 1)
-    labels = np.zeros(mask.shape, np.int32)
+    labels = patches  # Already zero outside the mask.
     labels.put(inside, (np.cumsum(kept, dtype=np.int32) * kept).take(found))
     return labels

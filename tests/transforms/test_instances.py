@@ -37,7 +37,8 @@ def test_jitter_follows_its_seed_and_vanishes_at_strength_zero():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_flooding_only_the_clumps_gives_the_watershed_of_everything(seed):
+def test_flooding_only_the_clumps_gives_the_watershed_of_everything(seed, monkeypatch):
+    monkeypatch.setattr("monai_vstain.transforms.watershed._BAND_PX", 4000 * 4**seed)
     noise = np.random.default_rng(seed).normal(size=(2, 150, 170))
     level, height = ndimage.gaussian_filter(noise, (0, 3, 3)).astype(np.float32)
     mask = level > 0
