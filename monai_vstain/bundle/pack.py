@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -70,7 +71,7 @@ def pack_model(model: Path | str, output_dir: Path | str = ".", overwrite: bool 
             for companion in (each for each in _COMPANIONS if (folder / each).is_file()):
                 save_tensors(scratch / companion, load_tensors(folder / companion))
         files = sorted(file for file in Path(scratch).rglob("*") if file.is_file())
-        job = f"{shared.id} {digest_values(card)}"
+        job = digest_values(shared.id, asdict(shared.facts), card)
         with Result([path], job, overwrite, [Path(model)], lambda: _comment(path)) as result:
             if not result.finished:
                 with staged_file(path) as packed, zipfile.ZipFile(packed, "w") as archive:

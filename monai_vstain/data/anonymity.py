@@ -75,18 +75,21 @@ class KnownPatients:
 def shareable_notes(notes: Iterable[str], record: Iterable[Entry]) -> list[str]:
     """``notes`` without what may name a patient or a file of ``record``.
 
-    Our own notes list names in brackets, which go. Of a manifest's free text, only the word "simulated" counts.
+    Our own notes list names in brackets or after "such as", and those go. Of a manifest's free text, only the word
+    "simulated" counts.
 
     >>> shareable_notes(["Shared groups (Doe, Roe).", "The manifest notes: Doe's biopsy"], [])
     ['Shared groups.']
     """
-    names = {name for entry in record for name in (*_names_in(entry), entry.get("id", "").casefold())}
+    names = {
+        name for entry in record for name in (*_names_in(entry), entry.get("id", "").partition("::")[0].casefold())
+    }
     names = {name for name in names if len(name) > 3 or not (name.isalpha() or name.isdecimal() or not name)}
     kept = []
     for note in notes:
         if note.startswith("The manifest notes:"):
             kept += [_SIMULATED] if re.search(r"(?<!not )(?<!-)\bsimulated\b", note, re.IGNORECASE) else []
         else:
-            plain = re.sub(r" \(.*\)", "", note, flags=re.DOTALL)
+            plain = re.sub(r" \(.*\)|, such as .*?(?=\.( [A-Z]|$))", "", note, flags=re.DOTALL)
             kept += [] if any(name in plain.casefold() for name in names) else [plain]
     return list(dict.fromkeys(kept))

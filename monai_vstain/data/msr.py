@@ -171,9 +171,9 @@ class FlatnessCurriculum:
     def attach(self, engine: Any) -> None:
         self._patches = (engine.max_steps or math.inf) * engine.loader.batch_size * rank_and_world()[1]
         if engine.max_minutes:
-            engine.add_event_handler(Events.STARTED | Events.ITERATION_COMPLETED, self._follow)
+            engine.add_event_handler(Events.STARTED | Events.ITERATION_COMPLETED, self._note_time_spent)
 
-    def _follow(self, engine: Any) -> None:
+    def _note_time_spent(self, engine: Any) -> None:
         self._time_spent.fill_(engine.state.elapsed / 60 / engine.max_minutes)
 
     def threshold(self, index: int) -> float:

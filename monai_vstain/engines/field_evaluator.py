@@ -72,7 +72,7 @@ class FieldEvaluator(Evaluator):
 
     def _drop_pictures(self) -> None:
         room = _FULL_SIZE_PIXELS
-        for place, field in enumerate(sorted((f for f in self.scored if f.pictures), key=lambda f: f.standing)):
+        for place, field in enumerate(sorted((f for f in self.scored if f.pictures), key=lambda f: f.sort_score)):
             if place >= self.pictures:
                 field.pictures = None
             elif field.pictures and (room := room - field.pictures.pixels) < 0:

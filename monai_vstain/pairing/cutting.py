@@ -99,7 +99,7 @@ class PairCutter:
         start = read_landmarks(path, self.source, self.target) if path else None
         return register_slides(*self._scans, start)
 
-    def _doubts(self, matrix: np.ndarray) -> list[str]:
+    def _alignment_warnings(self, matrix: np.ndarray) -> list[str]:
         """For a pair that is said to be aligned: whether its tissue says so too."""
         fixed, moving = self._scans
         match = match_blocks(fixed, moving, matrix, fixed.content, max(1.0, fixed.content.side / 192))
@@ -127,7 +127,7 @@ class PairCutter:
             if share
         ]
         notes = (
-            self._doubts(registration.matrix)
+            self._alignment_warnings(registration.matrix)
             if self.options.aligned
             else registration.cautions(self.source, self.target)
         )

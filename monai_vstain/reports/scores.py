@@ -32,7 +32,7 @@ class ScoredField:
         row: where it comes from.
         box: its place on that slide.
         scores: by name; the trivial baseline's start with ``baseline_``.
-        standing: fields are shown from the lowest.
+        sort_score: fields are shown from the lowest.
         pictures: if they were kept.
         set_apart: why it does not count in the main scores, if it does not.
     """
@@ -41,7 +41,7 @@ class ScoredField:
     row: Row
     box: dict[str, int]
     scores: dict[str, float]
-    standing: float
+    sort_score: float
     pictures: FieldPictures | None = None
     set_apart: str = ""
 
@@ -141,7 +141,7 @@ def write_report(
         summary=summary,
         scores=SCORES,
         main=main,
-        shown=sorted((f for f in fields if f.pictures), key=lambda f: (bool(f.set_apart), f.standing)),
+        shown=sorted((f for f in fields if f.pictures), key=lambda f: (bool(f.set_apart), f.sort_score)),
         curves=curves(history, {name: SCORES[name].title for name in main}, chosen_step),
     )
     write_json(folder / "metrics.json", summary)

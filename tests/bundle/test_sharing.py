@@ -59,6 +59,7 @@ def test_codes_differ_between_models_and_outlast_fine_tuning():
 def test_a_note_that_names_a_row_is_not_shared():
     notes = ["Rows a_12 and b do not line up.", "The manifest notes: not simulated", "Too coarse: 1 of the fields."]
     assert shareable_notes(notes, [{"id": "A_12", "group": "1"}]) == notes[2:]
+    assert shareable_notes(["Astray: 2, such as my scans/12.tif. Check them."], []) == ["Astray: 2. Check them."]
 
 
 @pytest.mark.parametrize(

@@ -187,7 +187,7 @@ def write_class_report(
         marks_of=_marks,
         arm_titles=ARM_TITLES,
         plots=_plots(cases, classes, list(arms)),
-        shown=sorted((scored for scored in cases if scored.pictures), key=lambda scored: scored.standing),
+        shown=sorted((scored for scored in cases if scored.pictures), key=lambda scored: scored.sort_score),
         curves=curves(history, {name: _SCORES[name].title for name in _DECIDING}, chosen_step),
     )
     write_json(folder / "metrics.json", summary)
