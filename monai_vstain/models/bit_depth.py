@@ -32,7 +32,7 @@ def _gain(slide: Slide, survey: Survey, facts: StainFacts) -> float:
     close = 1 / _CLOSE <= ratio / gain <= _CLOSE
     # A dim field of the model's own depth differs from a bright one of fewer bits in its glass, which is not dim.
     dark = survey.tissue.glass if survey.tissue.background == "dark" else None
-    glass_fits = gain < 1 or dark is None or dark.mean() * gain < lowest
+    glass_fits = gain < 1 or dark is None or dark.mean() * gain < min(lowest, learned / 2)
     if same_type:
         return gain if slide.dtype.itemsize > 1 and glass_fits and (close or gain not in (4, 1 / 4)) else 1
     if close and glass_fits:

@@ -134,12 +134,15 @@ def brightfield_glass(spots: Spots) -> Glass | None:
 def _grey_dust(values: np.ndarray, glass: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Small things that are barely visible, or without a stain's colour: dirt, bubbles and scratches."""
     pieces, count = label(~glass & ~np.isnan(values[0]))
-    small = np.bincount(pieces.ravel()) <= 4 * _MAX_DUST_SPOTS
+    sizes = np.bincount(pieces.ravel())
+    small = sizes <= 4 * _MAX_DUST_SPOTS
     small[0] = False
     at = np.nonzero(small[pieces])
     density = np.log(level[:, None] / np.maximum(values[:, *at], level.max() / 100))
-    parts = np.ptp(density, axis=0), np.abs(density).max(axis=0), density.max(axis=0) > 0.1
-    colour, depth, visible = (np.bincount(pieces[at], part, count + 1) for part in parts)
+    # The colour fringes of a bubble cancel in its sum. Those of a scrap with two dyes may too, but it is larger.
+    parts = *density, np.ptp(density, axis=0), np.abs(density).max(axis=0), density.max(axis=0) > 0.1
+    *total, colour, depth, visible = (np.bincount(pieces[at], part, count + 1) for part in parts)
+    colour = np.where(sizes <= 2 * _MAX_DUST_SPOTS, np.ptp(total, axis=0), colour)
     return (small & ((colour <= 0.25 * depth) | (visible == 0)))[pieces]
 
 
@@ -169,7 +172,9 @@ def _glass_like(blocks: _Blocks, chosen: np.ndarray, bright: bool, prior: GlassP
     rest = evenly(~pool(grow(seeds, radius), BLOCK, np.logical_and) & blocks.scanned, _SAMPLE)
     if not (seeds & flat).any():
         return None
-    if not rest[0].size or (grow(flat, radius)[~np.isnan(span[0])].mean() > 0.95 and blocks.only_shading(tolerance)):
+    sloping = (span <= 2 * tolerance).all(axis=0)
+    if not rest[0].size or (grow(sloping, radius)[~np.isnan(span[0])].mean() > 0.95 and blocks.only_shading(tolerance)):
+        flat = sloping
         if bright and not prior.background and level.mean() < 0.7 * white_of(blocks.spots.slide.dtype):
             return None  # An empty field is dark, unless it is plainly the lamp.
     else:
@@ -187,14 +192,15 @@ def _glass_like(blocks: _Blocks, chosen: np.ndarray, bright: bool, prior: GlassP
             flat = (span <= np.maximum(tolerance, 0.15 * high)).all(axis=0)
         flat &= (inward <= np.maximum(tolerance, np.minimum(contrast / 5, min(known, default=np.inf)))).all(axis=0)
     glass = grow(connected_to(flat | seeds, seeds), radius)
-    glass |= _faint_dust(blocks.values, glass, level, tolerance, float(np.mean(known)) if known else None)
+    glass |= _faint_dust(blocks, glass, level, tolerance, float(np.mean(known)) if known else None)
     return Glass(glass, "bright" if bright else "dark", level.ravel())
 
 
 def _faint_dust(
-    values: np.ndarray, glass: np.ndarray, level: np.ndarray, tolerance: np.ndarray, usual: float | None
+    blocks: _Blocks, glass: np.ndarray, level: np.ndarray, tolerance: np.ndarray, usual: float | None
 ) -> np.ndarray:
     """Specks that are tiny, and far fainter than tissue, whose contrast is ``usual``. Glass is strewn with them."""
+    values, least = blocks.values, 3 if blocks.spots.fine else 1
     pieces, count = label(~glass & ~np.isnan(values[0]))
     sizes = np.bincount(pieces.ravel())
     small = sizes <= _MAX_DUST_SPOTS
@@ -209,7 +215,7 @@ def _faint_dust(
     at = np.nonzero(small[pieces])
     contrast = np.abs(values[:, *at] - level[..., 0])
     clear = ((contrast > 1.5 * tolerance[..., 0]) & (contrast > _DUST_CONTRAST * usual)).any(axis=0)
-    return (small & (np.bincount(pieces[at], clear, count + 1) < 1))[pieces]
+    return (small & (np.bincount(pieces[at], clear, count + 1) < least))[pieces]
 
 
 def plain_glass(spots: Spots, prior: GlassPrior, may_be_bright: bool) -> Glass | None:

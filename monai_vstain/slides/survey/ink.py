@@ -35,7 +35,8 @@ def _details(density: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     smooth = _mean(density, 1)
     detail = density - smooth
     in_hue = detail - smooth * ((detail * smooth).sum(axis=0) / (np.square(smooth).sum(axis=0) + 1e-6))
-    return _mean(np.abs(detail) - 0.025 * smooth, 2).max(axis=0), _mean(np.abs(in_hue).sum(axis=0), 2)
+    in_hue = np.abs(in_hue) * 10**-smooth  # Dark colours are mostly noise.
+    return _mean(np.abs(detail) - 0.025 * smooth, 2).max(axis=0), _mean(in_hue.sum(axis=0), 2)
 
 
 def _without_stains(spots: Spots, marks: np.ndarray, white: np.ndarray, corner: list[int]) -> np.ndarray:
@@ -76,5 +77,5 @@ def find_ink(spots: Spots, among: np.ndarray, white: np.ndarray) -> tuple[np.nda
     # A stroke fades out. What lies beside it and reaches nowhere else is its fringe.
     near = grow(marks, fringe)
     marks = near & among & ~connected_to(among & ~grow(marks, 1), ~near)
-    ink[box], covered[box] = marks, marks & grow(shrink(marks, 3) & (detail > 0.002) & (in_hue > 0.006), 3)
+    ink[box], covered[box] = marks, marks & grow(shrink(marks, 3) & (detail > 0.002) & (in_hue > 0.002), 3)
     return ink, covered

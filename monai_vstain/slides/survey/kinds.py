@@ -12,7 +12,7 @@ from monai_vstain.slides.survey.spots import RIM, Spots
 
 Kind = Literal["brightfield", "fluorescence", "grey"]
 
-_SAMPLE = 50_000
+_SAMPLE, _SPECK = 50_000, 2.5
 
 
 def _may_be_colour(slide: Slide) -> bool:
@@ -56,8 +56,9 @@ def find_kind(spots: Spots) -> tuple[Kind, bool]:
     if not scanned.any() or spots.top <= 0:
         return ("brightfield", False) if spots.values.max() > 0 else ("fluorescence", True)
     colours = spots.values[:, *evenly(scanned, _SAMPLE)]
+    colours = colours[:, colours.max(axis=0) <= max(_SPECK * spots.top, colours.max(axis=0).min())]
     grey = colours.mean(axis=0)
-    content = np.abs(grey - np.median(grey)) > 0.1 * spots.top
+    content = np.abs(grey - np.median(grey)) > 0.2 * spots.top
     chroma = np.ptp(colours, axis=0) / spots.top
     if content.mean() > 0.005 and max(np.percentile(part, 99) for part in (chroma, chroma[content])) <= 0.02:
         return "grey", True

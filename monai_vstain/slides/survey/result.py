@@ -183,7 +183,7 @@ def survey_slide(slide: Slide, prior: GlassPrior | None = None) -> Survey:
         noise=_noise(spots, glass),
         white=white / spots.full_scale,
         tissue=mask,
-        padded=TissueMask(pool(grow(spots.unscanned, 1), side, np.logical_or), mask.cell_px),
+        padded=TissueMask(pool(rim, side, np.logical_or), mask.cell_px),
     )
 
 

@@ -44,6 +44,7 @@ class Spots:
     Attributes:
         values: (channels, rows, columns) in the slide's units, without hot pixels.
         px: a spot's side in full-size pixels.
+        fine: whether even a small cell covers several spots.
         top: the level of the brightest parts, specks aside.
         full_scale: the greatest value of the range in use.
         unwritten: where the file holds no data.
@@ -55,7 +56,8 @@ class Spots:
         self.slide = slide
         self._read()
         calm = np.stack([without_spikes(plane) for plane in self.values])
-        if self.px * max(slide.mpp or (0.5,)) <= _SMALLEST_CELL_UM:  # Otherwise one spot may be a whole cell.
+        self.fine = self.px * max(slide.mpp or (0.5,)) <= _SMALLEST_CELL_UM
+        if self.fine:
             self.values = calm
         white = self._area((calm == np.float32(white_of(slide.dtype))).all(axis=0))
         self.unscanned = self.unwritten | white if white.any() and _straight(white) else self.unwritten
