@@ -38,10 +38,11 @@ def run_as_process(*arguments):
 def test_commands_without_a_network_load_neither_torch_nor_monai(tmp_path):
     save_pair(tmp_path, "a", section())
     scan, stain = tmp_path / "a.ome.tif", tmp_path / "a.png"
-    commands = ("qc", stain), ("register", scan, stain)
+    (tmp_path / "pairs.csv").write_text("input,target,transform\na.ome.tif,a.png,register/transform.json\n")
+    commands = ("qc", stain), ("register", scan, stain), ("pair", "--manifest", tmp_path / "pairs.csv")
     code = "".join(run_as_process(*command, "--output_dir", tmp_path / command[0]) for command in commands)
     assert not loaded_by(run_as_process("info", scan) + code) & {"torch", "monai", "itk"}
-    assert (tmp_path / "register/transform.json").is_file()
+    assert (tmp_path / "pair/manifest.csv").is_file()
 
 
 def test_inference_spares_monais_optional_packages_and_leaves_them_importable(tmp_path):

@@ -6,10 +6,11 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
 from monai_vstain.data.manifest import Row
 from monai_vstain.data.pairs import Pair
+from monai_vstain.utils.filters import box_blur
 
 logger = logging.getLogger(__name__)
 
@@ -19,8 +20,7 @@ _WINDOW_PX, _WINDOWS, _LEAST_SIDE_PX = 256, 3, 64
 
 def _detail(pixels: np.ndarray) -> np.ndarray:
     """The spectrum of each channel's structure at the size of nuclei, in which no speck outweighs the rest."""
-    values = pixels.astype(np.float32)
-    band = ndimage.uniform_filter(values, (0, 3, 3)) - ndimage.uniform_filter(values, (0, 15, 15))
+    band = box_blur(pixels, 3) - box_blur(pixels, 15)
     return fft.rfft2(np.tanh(band / np.maximum(2 * band.std(axis=(1, 2), keepdims=True), 1e-12)))
 
 

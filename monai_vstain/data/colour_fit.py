@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ from monai_vstain.transforms import ScaleChannels, unit_range, white_of
 from monai_vstain.utils import InputError
 
 _CELLS, _PIXELS = 2048, 4096
+_FULL_SAMPLES, _MOST_THINNING = 512, 64
+"""More rows than this share the room of that many samples, until each keeps a 64th of one."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,9 @@ def _evenly(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def sample_pair(pair: Pair, seen: Survey) -> PairSample:
-    """Sample a pair, given its input's survey. This surveys the stain, so damage shows before training."""
+def sample_pair(pair: Pair, seen: Survey, count: int = 1) -> PairSample:
+    """Sample one of ``count`` pairs, given its input's survey. This surveys the stain, so damage shows early."""
+    thinning = min(math.ceil(count / _FULL_SAMPLES), _MOST_THINNING)
     stain = survey_slide(pair.target, GlassPrior("bright"))
     white = white_of(pair.target.dtype)
     colour_input = pair.input.rgb and pair.input.dtype == np.uint8
@@ -61,7 +65,7 @@ def sample_pair(pair: Pair, seen: Survey) -> PairSample:
     glass = stain.cells == Cell.GLASS
 
     usable = np.argwhere(~seen.padded.cells & (pair.allowed is None or pair.allowed.cells))
-    cells = usable[_evenly(len(usable), _CELLS)]
+    cells = usable[_evenly(len(usable), _CELLS // thinning)]
     same = np.minimum((cells + 0.5) * pair.mask.cell_px / stain.tissue.cell_px, np.subtract(glass.shape, 1))
     rows, columns = same.astype(int).T
 
@@ -71,7 +75,7 @@ def sample_pair(pair: Pair, seen: Survey) -> PairSample:
         inside = tissue.covers(*window)
         inputs.append(pair.input.read(*window)[:, inside])
         targets.append(unit_range(pair.target.read(*window))[:, inside])
-    kept = _evenly(sum(part.shape[1] for part in inputs), _PIXELS)
+    kept = _evenly(sum(part.shape[1] for part in inputs), _PIXELS // thinning)
     return PairSample(
         brightness=seen.mean[:, cells[:, 0], cells[:, 1]].mean(axis=0),
         colour=stain.mean[:, rows, columns] / white,

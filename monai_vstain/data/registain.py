@@ -77,7 +77,7 @@ class PairedTrainingSet(LabelFreeSet):
     ) -> None:
         rows = read_manifest(manifest, ("input", "target"), dataset_dir)
         super().__init__(rows, **inputs)
-        splits, surveyed = checked_splits(rows, self._survey, group_by, seed)
+        splits, surveyed = checked_splits(rows, lambda row: self._survey(row, len(rows)), group_by, seed)
         self.record = record_of(rows, splits)
         if normalise != "none":
             surveyed = _normalised(surveyed, splits, normalise)
@@ -101,7 +101,7 @@ class PairedTrainingSet(LabelFreeSet):
         self.colour_map = fit_colour_map(samples, self.train_scalings)
         self.digest = digest_values([item.digest for item in train], [item.digest for item in val])
 
-    def _survey(self, row: Row) -> _Surveyed:
+    def _survey(self, row: Row, count: int) -> _Surveyed:
         with self._open_input(row) as stored, open_target(row, stored) as target:
             source = self._matched(stored)
             on_grid, survey = at_pixel_size(source, self.mpp), survey_slide(source, GlassPrior(label_free=True))
@@ -109,4 +109,6 @@ class PairedTrainingSet(LabelFreeSet):
             pair = make_pair(row, source.shape, on_grid, target, mask)
             digest = digest_values(pixels_digest(row), digest_files(target.files), source.mpp, row.get("slide"))
             moments = tissue_moments(on_grid, pair.usable_tissue)
-            return _Surveyed(pair, sample_pair(pair, survey), moments, digest, row.split == "test" or lines_up(pair))
+            return _Surveyed(
+                pair, sample_pair(pair, survey, count), moments, digest, row.split == "test" or lines_up(pair)
+            )

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from monai_vstain import models
 from monai_vstain.analysis import odd_colours
 from monai_vstain.data import read_manifest
-from monai_vstain.models import load_stainer
 from monai_vstain.pairing.files import failure_of
 from monai_vstain.pairing.jobs import FieldOptions, PairJob, list_jobs
 from monai_vstain.pairing.records import FieldRecord, PairRecord, field_files
@@ -94,7 +94,7 @@ class PairingRun:
         self.workers, self.overwrite = jobs, overwrite
         rows = read_manifest(manifest, ("input", "target"), dataset_dir)
         self.jobs = list_jobs(rows, options or FieldOptions(), self.folder / "aligned")
-        self.model, self._model_name = load_stainer(model, device) if model else None, str(model)
+        self.model, self._model_name = models.load_stainer(model, device) if model else None, str(model)
         self._settings = asdict(self.limits) | {"model": self.model and self.model.id}
         cut_by = str(self.manifest.resolve()), vars(options or FieldOptions()), self.limits.min_tissue
         self.shard = Shard(self.folder, [job.name for job in self.jobs], cut_by, shard)

@@ -6,9 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from monai_vstain.reports.measures import SCORES, Score
 from monai_vstain.utils import count_of
@@ -51,6 +49,9 @@ class Mark(NamedTuple):
     @classmethod
     def of_fields(cls, score: Score, ours: ArrayLike, theirs: ArrayLike, groups: Sequence[str]) -> Mark | None:
         """By a paired t-interval over patients; over fields where there are under five, if there are three of those."""
+        import pandas as pd  # With scipy.stats it takes half a second, which qc and pair do not need.
+        from scipy import stats
+
         gains = pd.Series(score.merit(ours) - score.merit(theirs), list(groups)).dropna()
         if not score.best or gains.empty:
             return None

@@ -187,7 +187,7 @@ class ResampledSlide(SlideView):
         across, column = _filter(left, region.shape[2], self._steps[1], columns)
         pixels = self.source.read((row, column), (down.shape[1], across.shape[1]), self._level)
         for plane, values in zip(region, pixels, strict=True):
-            resampled = (across @ (down @ values).T).T
+            resampled = (across @ (down @ np.ascontiguousarray(values, np.result_type(values, np.float32))).T).T
             plane[:] = resampled if self.dtype.kind == "f" else np.rint(resampled)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -21,10 +22,12 @@ def join_ranks(patience_hours: float = 168.0) -> None:
     Args:
         patience_hours: the longest wait for another rank. In a cohort, that is the time of its whole share.
     """
+    if "TORCHELASTIC_RUN_ID" not in os.environ:  # As torch tells it, but without loading torch.
+        return
     import torch
     import torch.distributed as dist
 
-    if not (dist.is_available() and dist.is_torchelastic_launched()) or dist.is_initialized():
+    if not dist.is_available() or dist.is_initialized():
         return
     if gpus := torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
@@ -43,17 +46,17 @@ def leave_ranks() -> None:
 
 def rank_and_world() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
-    import torch.distributed as dist
-
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
+    dist = sys.modules.get("torch.distributed")  # No group can exist before that is loaded.
+    joined = dist and dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size()) if dist and joined else (0, 1)
 
 
 def gather(value: _T) -> list[_T]:
     """Every process's ``value``, by rank. All of them must call this."""
-    import torch.distributed as dist
-
     values = [value] * rank_and_world()[1]
     if len(values) > 1:
+        import torch.distributed as dist
+
         dist.all_gather_object(values, value)
     return values
 
