@@ -1,4 +1,4 @@
-"""Trains each `paper` preset on real data, and prints its score beside the trivial baseline's. See docs/paper.md.
+"""Trains each `paper` preset on real data, and prints its score beside the trivial baseline's.
 
     python benchmarks/paper_presets.py DATA runs/paper [BUNDLE ...] [--minutes 3] [--reduced]
 
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     data: str
     score: str
     options: dict
-    reduced: dict  # What five runs that share one GPU for three minutes can afford.
+    reduced: dict  # For runs of minutes that share one GPU.
 
 
 RUNS = {

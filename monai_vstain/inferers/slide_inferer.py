@@ -74,6 +74,11 @@ class SlideInferer(Inferer):
         read_threads: threads that read and scale tiles while the network runs; by default 2, or for a GPU up to 8.
         half: run in float16 for as long as probes stay within 1/255 of float32; by default on a GPU.
         backend: compile the network with this backend of ``torch.compile``, such as ``inductor``.
+
+    Example:
+        >>> network, image = torch.nn.Conv2d(1, 1, 5, padding=2), torch.rand(1, 1, 40, 70)
+        >>> torch.allclose(SlideInferer(tile_size=16, halo_px=2)(image, network), network(image), atol=1e-6)
+        True
     """
 
     def __init__(

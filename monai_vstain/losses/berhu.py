@@ -15,6 +15,11 @@ class BerHuLoss(PerImageLoss):
         threshold: d as a share of the standard deviation of the batch's targets.
         min_delta: the least d, for images in [0, 1]. It bounds the gradient on blank batches.
         reduction: over the batch.
+
+    Example:
+        >>> image = torch.rand(1, 3, 16, 16)
+        >>> round(BerHuLoss()(image, image).item(), 2)
+        0.0
     """
 
     def __init__(

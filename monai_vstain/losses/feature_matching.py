@@ -10,7 +10,13 @@ from monai_vstain.losses.base import PerImageLoss
 
 
 class FeatureMatchingLoss(PerImageLoss):
-    """The mean absolute difference between a discriminator's feature maps of two aligned images."""
+    """The mean absolute difference between a discriminator's feature maps of two aligned images.
+
+    Example:
+        >>> maps = [torch.rand(1, 3, 16, 16)]
+        >>> round(FeatureMatchingLoss()(maps, maps).item(), 2)
+        0.0
+    """
 
     def forward(self, pred: Sequence[torch.Tensor], target: Sequence[torch.Tensor]) -> torch.Tensor:
         """Score two lists of (B, ...) feature maps; no gradient flows to ``target``."""

@@ -21,6 +21,11 @@ class LocalNCCLoss(PerImageLoss):
         pooled: take all channels into one window. That rewards shared colour as well as alignment.
         min_variance: the floor on each window's variance, for images in [0, 1].
         reduction: over the batch.
+
+    Example:
+        >>> image = torch.rand(1, 3, 16, 16)
+        >>> bool(LocalNCCLoss(window=9)(image, 0.5 * image + 0.2) < 0.01)
+        True
     """
 
     def __init__(

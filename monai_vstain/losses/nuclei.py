@@ -15,6 +15,10 @@ class NucleiLoss(_Loss):
 
     Args:
         dice_weight: of the Dice term, which pools the batch so that a patch of glass cannot upset it.
+
+    Example:
+        >>> round(NucleiLoss(dice_weight=0)(torch.zeros(1, 3, 16, 16)[:, :1], torch.ones(1, 3, 16, 16)[:, :1]).item(), 2)
+        0.69
     """
 
     def __init__(self, dice_weight: float = 1.0) -> None:

@@ -24,6 +24,11 @@ class PatchNCELoss(PerImageLoss):
         places: compared in each map; all of a smaller one.
         temperature: divides the cosine similarities.
         reduction: over the batch.
+
+    Example:
+        >>> maps = [torch.rand(2, 8, 16, 16)]
+        >>> PatchNCELoss([8], width=16, reduction="none")(maps, maps).shape
+        torch.Size([2])
     """
 
     def __init__(

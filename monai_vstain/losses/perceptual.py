@@ -16,6 +16,11 @@ class PerceptualFeatureLoss(PerImageLoss):
         features: a frozen network that gives a list of maps, such as ``VGG19Features`` or ``ResNet18Features``.
         relative: divide each term by the mean square of the target's map, so that one weight suits any network.
         reduction: over the batch.
+
+    Example:
+        >>> image = torch.rand(1, 3, 16, 16)
+        >>> round(PerceptualFeatureLoss(lambda rgb: [rgb * 2])(image, image).item(), 2)
+        0.0
     """
 
     def __init__(self, features: nn.Module, relative: bool = True, reduction: LossReduction | str = "mean") -> None:

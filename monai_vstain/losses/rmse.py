@@ -8,7 +8,12 @@ from monai_vstain.losses.base import PerImageLoss, check_images
 
 
 class RootMeanSquareLoss(PerImageLoss):
-    """Of (B, C, H, W) images. Unlike the plain mean square, it does not let hard images drown easy ones."""
+    """Of (B, C, H, W) images. Unlike the plain mean square, it does not let hard images drown easy ones.
+
+    Example:
+        >>> round(RootMeanSquareLoss()(torch.zeros(1, 3, 16, 16), torch.ones(1, 3, 16, 16) / 2).item(), 2)
+        0.5
+    """
 
     def forward(self, prediction: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         check_images(prediction, target)

@@ -33,6 +33,10 @@ class SaliencyLoss(PerImageLoss):
         slope: as for :func:`saliency_mask`.
         window: as for :func:`saliency_mask`.
         reduction: over the batch.
+
+    Example:
+        >>> round(SaliencyLoss()(torch.ones(1, 3, 16, 16), torch.zeros(1, 3, 16, 16)).item(), 2)
+        1.0
     """
 
     def __init__(

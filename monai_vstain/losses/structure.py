@@ -18,6 +18,11 @@ class LocalStructureLoss(PerImageLoss):
         window: the side of the windows, which overlap by half; cut down to the image where that is smaller.
         constant: c, for images in [0, 1].
         reduction: over the batch.
+
+    Example:
+        >>> image = torch.rand(1, 3, 16, 16)
+        >>> bool(LocalStructureLoss()(image, image) < 0.001)
+        True
     """
 
     def __init__(self, window: int = 8, constant: float = 9e-4, reduction: LossReduction | str = "mean") -> None:

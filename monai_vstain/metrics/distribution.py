@@ -21,6 +21,11 @@ class FrechetDistanceMetric(Metric):
     """FID, from (N, D) and (M, D) features. It grows as N and M fall, so compare it only at equal counts.
 
     It equals MONAI's ``FIDMetric`` but takes no matrix root, which is slow and inexact with fewer rows than features.
+
+    Example:
+        >>> real = torch.rand(50, 4)
+        >>> bool(FrechetDistanceMetric()(real + 1, real) > FrechetDistanceMetric()(real, real))
+        True
     """
 
     def __call__(self, y_pred: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -32,7 +37,13 @@ class FrechetDistanceMetric(Metric):
 
 
 class KernelDistanceMetric(Metric):
-    """KID, from (N, D) and (M, D) features: the unbiased squared MMD under the kernel ``(x · y / D + 1)³``."""
+    """KID, from (N, D) and (M, D) features: the unbiased squared MMD under the kernel ``(x · y / D + 1)³``.
+
+    Example:
+        >>> real = torch.rand(50, 4)
+        >>> bool(KernelDistanceMetric()(real + 1, real) > KernelDistanceMetric()(real, real))
+        True
+    """
 
     def __call__(self, y_pred: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         a, b = _checked(y_pred, y)

@@ -15,6 +15,11 @@ class SharpnessMetric(RegressionMetric):
     """The mean gradient magnitude of each (C, H, W) prediction over that of its reference.
 
     Below 1 is blur, and above it noise or ringing. It is NaN for a flat reference.
+
+    Example:
+        >>> image = torch.rand(1, 3, 16, 16)
+        >>> round(SharpnessMetric()(image / 2, image).item(), 2)
+        0.5
     """
 
     def _compute_metric(self, y_pred: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

@@ -104,6 +104,10 @@ class AttentionUNet(Traceable):
         stride: shifting the input by a multiple of this shifts the output alike.
         reach: no output pixel depends on input further away than this, in pixels.
         arguments: what rebuilds this network.
+
+    Example:
+        >>> AttentionUNet(2, 3, channels=(4, 8))(torch.rand(1, 2, 15, 21)).shape
+        torch.Size([1, 3, 15, 21])
     """
 
     takes_keep = True

@@ -53,7 +53,12 @@ class _Stacked(nn.Module):
 
 @storable
 class ESPCN(_Baseline):
-    """Shi et al., 2016: three convolutions and a pixel shuffle, once for each scale."""
+    """Shi et al., 2016: three convolutions and a pixel shuffle, once for each scale.
+
+    Example:
+        >>> ESPCN(8)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
+    """
 
     def __init__(self, width: int = 64) -> None:
         def branch(scale: int) -> nn.Module:
@@ -65,7 +70,12 @@ class ESPCN(_Baseline):
 
 @storable
 class EDSR(_Baseline):
-    """Lim et al., 2017: residual blocks without norms, once for each scale. The defaults are its baseline model's."""
+    """Lim et al., 2017: residual blocks without norms, once for each scale. The defaults are its baseline model's.
+
+    Example:
+        >>> EDSR(4, 1)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
+    """
 
     def __init__(self, width: int = 64, blocks: int = 16) -> None:
         def branch(scale: int) -> nn.Module:
@@ -77,7 +87,12 @@ class EDSR(_Baseline):
 
 @storable
 class MDSR(_Baseline):
-    """Lim et al., 2017: one EDSR body for all scales, each of which has two 5 x 5 blocks and an upsampler."""
+    """Lim et al., 2017: one EDSR body for all scales, each of which has two 5 x 5 blocks and an upsampler.
+
+    Example:
+        >>> MDSR(4, 1)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
+    """
 
     def __init__(self, width: int = 64, blocks: int = 16) -> None:
         first, body, last = conv3(3, width), Residual(*_blocks(width, blocks), conv3(width, width)), conv3(width, 3)
@@ -90,7 +105,12 @@ class MDSR(_Baseline):
 
 @storable
 class RDN(_Baseline):
-    """Zhang et al., 2018: residual dense blocks of ``layers`` whose outputs are fused, once for each scale."""
+    """Zhang et al., 2018: residual dense blocks of ``layers`` whose outputs are fused, once for each scale.
+
+    Example:
+        >>> RDN(4, 1, 2)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
+    """
 
     def __init__(self, width: int = 64, blocks: int = 16, layers: int = 8) -> None:
         def dense() -> nn.Module:
@@ -124,6 +144,10 @@ class DBPN(_Baseline):
     """Haris et al., 2018: ``stages`` up-projections with down-projections between them, once for each scale.
 
     The defaults are its small model's, which has no dense connections.
+
+    Example:
+        >>> DBPN(4)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
     """
 
     def __init__(self, width: int = 32, stages: int = 2) -> None:

@@ -64,6 +64,10 @@ class ChainedRRDB(Enlarger):
         bicubic_skip: each stage adds to its input's bicubic enlargement. Without it, as published, an untrained
             chain passes almost nothing of the image on.
         halo_px: the context that tiles get. In theory the defaults reach 270 px, which no tile could afford.
+
+    Example:
+        >>> ChainedRRDB(4, 2, 1)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
     """
 
     def __init__(
@@ -91,6 +95,10 @@ class MapDiscriminator(nn.Module):
 
     Args:
         width: of the first two of its eight convolutions; it doubles after every two.
+
+    Example:
+        >>> MapDiscriminator(2)(torch.rand(1, 3, 16, 16))[-1].shape
+        torch.Size([1, 1, 4, 4])
     """
 
     def __init__(self, width: int = 64) -> None:

@@ -10,7 +10,12 @@ from torch import nn
 
 
 class ColourMap(nn.Module):
-    """Each pixel's colour as a linear function of its own values, from a (3, channels + 1) matrix, offset last."""
+    """Each pixel's colour as a linear function of its own values, from a (3, channels + 1) matrix, offset last.
+
+    Example:
+        >>> ColourMap([[0.1, 0.5]] * 3)(torch.rand(1, 1, 4, 4)).shape
+        torch.Size([1, 3, 4, 4])
+    """
 
     reach, stride = 0, 1
 

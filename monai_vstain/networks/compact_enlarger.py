@@ -22,6 +22,10 @@ class CompactEnlarger(Enlarger):
         width: the channels between blocks.
         blocks: their number.
         hidden: the channels inside a block; by default twice ``width``.
+
+    Example:
+        >>> CompactEnlarger(8, 1)(torch.rand(1, 3, 8, 8), 4).shape
+        torch.Size([1, 3, 32, 32])
     """
 
     def __init__(self, width: int = 48, blocks: int = 6, hidden: int | None = None) -> None:

@@ -48,6 +48,10 @@ class CompactGenerator(TappedGenerator):
         out_channels: of the stain.
         channels: the width at half size, at a quarter, and so on.
         blocks: residual blocks at each of those sizes.
+
+    Example:
+        >>> CompactGenerator()(torch.rand(1, 3, 16, 16)).shape
+        torch.Size([1, 3, 16, 16])
     """
 
     def __init__(

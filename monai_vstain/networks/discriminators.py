@@ -31,6 +31,10 @@ class GlobalDiscriminator(nn.Module):
     Args:
         in_channels: channels of the stain.
         channels: the width of the first layer, then of each halving stage.
+
+    Example:
+        >>> GlobalDiscriminator(channels=(4, 8))(torch.rand(1, 3, 16, 16))[-1].numel()
+        1
     """
 
     def __init__(self, in_channels: int = 3, channels: Sequence[int] = (32, 64, 128, 256, 512)) -> None:
@@ -62,6 +66,10 @@ class PatchCritic(nn.Module):
     Args:
         in_channels: channels of the stain.
         channels: the width of each halving stage.
+
+    Example:
+        >>> len(PatchCritic()(torch.rand(1, 3, 32, 32)))
+        4
     """
 
     def __init__(self, in_channels: int = 3, channels: Sequence[int] = (24, 48, 64)) -> None:

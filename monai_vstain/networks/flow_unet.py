@@ -28,6 +28,10 @@ class FlowUNet(nn.Module):
         in_channels: channels of each image.
         encoder: the width of each halving level.
         decoder: the width of each doubling level; as many as ``encoder``.
+
+    Example:
+        >>> FlowUNet()(*torch.rand(2, 1, 3, 32, 32)).shape
+        torch.Size([1, 2, 32, 32])
     """
 
     def __init__(

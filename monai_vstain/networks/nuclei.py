@@ -26,6 +26,10 @@ class PlainUNet(BasicUNet):
         in_channels: of the image.
         out_channels: logits per pixel.
         channels: the widths of its five levels.
+
+    Example:
+        >>> PlainUNet(channels=[4] * 5).eval()(torch.rand(1, 3, 16, 16)).shape
+        torch.Size([1, 1, 16, 16])
     """
 
     stride, reach = 16, 107
@@ -59,6 +63,10 @@ class NucleiEnsemble(Traceable):
 
     Attributes:
         members: the networks, which give logits.
+
+    Example:
+        >>> NucleiEnsemble(channels=(4, 8), folds=2).eval()(torch.rand(1, 3, 16, 16)).shape
+        torch.Size([1, 3, 16, 16])
     """
 
     def __init__(

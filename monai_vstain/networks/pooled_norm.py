@@ -12,7 +12,12 @@ from torch import nn
 
 
 class PooledInstanceNorm(nn.Module):
-    """Instance norm without weights in training. In evaluation it uses stored statistics, so tiles agree."""
+    """Instance norm without weights in training. In evaluation it uses stored statistics, so tiles agree.
+
+    Example:
+        >>> PooledInstanceNorm(3).eval()(torch.rand(1, 3, 16, 16)).shape
+        torch.Size([1, 3, 16, 16])
+    """
 
     mean: torch.Tensor
     variance: torch.Tensor

@@ -57,6 +57,10 @@ class ResNetGenerator(TappedGenerator):
         out_channels: of the stain.
         width: of the first layer; the residual blocks have four times as many.
         blocks: residual blocks, at least 2. The first and the middle one are tapped.
+
+    Example:
+        >>> ResNetGenerator(width=4, blocks=2)(torch.rand(1, 3, 16, 16)).shape
+        torch.Size([1, 3, 16, 16])
     """
 
     def __init__(self, in_channels: int = 3, out_channels: int = 3, width: int = 64, blocks: int = 9) -> None:
@@ -103,6 +107,10 @@ class BlurPatchGAN(nn.Module):
     Args:
         in_channels: of the image.
         channels: the width of each convolution but the last. All but the last of them halve the size.
+
+    Example:
+        >>> BlurPatchGAN(channels=(4, 8))(torch.rand(1, 3, 32, 32))[-1].shape
+        torch.Size([1, 1, 14, 14])
     """
 
     def __init__(self, in_channels: int = 3, channels: Sequence[int] = (64, 128, 256, 512)) -> None:

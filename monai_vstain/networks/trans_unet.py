@@ -33,6 +33,10 @@ class TransUNet(Traceable):
         layers: of the transformer.
         heads: of its attention.
         window: tokens a side in each window.
+
+    Example:
+        >>> TransUNet(channels=(4, 8), window=4).eval()(torch.rand(1, 2, 20, 20)).shape
+        torch.Size([1, 3, 20, 20])
     """
 
     def __init__(

@@ -67,6 +67,10 @@ class SmoothFlow(nn.Module):
         radius_px: where the Gaussian is cut off.
         limit_px: the largest displacement along each axis.
         deviations: values further than this many standard deviations from their image's mean are clipped.
+
+    Example:
+        >>> round(SmoothFlow(limit_px=30)(torch.full((1, 2, 8, 8), 50.0)).mean().item(), 2)
+        30.0
     """
 
     kernel: torch.Tensor
