@@ -96,6 +96,9 @@ def resumed_network(role: str, network: nn.Module) -> nn.Module:
     state = Checkpointer(f"{parser.get_parsed_content('output_dir')}/checkpoints", "").newest(quiet=True)
     if state is None or not (is_earlier(state) or state.get("inherited")) or _fits(network, state["trainer"]["result"]):
         return network
+    if role == "stepff":  # Release 0.1.0 had a joint head. The models that it carries may have been replaced too.
+        late = any(".heads." in key for key in state["trainer"]["result"] if key.startswith("members."))
+        return type(network)(**network.arguments | {"late": late})  # type: ignore[operator]
     try:
         described = state.get("network") or _first_compact(role, state["trainer"]["result"])
         earlier = STORABLE[described["name"]](**described["arguments"])

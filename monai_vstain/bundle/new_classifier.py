@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from monai_vstain.bundle.earlier_runs import resumed_network
 from monai_vstain.bundle.new_facts import common_facts
 from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.engines import ClassTrainingSet
@@ -60,6 +61,7 @@ def start_classifier(
     initial: StepffModel | None = None,
 ) -> StepFFEnsemble:
     """``network`` with the weights of the models that it carries, and encoders from ImageNet or from ``initial``."""
+    network = cast(StepFFEnsemble, resumed_network("stepff", network))
     for name, model in _helpers(data).items():
         network.helpers[name].load_state_dict(model.network.state_dict())
     if initial:

@@ -17,7 +17,7 @@ class NucleiLoss(_Loss):
         dice_weight: of the Dice term, which pools the batch so that a patch of glass cannot upset it.
 
     Example:
-        >>> round(NucleiLoss(dice_weight=0)(torch.zeros(1, 3, 16, 16)[:, :1], torch.ones(1, 3, 16, 16)[:, :1]).item(), 2)
+        >>> round(NucleiLoss(dice_weight=0)(torch.zeros(1, 1, 8, 8), torch.ones(1, 1, 8, 8)).item(), 2)
         0.69
     """
 

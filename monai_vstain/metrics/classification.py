@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from itertools import product
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
+from scipy.stats import t as student_t
 
 CLASS_SCORES = ("accuracy", "f1", "precision", "recall", "auroc", "brier", "ece")
 _BINS = 10
+_CHANCE_OF_A_FLUKE = 0.05
 _PRIOR_SPREAD = 2.0
 
 
@@ -27,6 +30,10 @@ class ClassScores:
     Args:
         truth: (N,) classes, by number.
         probabilities: (N, classes).
+
+    Example:
+        >>> float(ClassScores(np.array([0, 1]), np.array([[0.9, 0.1], [0.6, 0.4]]))()["accuracy"])
+        0.5
     """
 
     def __init__(self, truth: np.ndarray, probabilities: np.ndarray) -> None:
@@ -92,3 +99,30 @@ def fit_temperature(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray, 
         return -patients * np.average(chosen, weights=weights) + (log_temperature / _PRIOR_SPREAD) ** 2 / 2
 
     return math.exp(minimize_scalar(cost, bounds=(-3, 3), method="bounded").x)
+
+
+def choose_inputs(logits: np.ndarray, truth: np.ndarray, groups: np.ndarray, default: int) -> np.ndarray:
+    """The weight of each input's (N, inputs, classes) ``logits`` in their sum; 0 for those left out.
+
+    The input ``default`` stands alone, unless another set of inputs lowers the loss steadily over the patients in
+    ``groups``, by a one-sided paired t-test. Of those sets the best wins.
+
+    >>> truth, groups = np.arange(12) % 2, np.arange(12) // 4
+    >>> choose_inputs(np.stack([np.zeros((12, 2)), np.eye(2)[truth] * 3], axis=1), truth, groups, 0).tolist()
+    [0.0, 1.0]
+    """
+    patients = np.unique(groups, return_inverse=True)[1]
+    sets = [np.array(used) / math.sqrt(sum(used)) for used in product((0, 1), repeat=logits.shape[1]) if any(used)]
+    alone = np.eye(logits.shape[1])[default]
+    if patients.max(initial=0) == 0:
+        return alone
+
+    def losses(weights: np.ndarray) -> np.ndarray:
+        summed = np.einsum("nic,i->nc", logits, weights)
+        summed /= fit_temperature(summed, truth, np.ones(len(truth)), patients.max() + 1)
+        return np.bincount(patients, -log_softmax(summed, axis=1)[np.arange(len(truth)), truth]) / np.bincount(patients)
+
+    start, needed = losses(alone), student_t.isf(_CHANCE_OF_A_FLUKE, patients.max()) / math.sqrt(patients.max() + 1)
+    gains = [start - losses(weights) for weights in sets]
+    steady = [(gain.mean(), n) for n, gain in enumerate(gains) if gain.mean() > needed * gain.std(ddof=1)]
+    return sets[max(steady)[1]] if steady else alone

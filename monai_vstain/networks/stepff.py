@@ -26,6 +26,10 @@ class TextureEncoder(nn.Module):
     Args:
         in_channels: C.
         channels: the width of each convolution. One that is wider than the last halves the image.
+
+    Example:
+        >>> TextureEncoder(3)(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 102])
     """
 
     def __init__(self, in_channels: int, channels: Sequence[int] = (16, 32, 32, 64, 64, 96)) -> None:
@@ -44,6 +48,11 @@ class TextureEncoder(nn.Module):
         return torch.cat([self.layers(standard).mean(dim=(2, 3)), mean.flatten(1), std.flatten(1)], dim=1)
 
 
+def _head(width: int, hidden: int, classes: int) -> nn.Sequential:
+    layers = [nn.GELU(), nn.Linear(width, hidden), nn.GELU()] if hidden else []
+    return nn.Sequential(*layers, nn.Linear(hidden or width, classes))
+
+
 class StepFF(nn.Module):
     """One encoder for each image and a linear layer for the features each give 16 values, which are classified joined.
 
@@ -57,6 +66,13 @@ class StepFF(nn.Module):
         encoder: ``resnet18``, with one 512 to 16 layer for all images as published; or ``texture``.
         hidden: the width of a hidden layer in the head; 0 for the published linear head.
         imagenet: scale RGB as ImageNet weights expect, and not to [-1, 1].
+        late: give each input a head and a loss of its own, and add up their logits by ``input_weights``. A joint
+            head that learns from few patients leans on whichever input fits those first, however weak it is.
+
+    Example:
+        >>> network = StepFF({"virtual": 3}, features=2, encoder="texture", late=True).eval()
+        >>> network({"virtual": torch.rand(4, 3, 32, 32), "features": torch.rand(4, 2)}).shape
+        torch.Size([4, 2])
     """
 
     image_mean: torch.Tensor
@@ -64,6 +80,7 @@ class StepFF(nn.Module):
     feature_mean: torch.Tensor
     feature_std: torch.Tensor
     temperature: torch.Tensor
+    input_weights: torch.Tensor
 
     def __init__(
         self,
@@ -73,32 +90,49 @@ class StepFF(nn.Module):
         encoder: str = "resnet18",
         hidden: int = 0,
         imagenet: bool = False,
+        late: bool = False,
     ) -> None:
         super().__init__()
         if encoder not in ("resnet18", "texture") or classes < 2 or not (sources or features):
             raise ValueError(f"need resnet18 or texture, two classes and an input; got {encoder!r}, {classes}.")
-        self.sources, self.imagenet = dict(sources), imagenet
+        self.sources, self.imagenet, self.late = dict(sources), imagenet, late
         build: Any = resnet18_trunk if encoder == "resnet18" else TextureEncoder
         encoders = {name: build(count) for name, count in sources.items()}
-        widths = [512][: len(sources)] if encoder == "resnet18" else [part.width for part in encoders.values()]
+        widths = [getattr(part, "width", 512) for part in encoders.values()]
+        widths = widths[:1] if encoder == "resnet18" and not late else widths
         self.encoders = nn.ModuleDict(encoders)
         self.reduce = nn.ModuleList(nn.Linear(width, _VECTOR) for width in widths)
         self.expand = nn.Linear(features, _VECTOR) if features else None
-        joined = _VECTOR * (len(sources) + bool(features))
-        layers = [nn.GELU(), nn.Linear(joined, hidden), nn.GELU()] if hidden else []
-        self.head = nn.Sequential(*layers, nn.Linear(hidden or joined, classes))
+        inputs = len(sources) + bool(features)
+        self.chooses_inputs = late and inputs > 1
+        if late:
+            self.heads = nn.ModuleList(_head(_VECTOR, hidden, classes) for _ in range(inputs))
+            self.register_buffer("input_weights", torch.ones(inputs))
+        else:
+            self.head = _head(_VECTOR * inputs, hidden, classes)
         for name, size in (("image", sources.get("label_free", 0)), ("feature", features)):
             self.register_buffer(f"{name}_mean", torch.zeros(size))
             self.register_buffer(f"{name}_std", torch.ones(size))
         self.register_buffer("temperature", torch.ones(()))
+
+    def branches(self) -> dict[str, nn.ModuleList]:
+        """With ``late``, all the layers of each input."""
+        layers = {name: [encoder, self.reduce[n]] for n, (name, encoder) in enumerate(self.encoders.items())}
+        layers |= {} if self.expand is None else {"features": [self.expand]}
+        return {
+            name: nn.ModuleList([*parts, head]) for (name, parts), head in zip(layers.items(), self.heads, strict=True)
+        }
 
     def _scaled(self, name: str, image: torch.Tensor) -> torch.Tensor:
         if name == "label_free":
             return (image - self.image_mean[:, None, None]) / self.image_std[:, None, None]
         return imagenet_scaled(image) if self.imagenet else image * 2 - 1
 
-    def forward(self, batch: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """From (B, C, H, W) for each source and (B, F) ``features`` to (B, classes) logits."""
+    def forward(self, batch: Mapping[str, torch.Tensor], each_head: bool = False) -> torch.Tensor:
+        """From (B, C, H, W) for each source and (B, F) ``features`` to (B, classes) logits.
+
+        With ``each_head``, as for training, they are (B, heads, classes) and not yet weighted.
+        """
         vectors = [
             self.reduce[index % len(self.reduce)](encoder(self._scaled(name, batch[name])))
             for index, (name, encoder) in enumerate(self.encoders.items())
@@ -106,7 +140,11 @@ class StepFF(nn.Module):
         if self.expand is not None:  # A missing value becomes the training mean; the count tells that it was missing.
             scores = ((batch["features"] - self.feature_mean) / self.feature_std).nan_to_num()
             vectors.append(self.expand(scores.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)))
-        return self.head(torch.cat(vectors, dim=1)).float() / self.temperature
+        pairs = zip(self.heads, vectors, strict=True) if self.late else [(self.head, torch.cat(vectors, dim=1))]
+        logits = torch.stack([head(vector) for head, vector in pairs], dim=1).float()
+        if each_head:
+            return logits
+        return (logits * self.input_weights[:, None] if self.late else logits).sum(dim=1) / self.temperature
 
 
 @storable
@@ -122,6 +160,11 @@ class StepFFEnsemble(Traceable):
 
     Attributes:
         members: arm by arm, and within an arm fold by fold.
+
+    Example:
+        >>> arms = {"full": {"sources": {"real": 3}, "features": 0}}
+        >>> StepFFEnsemble(arms, folds=2, encoder="texture").eval()(torch.rand(4, 3, 32, 32)).shape
+        torch.Size([4, 2])
     """
 
     def __init__(
@@ -136,6 +179,10 @@ class StepFFEnsemble(Traceable):
         self.arguments = {"arms": arms, "classes": classes, "folds": folds, "helpers": helpers or {}, **design}
         self.arms, self.folds = list(arms), folds
         members = [StepFF(**arm, classes=classes, **design) for arm in arms.values() for _ in range(folds)]
+        for number, member in enumerate(members[folds:] if design.get("late") else ()):
+            full = members[number % folds].branches()  # An ablation starts as that part of the model, for a fair match.
+            for name in full.keys() & member.branches().keys():
+                member.branches()[name].load_state_dict(full[name].state_dict())
         self.members = nn.ModuleList(members)
         self.helpers = nn.ModuleDict(
             {name: STORABLE[part["name"]](**part["arguments"]) for name, part in (helpers or {}).items()}

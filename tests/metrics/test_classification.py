@@ -4,6 +4,7 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from monai_vstain.metrics import ClassScores, fit_temperature
+from monai_vstain.metrics.classification import choose_inputs
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -33,3 +34,14 @@ def test_a_temperature_is_recovered_and_few_patients_hold_it_back():
     truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     assert fit_temperature(logits * 3, truth, np.ones(5000), 5000) == pytest.approx(3, rel=0.06)
     assert 0.2 < fit_temperature(np.eye(2), np.arange(2), np.ones(2), 2) < 1
+
+
+def test_inputs_join_only_where_they_help_every_patient():
+    cues = np.array([[n >> bit & 1 for bit in range(3)] for n in range(32)])
+    majority, groups = (cues.sum(axis=1) > 1).astype(int), np.arange(32) // 8
+    logits = np.eye(2)[cues] + np.random.default_rng(0).normal(0, 0.05, (32, 3, 2))
+    assert choose_inputs(logits, majority, groups, 1) == pytest.approx([3**-0.5] * 3)
+    assert choose_inputs(logits, cues[:, 1], groups, 1).tolist() == [0, 1, 0]
+    assert choose_inputs(logits, cues[:, 0], groups, 1).tolist() == [1, 0, 0]
+    lucky = np.where(groups == 0, cues[:, 0], cues[:, 1])  # The first input suits one patient alone.
+    assert choose_inputs(logits, lucky, groups, 1).tolist() == [0, 1, 0]

@@ -26,6 +26,7 @@ channels: null
 scaling: null
 nuclei: null
 nuclei_channel: null
+normalise: none
 patch_size: $@recipe['patch_size']
 batch_size: $@recipe['batch_size']
 learning_rate: "$@recipe['pretrained_rate' if @pretrained else 'learning_rate'] * (0.2 if @initial else 1)"
@@ -48,6 +49,7 @@ presets:
     batch_size: 16
     encoder: texture
     hidden: 32
+    late: true
     optimizer: soap
     learning_rate: 3.0e-3
     pretrained_rate: 3.0e-4
@@ -65,6 +67,7 @@ presets:
     batch_size: 32
     encoder: resnet18
     hidden: 0
+    late: false
     optimizer: adam
     learning_rate: 1.0e-4
     pretrained_rate: 1.0e-4
@@ -95,6 +98,7 @@ data:
   scaling: "@scaling"
   nuclei: "@nuclei"
   nuclei_channel: "@nuclei_channel"
+  normalise: "@normalise"
   device: "@chosen_device"
 steps: $min(max(@recipe['passes'] * @data.training_tiles // @batch_size, @recipe['steps'][0]), @recipe['steps'][1])
 
@@ -108,6 +112,7 @@ network_def:
   encoder: "$'resnet18' if @pretrained else @recipe['encoder']"
   hidden: $@recipe['hidden']
   imagenet: "@pretrained"
+  late: $@recipe['late']
 network:
   _target_: monai_vstain.bundle.start_classifier
   _requires_: "@seeded"

@@ -21,8 +21,10 @@ from monai_vstain.engines.stepff.report import write_class_report
 from monai_vstain.engines.stepff.scores import ScoredCase, pooled
 from monai_vstain.engines.stepff.tile_reader import TileCache, TileReader
 from monai_vstain.metrics import ClassScores, fit_temperature
+from monai_vstain.metrics.classification import choose_inputs
 from monai_vstain.models import StepffFacts, StepffModel
 from monai_vstain.models.base import Channels
+from monai_vstain.models.stepff import as_batch
 from monai_vstain.reports import FieldPictures, false_colour
 
 
@@ -100,13 +102,28 @@ class ClassValidator(_CaseScorer):
         self.loss, self.balance = loss, balance
         super().__init__([replace(case, fold=k) for k, cases in enumerate(folds) for case in cases], tiles, None, 0)
 
+    def score(self, position: int) -> ScoredCase:
+        scored, case, frozen = super().score(position), self.fields[position], self.model.frozen
+        for arm in [arm for arm in scored.probabilities if frozen.member(arm, 0).chooses_inputs]:
+            batches = (as_batch(records, next(frozen.parameters()).device) for records in self.tiles.batches(case))
+            heads = [frozen.member(arm, case.fold)(batch, each_head=True) for batch in batches]
+            scored.probabilities[f"{arm} heads"] = torch.cat(heads).double().cpu().numpy()
+        return scored
+
     def _each_member(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Its classes, logits and groups."""
+        """Its classes, logits and groups. A member with a head for each input first chooses among them."""
         network, found = self.model.network, []
         for arm in network.arms:
             for fold in range(network.folds):
-                truth, chances, groups = pooled([case for case in self.scored if case.case.fold == fold], arm)
-                found.append((truth, np.log(np.maximum(chances, 1e-30)), groups))
+                cases, member = [case for case in self.scored if case.case.fold == fold], network.member(arm, fold)
+                truth, chances, groups = pooled(cases, arm)
+                logits = np.log(np.maximum(chances, 1e-30))
+                if member.chooses_inputs:
+                    heads = pooled(cases, f"{arm} heads")[1]
+                    weights = choose_inputs(heads, truth, groups, len(member.sources) - 1)  # The stain comes last.
+                    member.input_weights.copy_(torch.from_numpy(weights))
+                    logits = np.einsum("nic,i->nc", heads, weights)
+                found.append((truth, logits, groups))
         return found
 
     def summarise(self) -> dict[str, float]:
@@ -121,7 +138,7 @@ class ClassValidator(_CaseScorer):
         return super().summarise() | scores | {"score": scores["score_0"]}
 
     def calibrate(self) -> StepffFacts:
-        """Set each member's temperature in ``model.network``. The facts get the validation scores from before that."""
+        """Set each member's inputs and temperature. The facts get the validation scores from before that."""
         self.run()
         for member, (truth, logits, groups) in zip(self.model.network.members, self._each_member(), strict=True):
             if len(set(truth)) > 1:  # One class alone cannot tell confidence from bias.
@@ -129,7 +146,9 @@ class ClassValidator(_CaseScorer):
                 member.temperature *= fit_temperature(logits, truth, weights, len(set(groups)))
         scores = {name: self.state.metrics[name] for name in ("accuracy", "auroc")}
         scores = {name: value for name, value in scores.items() if math.isfinite(value)}
-        return replace(self.model.facts, training=self.model.facts.training | {"validation": scores})
+        full = self.model.network.members[: self.model.network.folds]
+        inputs = {"input_weights": [member.input_weights.tolist() for member in full]} if full[0].chooses_inputs else {}
+        return replace(self.model.facts, training=self.model.facts.training | {"validation": scores} | inputs)
 
 
 class ClassEvaluator(_CaseScorer):

@@ -83,8 +83,9 @@ class StepFFTrainer(BudgetTrainer):
         for name, (arm, fold) in self._members.items():
             own = {key: values[:, fold] for key, values in batch.items()}
             with self.autocast():
-                logits = self.inferer(own, self.learners[name])  # type: ignore[arg-type]
-            loss = self.loss(logits, own["real_label" if arm == "real" and "real_label" in own else "label"][:, None])
+                logits = self.inferer(own, self.learners[name], each_head=True)  # type: ignore[arg-type]
+            label = own["real_label" if arm == "real" and "real_label" in own else "label"][:, None]
+            loss = torch.stack([self.loss(of_head, label) for of_head in logits.unbind(1)]).sum()
             self.update(name, loss)
             losses.setdefault(arm, []).append(loss.detach())
         return {arm: torch.stack(values).mean() for arm, values in losses.items()}
