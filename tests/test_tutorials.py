@@ -17,6 +17,7 @@ SHORT = {
     "4_super_resolution": {"STEPS": 1},
     "5_reader_study": {},
     "6_your_own_project": {"STEPS": 15},
+    "7_recolouring": {},
 }
 
 
@@ -99,3 +100,8 @@ def test_your_own_project(folder):
     report = json.loads((folder / "refocus_run/report/metrics.json").read_text())
     assert report["metrics"]["psnr"] > report["baseline"]["psnr"]
     assert pd.read_csv(folder / "refocused/blurred.sharp.csv").name.tolist() == ["b"]
+
+
+def test_recolouring(folder):
+    run("7_recolouring", folder)
+    assert len(list(folder.glob("recoloured/*.stained.ome.tif"))) == 2
