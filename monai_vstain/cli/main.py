@@ -31,7 +31,7 @@ _OF_BUNDLES = {
     ),
     "msr": ("degradation", "perceptual", "weights_file", "adversary", "license"),
 }
-_MODEL = "a training run's folder, or a model that ships: nuclei, msr or beer_lambert"
+_MODEL = "a training run's folder or its zip, or a model that ships: nuclei, msr or beer_lambert"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -101,6 +101,9 @@ def _parser() -> _Parser:
 
     about = "write a model as ONNX and TorchScript, with a description of its input"
     sub = command("export", "export:export", about, "scale", "output_dir", "overwrite")
+    sub.add_argument("model", metavar="MODEL", help=_MODEL)
+
+    sub = command("pack", "pack:pack", "write a model as a zip that is safe to share", "output_dir", "overwrite")
     sub.add_argument("model", metavar="MODEL", help=_MODEL)
 
     sub = command("info", "info:info", "describe an image, and what it shows", "overwrite")
