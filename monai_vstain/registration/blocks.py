@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
@@ -25,17 +26,19 @@ def _match_blocks(fixed: np.ndarray, moving: np.ndarray, block: int, search: int
     """Shifts (2, rows, columns) and their weights, for blocks centred on every multiple of ``block / 2``."""
     half, span = block // 2, block + 2 * search
     templates = sliding_window_view(np.pad(fixed, half), (block, block))[::half, ::half]
-    windows = sliding_window_view(np.pad(moving, half + search), (span, span))[::half, ::half]
-    size = (fft.next_fast_len(span, real=True),) * 2
-    taper = np.outer(*[np.hanning(block + 2)[1:-1]] * 2).astype(np.float32)
-    taper_spectrum = np.conj(fft.rfft2(taper, size))
+    padded = np.pad(moving, half + search)
+    windows = sliding_window_view(padded, (span, span))[::half, ::half]
+    size, hann = (fft.next_fast_len(span, real=True),) * 2, np.hanning(block + 2)[1:-1].astype(np.float32)
+    taper, tapered_sums = np.outer(hann, hann), cv2.sepFilter2D(padded * padded, -1, hann, hann, anchor=(0, 0))
+    energies = sliding_window_view(tapered_sums, (2 * search + 1,) * 2)[::half, ::half]
     shifts, weights = np.zeros((2, *templates.shape[:2])), np.zeros(templates.shape[:2])
     each, reach = np.arange(templates.shape[1]), slice(2 * search + 1)
     for row, (template, window) in enumerate(zip(templates, windows, strict=True)):
-        product = fft.irfft2(fft.rfft2(window, size) * np.conj(fft.rfft2(template * taper, size)), size)
-        energy = fft.irfft2(fft.rfft2(window * window, size) * taper_spectrum, size)[:, reach, reach]
-        own = (template * template * taper).sum(axis=(1, 2), keepdims=True)
-        score = product[:, reach, reach] / np.sqrt(np.maximum(energy, 1.0) * np.maximum(own, 1.0))
+        tapered = template * taper
+        product = fft.rfft2(window, size) * fft.rfft2(tapered, size).conj()
+        product = fft.irfft(fft.ifft(product, axis=1, overwrite_x=True)[:, reach], size[1])[..., reach]
+        own = np.einsum("nij,nij->n", tapered, template)[:, None, None]
+        score = product / np.sqrt(np.maximum(energies[row, each], 1.0) * np.maximum(own, 1.0))
         y, x = np.divmod(score[:, 1:-1, 1:-1].reshape(len(each), -1).argmax(axis=1), 2 * search - 1)
         y, x = y + 1, x + 1
         peak = score[each, y, x]
@@ -74,6 +77,10 @@ def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, sea
     if fixed.ndim != 3 or fixed.shape != moving.shape:
         raise ValueError(f"expected two (C, H, W) images of one shape, got {fixed.shape} and {moving.shape}.")
     a, b = _texture(fixed), _texture(moving)
-    flow = _spread(*_match_blocks(a, b, block_px, search_px), block_px // 2, a.shape)
+    # The wide search runs at half size, which the second, narrow one makes up for.
+    shifts, weights = _match_blocks(
+        *(gaussian_blur(x, 0.7)[::2, ::2] for x in (a, b)), block_px // 2, search_px // 2 + 1
+    )
+    flow = _spread(2 * shifts, weights, block_px // 4 * 2, a.shape)
     moved = apply_flow(b[None], flow, order=1)[0]
     return flow + _spread(*_match_blocks(a, moved, block_px, 4), block_px // 2, a.shape)
