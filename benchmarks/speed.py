@@ -1,4 +1,4 @@
-"""How fast this machine stains and trains, beside the stock ways, and in how much memory. See docs/speed.md.
+"""How fast this machine stains and trains, beside the stock ways. See docs/speed.md.
 
     python benchmarks/speed.py
 
@@ -23,23 +23,22 @@ from monai_vstain.models import select_device
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import reuse_freed_memory, usable_cores
 
-PARTS = ("memory", "slides", "training", "precision")
+PARTS = ("slides", "training", "precision")
 BUNDLES = ("registain", "ecut", "nuclei", "stepff", "msr")
 DEFAULTS = {
     # On 3,072 px the stock way's overlap costs what it does on a whole slide: 1.78 pixels run for each one made.
-    "cpu": {"side": 3072, "megapixels": 10, "steps": 60, "presets": ["compact"]},
-    "gpu": {"side": 12288, "megapixels": 250, "steps": 200, "presets": ["compact", "paper"]},
+    "cpu": {"side": 3072, "steps": 60, "presets": ["compact"]},
+    "gpu": {"side": 12288, "steps": 200, "presets": ["compact", "paper"]},
 }
 
 
 def options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:3])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:2])
     parser.add_argument("--device")
     parser.add_argument("--image", type=Path, help="8-bit RGB, all tissue, of 512 px or more (default: scikit-image's)")
     parser.add_argument("--side", type=int, help="slides: in pixels")
     parser.add_argument("--rounds", type=int, default=3, help="slides: the median of so many timings counts")
-    parser.add_argument("--megapixels", type=float, help="memory: of the smaller slide")
     parser.add_argument("--steps", type=int, help="training: in each run; the first quarter is not timed")
     parser.add_argument("--presets", nargs="+", help="training: compact, paper or both")
     parser.add_argument("--bundles", nargs="+", choices=BUNDLES, default=BUNDLES, help="training: which")
@@ -66,11 +65,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         manifest = speed_training.write_set(folder, picture)
-        if {"memory", "slides"} & set(given.parts):
-            run = speed_training.brief_run(manifest, folder / "run", given.device)
-        if "memory" in given.parts:  # First, since a new process's peak starts from its parent's memory.
-            speed_slides.report_memory(run, picture, folder, given.megapixels, given.device)
         if "slides" in given.parts:
+            run = speed_training.brief_run(manifest, folder / "run", given.device)
             speed_slides.report_speed(run, picture, folder, given.side, given.rounds, given.device)
         if "training" in given.parts:
             speed_training.report(manifest, given.bundles, given.presets, given.steps, given.device)

@@ -2,11 +2,9 @@
 
 import itertools
 import math
-import multiprocessing
-import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -23,7 +21,7 @@ from monai_vstain.models import make_model
 from monai_vstain.networks import AttentionUNet, freeze
 from monai_vstain.slides import TILE_PX, PyramidWriter, open_slide
 from monai_vstain.transforms import ScaleChannels
-from monai_vstain.utils import reuse_freed_memory, usable_cores
+from monai_vstain.utils import usable_cores
 
 STOCK_PX, LEAST_S = 512, 4.0
 
@@ -152,29 +150,6 @@ def report_speed(run, picture, folder, side, rounds, device):
 
     print()
     table(["Ours", "Times the stock way", "Times that with `paper`", "Limit", "Share of it"], map(ratios, models))
-
-
-def stain_alone(run, slide, device):
-    """In a fresh process: seconds, and the peak MB of the host and of the GPU."""
-    reuse_freed_memory()
-    model = load_model(run, device)
-    model.predict(open_slide(slide).read((0, 0), (256, 256)))
-    seconds = timed(partial(model.predict_slide, slide, slide.with_name("large.ome.tif"), overwrite=True), device)[0]
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, host / 1e6, torch.cuda.max_memory_allocated(device) / 1e6 if device.type == "cuda" else 0
-
-
-def report_memory(run, picture, folder, megapixels, device):
-    rows = []
-    for size in (megapixels, 10 * megapixels):
-        slide = tiled_slide(folder / "slide.tif", [picture], round((size * 1e6) ** 0.5))
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            seconds, host, gpu = process.submit(stain_alone, run, slide, device).result()
-        rows.append(
-            [f"{size:g}", f"{seconds:.1f}", f"{size / seconds:.3g}", f"{host:.0f}", f"{gpu:.0f}" if gpu else ""]
-        )
-    print()
-    table(["`compact` with the trust map, Mpx", "Seconds", "Mpx/s", "Peak MB", "On the GPU"], rows)
 
 
 def report_precision(run, picture, mpp, device):

@@ -11,7 +11,7 @@ from monai.engines import Evaluator
 
 from monai_vstain.data import CohortItem, carried
 from monai_vstain.engines.cohort_table import CohortTable
-from monai_vstain.slides import stem_of
+from monai_vstain.slides import decoding_once, stem_of
 from monai_vstain.utils import InputError, Shard, all_or_nothing, describe, rank_and_world, refuse_inputs
 from monai_vstain.utils.choices import require_files
 
@@ -125,7 +125,10 @@ class CohortRunner(Evaluator):
             }
             if regions := item.row.paths("regions")[0] if item.row.get("regions") else self.regions:
                 shared["regions"] = regions
-            self.model.predict_slide(item.paths, output, progress=first, **shared | self._options | self.options(item))
+            with decoding_once():
+                self.model.predict_slide(
+                    item.paths, output, progress=first, **shared | self._options | self.options(item)
+                )
         except Exception as error:
             if describe(error) is None and len(self.items) == 1:
                 raise

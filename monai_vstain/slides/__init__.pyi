@@ -2,6 +2,7 @@ from .base import ArraySlide as ArraySlide
 from .base import Slide as Slide
 from .channels import match_channels as match_channels
 from .choosing import ChoiceNeeded as ChoiceNeeded
+from .decoded import decoding_once as decoding_once
 from .flat_field import FlatFieldSlide as FlatFieldSlide
 from .flat_field import require_flat_field as require_flat_field
 from .folders import images_in as images_in

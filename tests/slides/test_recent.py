@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 import tifffile
 
 from monai_vstain.inferers import Window
 from monai_vstain.slides import open_slide
+from monai_vstain.slides.decoded import decoding_once
 from monai_vstain.slides.formats.tiff_planes import SegmentedPlane
 from monai_vstain.slides.recent import RecentTiles
 
@@ -24,3 +26,19 @@ def test_halos_do_not_decode_tiles_again_and_files_stay_apart(tmp_path, monkeypa
         for window in (core.with_halo(8, 1, image.shape) for core in Window(0, 0, 256, 256).split(64)):
             np.testing.assert_array_equal(slide.read(window.location, window.size)[0], image[window.slices])
     assert len(decoded) <= 2 * (64 + 9)  # 196 each without the cache. The first window is not kept.
+
+
+@pytest.mark.parametrize(("room", "again"), [(1 << 20, 0), (10 * 32 * 32 * 2, 54)])
+def test_a_job_decodes_the_tiles_that_it_has_room_for_once(tmp_path, monkeypatch, room, again):
+    calls, decode = [], SegmentedPlane._decode
+    monkeypatch.setattr(SegmentedPlane, "_decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    monkeypatch.setattr("monai_vstain.slides.decoded._MOST_BYTES", room)
+    image = np.random.default_rng(0).integers(0, 65536, (256, 256), np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", image, tile=(32, 32), compression="deflate")
+    slide = open_slide(tmp_path / "a.tif")
+    with decoding_once():
+        for _ in range(2):
+            np.testing.assert_array_equal(slide.read()[0], image)
+    assert len(calls) == 64 + again
+    slide.read()
+    assert len(calls) == 128 + again

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from monai_vstain.slides.base import check_decoded, per_pixel, unreadable
+from monai_vstain.slides.decoded import decoded
 from monai_vstain.slides.recent import RECENT
 from monai_vstain.utils import InputError, blamed_on
 
@@ -94,8 +95,9 @@ class SegmentedPlane(Plane):
                 for x in range(left - left % across, left + width, across):
                     index = y // down * self.across + x // across
                     if self.lengths[index]:
-                        decode = partial(self._decode, file.fileno(), index)
-                        piece = RECENT.get((self._identity, index), decode) if cuts_tiles else decode()
+                        key = self._identity, index
+                        decode = partial(decoded, key, partial(self._decode, file.fileno(), index))
+                        piece = RECENT.get(key, decode) if cuts_tiles else decode()
                         piece = piece[max(top - y, 0) : top + height - y, max(left - x, 0) : left + width - x]
                         row, column = max(y - top, 0), max(x - left, 0)
                         region[row : row + piece.shape[0], column : column + piece.shape[1]] = piece
