@@ -40,7 +40,7 @@ def _definition(network: nn.Module) -> tuple[str, dict[str, Any]]:
     """The dotted name and the arguments by which a run's folder builds ``network`` again."""
     kind: Any = type(network)
     if STORABLE.get(kind.__name__) is kind:
-        return f"monai_vstain.networks.{kind.__name__}", dict(network.arguments)  # type: ignore[arg-type]
+        return f"monai_vstain.networks.{type(network).__name__}", dict(network.arguments)  # type: ignore[arg-type]
     item = running_parser().ref_resolver.get_item("network_def")
     try:
         if not isinstance(item, ConfigComponent):
@@ -146,7 +146,7 @@ def adapt_network(
         return resumed_network(role, initial.network).to(device)
     own = {"registain": nn.Module, "ecut": TappedGenerator, "nuclei": NucleiEnsemble, "msr": Enlarger}[role]
     is_ours = isinstance(network, own) and STORABLE.get(type(network).__name__) is type(network)
-    stain = {out_channels: (1,)}
+    stain: dict[int, tuple[int, ...]] = {out_channels: (1,)}
     if is_ours and hasattr(network, "reach"):
         if role in ("registain", "ecut"):
             _check_output(_tried(network, network, in_channels, 32)[0], 32, stain)

@@ -13,7 +13,7 @@ from monai.utils import convert_to_tensor
 from monai_vstain.transforms import RandFlipTurnd
 from monai_vstain.utils import InputError
 
-Augmentation = Callable[[dict[str, Any]], Any] | None
+Augmentation = Callable[[Any], Any] | None
 """A MONAI dictionary transform, or None to leave patches as they are cut."""
 
 FLIPS_AND_TURNS = RandFlipTurnd(("image", "label"))
