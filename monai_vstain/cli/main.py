@@ -22,12 +22,12 @@ _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
 _TRAINING = ("init", "group_by", "patch_size", "batch_size", "learning_rate", "num_workers")
 _OF_BUNDLES = {
-    "registain": ("registration", "adversary", "scaling"),
+    "registain": ("normalise", "registration", "adversary", "scaling"),
     "ecut": ("nuclei", "method", "thresholds", "preprocess", "target_mpp", "scaling"),
     "nuclei": ("folds", "license"),
     "stepff": (
         *("stainer", "counter", "nuclei", "nuclei_channel", "arms", "readers", "folds", "field_size"),
-        *("pretrained", "weights_file", "scaling", "cache_dir", "license"),
+        *("pretrained", "weights_file", "scaling", "cache_dir", "normalise", "license"),
     ),
     "msr": ("degradation", "perceptual", "weights_file", "adversary", "license"),
 }

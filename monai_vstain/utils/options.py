@@ -118,6 +118,7 @@ OPTIONS = {
     "registration": Option(flag, "registain: false trains on the targets as they lie"),
     "adversary": Option(flag, "train with a discriminator (default: true for registain, false for msr's compact)"),
     "scaling": Option(one_of("fixed", "slide"), "fixed (default), or slide where exposure varies between slides"),
+    "normalise": Option(one_of("none", "reinhard", "macenko"), "even out H&E's colours by reinhard or macenko"),
     "group_by": Option(text, "the column that keeps rows together in a split that we make, or row"),
     "patch_size": Option(whole(16), "the side of training patches, in pixels"),
     "batch_size": Option(whole(1), "patches or tiles at once"),
