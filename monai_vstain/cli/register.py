@@ -13,10 +13,11 @@ from monai_vstain import registration
 from monai_vstain.pairing.files import read_landmarks
 from monai_vstain.registration.transform import DEFORMATION_FILE
 from monai_vstain.registration.writing import check_compression
-from monai_vstain.slides import open_slide, write_png
+from monai_vstain.slides import decoding_once, open_slide, write_png
 from monai_vstain.utils import InputError, Result, stage, write_atomically
 
 
+@decoding_once()
 def register(
     fixed: str,
     moving: str,

@@ -41,7 +41,7 @@ from monai_vstain.reports.field_reports import (
     stain_measures,
     write_qc_report,
 )
-from monai_vstain.slides import Slide, open_slide, survey_slide, thumbnail, unpadded
+from monai_vstain.slides import Slide, decoding_once, open_slide, survey_slide, thumbnail, unpadded
 from monai_vstain.transforms import check_stain, unit_range
 from monai_vstain.utils import (
     InputError,
@@ -205,6 +205,7 @@ def _judge(
     )
 
 
+@decoding_once()
 def grade_slides(
     source: Path,
     output_dir: Path,
