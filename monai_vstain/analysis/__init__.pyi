@@ -10,6 +10,7 @@ from .kept import unpaired_merit as unpaired_merit
 from .morphometry import MeasureNuclei as MeasureNuclei
 from .morphometry import Morphometry as Morphometry
 from .morphometry import Morphometryd as Morphometryd
+from .morphometry import shapes_of as shapes_of
 from .reader_study import fleiss_kappa as fleiss_kappa
 from .reader_study import kappa_on_scale as kappa_on_scale
 from .reader_study import question_statistics as question_statistics
@@ -27,9 +28,10 @@ from .statistics import paired_test as paired_test
 from .statistics import percentile_interval as percentile_interval
 from .trust.calibration import REASONS as REASONS
 from .trust.calibration import TrustCalibration as TrustCalibration
-from .trust.causes import find_cause as find_cause
 from .trust.files import TrustFiles as TrustFiles
+from .trust.fit import InputFit as InputFit
 from .trust.map import TrustMap as TrustMap
+from .trust.quality import Quality as Quality
 from .unmixing import glass_colour as glass_colour
 from .unmixing import nuclear_mask as nuclear_mask
 from .unmixing import optical_density as optical_density

@@ -6,13 +6,15 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ignite.engine import Events
 
+from monai_vstain.analysis import Quality
 from monai_vstain.bundle.context import report_sources
 from monai_vstain.data import HeldOutRows, find_column
-from monai_vstain.engines import FieldEvaluator
+from monai_vstain.engines import FieldEvaluator, StainEvaluator
+from monai_vstain.models.facts import locate_model, require_changeable, store_measured
 from monai_vstain.reports import REPORT_FILES
 from monai_vstain.utils import (
     InputError,
@@ -51,6 +53,7 @@ class EvaluationRun:
         settings: identifies the options; the same ones, rows and model are not scored twice.
         by: a manifest column to break the scores down by.
         overwrite: replace an earlier report.
+        store_in: the model's folder, to record a stain's measured quality in.
     """
 
     def __init__(
@@ -61,7 +64,11 @@ class EvaluationRun:
         settings: Mapping[str, str] | None = None,
         by: str | None = None,
         overwrite: bool = False,
+        store_in: Path | str | None = None,
     ) -> None:
+        self.store_in = None if store_in is None else require_changeable(locate_model(store_in))
+        if self.store_in and not isinstance(evaluator, StainEvaluator):
+            raise InputError("--store: needs each input's own real stain; pass --paired true if the rows are pairs.")
         self.evaluator, self.folder = evaluator, Path(output_dir)
         self.by = find_column(rows.rows, by, "--by") if by else None
         columns = (*rows.columns, "regions")
@@ -72,9 +79,15 @@ class EvaluationRun:
         stored = partial(stored_value, self.folder / "metrics.json", "fingerprint")
         self.result = Result((self.folder / n for n in REPORT_FILES), fingerprint, overwrite, [rows.manifest], stored)
 
+    def _store(self, folder: Path, quality: dict[str, Any]) -> None:
+        evaluator = cast(StainEvaluator, self.evaluator)
+        model = evaluator.model
+        store_measured(folder, quality=quality, input_fit=model.facts.input_fit or evaluator.calibrate_input())
+        logger.info("Stored in %s: %s", folder, Quality.from_data(quality, model.input_channels).describe())
+
     def run(self) -> None:
         with all_or_nothing() if rank_and_world()[0] else self.result:  # The first rank writes; checks may do so too.
-            if self.result.check():
+            if self.result.check() and not self.store_in:
                 logger.info("Already scored: %s", self.folder / "report.html")
                 raise_failure(stored_value(self.folder / "metrics.json", "failure"))
                 return
@@ -85,4 +98,6 @@ class EvaluationRun:
             if rank_and_world()[0]:
                 return
             summary = self.evaluator.write_report(self.folder, self.about, by=self.by)
+            if self.store_in:
+                self._store(self.store_in, summary["quality"])
         tell_outcome(summary, f"Wrote {self.folder / 'report.html'}")

@@ -18,6 +18,7 @@ from monai_vstain.bundle.context import report_sources
 from monai_vstain.bundle.earlier_runs import changed_options, has_same_data, is_earlier, take_over
 from monai_vstain.bundle.evaluation_run import raise_failure, tell_outcome
 from monai_vstain.bundle.run_folder import BUNDLE_FILES, write_run_folder
+from monai_vstain.bundle.sound_inputs import input_fit_of
 from monai_vstain.data.anonymity import shareable_notes
 from monai_vstain.engines import BudgetTrainer, FieldEvaluator, KeepBest
 from monai_vstain.handlers import Checkpointer
@@ -30,6 +31,7 @@ from monai_vstain.models import (
     read_facts,
     save_tensors,
 )
+from monai_vstain.models.facts import failure_in
 from monai_vstain.reports import REPORT_FILES, write_page
 from monai_vstain.utils import (
     OVERWRITE,
@@ -65,6 +67,7 @@ class TrainingRun:
         registration: a trained registration network, to store beside the model.
         companions: other networks to store there, each as ``models/NAME.pt``.
         prepare: slow work that training needs first. It waits until the folder is known to be this run's.
+        training_set: of a model that makes no stain, which learns from it what inputs fit.
     """
 
     def __init__(
@@ -80,9 +83,11 @@ class TrainingRun:
         registration: nn.Module | None = None,
         companions: Mapping[str, nn.Module] | None = None,
         prepare: Callable[[], None] | None = None,
+        training_set: Any = None,
     ) -> None:
         self.trainer, self.checkpoints, self.best, self.reporter = trainer, checkpoints, best, reporter
         self.folder, self.template, self.overwrite = Path(output_dir), Path(bundle_root), overwrite
+        self.training_set = training_set
         self.prepare, self.sources = prepare, report_sources("output_dir")
         checkpoints.about["network"] = best.facts.network
         if large := [entry["large_files"] for entry in best.facts.trained_on if entry.get("large_files")]:
@@ -216,8 +221,9 @@ class TrainingRun:
                 save_tensors(self.folder / path, companion.cpu().state_dict())
             weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
             public = summary | {"notes": shareable_notes(summary["notes"], self.best.facts.trained_on)}
-            write_page(
-                self.folder / "docs/README.md", f"{model.facts.bundle}_card.md", facts=model.facts, summary=public
-            )
-            write_run_folder(self.folder, self.template, model.facts, weights)
+            facts = replace(model.facts, quality=summary.get("quality"), failure=failure_in(summary))
+            if self.training_set is not None:
+                facts = replace(facts, input_fit=input_fit_of(model, self.training_set))
+            write_page(self.folder / "docs/README.md", f"{facts.bundle}_card.md", facts=facts, summary=public)
+            write_run_folder(self.folder, self.template, facts, weights)
         tell_outcome(summary, f"Wrote {self.folder}, with report/report.html")

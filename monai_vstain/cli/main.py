@@ -60,7 +60,7 @@ def _parser() -> _Parser:
     sub.epilog = "\n".join(["options that only some bundles take:", *lines])
     sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain, ecut, nuclei, stepff or msr")
 
-    scoring: tuple[str, ...] = ("manifest", "by", "stain", "counter", "save_flow", "readers", "tile_size")
+    scoring: tuple[str, ...] = ("manifest", "by", "stain", "counter", "save_flow", "readers", "tile_size", "store")
     scoring += ("features", "weights_file", "paired", "target_mpp", "degradation", *RECOLOURING)
     sub = command(
         "evaluate", "bundles:evaluate", "score a model on held-out rows, or compare several", *scoring, *_READING
@@ -75,6 +75,7 @@ def _parser() -> _Parser:
         "field_size",
         "scale",
         "trust",
+        "min_quality",
         "half",
         "shard",
     )

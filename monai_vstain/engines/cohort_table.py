@@ -26,10 +26,14 @@ class CohortTable:
         model: the id of this run's model. A table of another model, or of anything else, is refused.
         result_of: from a name to the slide's main result. An earlier run's row stays for as long as that does.
         overwrite: replace such a table, and forget earlier runs' failures.
+
+    Attributes:
+        order: a key to sort the rows by, in place of the order in which they came.
     """
 
     def __init__(self, path: Path, model: str, result_of: Callable[[str], Path], overwrite: bool = False) -> None:
         self.path, self.model, self.result_of, self.overwrite = path, model, result_of, overwrite
+        self.order: Callable[[Mapping[str, Any]], Any] | None = None
 
     def earlier(self) -> list[dict[str, Any]]:
         """The rows of earlier runs that still hold."""
@@ -52,6 +56,7 @@ class CohortTable:
         """Write the earlier rows and these, and return them all. A failure never displaces a finished slide's row."""
         made, tried = {row["name"] for row in rows if not row["failed"]}, {row["name"] for row in rows}
         merged = [row for row in self.earlier() if row["name"] not in (tried if row.get("failed") else made)] + [*rows]
+        merged = sorted(merged, key=self.order) if self.order else merged
         finished_first = sorted(merged, key=lambda row: bool(row.get("failed")))
         columns = dict.fromkeys((name for row in finished_first for name in row), "")
         write_csv(self.path, table := [columns | {"model": self.model} | dict(row) for row in merged])

@@ -11,12 +11,12 @@ import orjson
 import pandas as pd
 
 from monai_vstain.analysis.morphometry import SHAPE_COLUMNS, neighbour_distances, summary_of
+from monai_vstain.analysis.trust.real_nuclei import RealNuclei
 from monai_vstain.slides import TissueMask
 from monai_vstain.utils import Unfinished, all_or_nothing, blamed_on, staged_file, write_csv, write_json
 
 FORMAT_VERSION = 1
 _HEAD, _TAIL = b'{"type":"FeatureCollection","features":[', b"\n]}\n"
-_ROW_BYTES = 8 * len(SHAPE_COLUMNS)
 
 
 def nuclei_paths(geojson: Path) -> dict[str, Path]:
@@ -33,6 +33,7 @@ class NucleiWriter:
         shape: (rows, columns) of the input file.
         mpp: its pixel size along (rows, columns); without one, measurements are in pixels.
         fingerprint: identifies the job and its blocks. A writer with the same one goes on from :meth:`checkpoint`.
+        real: what a virtual stain says of its nuclei. Each then has a ``p_real``, and their count is corrected.
 
     Attributes:
         unit: a pixel's size in the measurements' unit.
@@ -40,8 +41,14 @@ class NucleiWriter:
     """
 
     def __init__(
-        self, path: Path, shape: tuple[int, int], mpp: tuple[float, float] | None, fingerprint: str | None
+        self,
+        path: Path,
+        shape: tuple[int, int],
+        mpp: tuple[float, float] | None,
+        fingerprint: str | None,
+        real: RealNuclei | None = None,
     ) -> None:
+        self.real, self._columns = real, len(SHAPE_COLUMNS) + bool(real)
         self.paths, self.shape, self.in_um = nuclei_paths(path), shape, bool(mpp)
         self.unit, self._length = np.array(mpp or (1.0, 1.0)), "um" if mpp else "px"
         self._unfinished = Unfinished(path, fingerprint, spools=1)
@@ -57,12 +64,14 @@ class NucleiWriter:
         self._unfinished.__exit__(*error)
 
     def add(self, block: tuple[int, int], shapes: np.ndarray, outlines: Iterable[np.ndarray]) -> None:
-        """Store a block's nuclei: ``SHAPE_COLUMNS`` in ``unit``, and closed (x, y) outlines in the input's pixels."""
+        """Store a block's nuclei: ``SHAPE_COLUMNS`` in ``unit``, then any ``p_real``, and closed (x, y) outlines."""
         text, spool = self._files
-        first, areas = spool.tell() // _ROW_BYTES + 1, shapes[:, 2].round(3).tolist()
+        first, areas = spool.tell() // (8 * self._columns) + 1, shapes[:, 2].round(3).tolist()
         with blamed_on(self.paths["outlines"]):
             for number, (outline, area) in enumerate(zip(outlines, areas, strict=True), first):
                 measurements = {"id": number, f"area_{self._length}2": area}
+                if self.real:
+                    measurements["p_real"] = round(float(shapes[number - first, -1]), 3)
                 feature = {
                     "type": "Feature",
                     "geometry": {"type": "Polygon", "coordinates": [np.ascontiguousarray(outline).round(2)]},
@@ -88,7 +97,7 @@ class NucleiWriter:
         with blamed_on(self.paths["outlines"]):
             self._files[0].write(_TAIL if self._files[0].tell() else _HEAD + _TAIL)
         self._unfinished.sync()
-        shapes = np.fromfile(self._files[1].name).reshape(-1, len(SHAPE_COLUMNS))
+        shapes = np.fromfile(self._files[1].name).reshape(-1, self._columns)
         distances, centres, length = neighbour_distances(shapes[:, :2]), shapes[:, :2] / self.unit, self._length
         table = pd.DataFrame(
             {
@@ -113,6 +122,9 @@ class NucleiWriter:
                 box = {"x": x, "y": y, "width": width, "height": height, "tissue": share}
                 tiles.append(box | summary_of(shapes[inside, 2], distances[inside], area, self.in_um))
         whole = summary_of(shapes[:, 2], distances, tissue, self.in_um)
+        if self.real:
+            table["p_real"] = shapes[:, -1]
+            whole |= self.real.corrected_count(shapes[:, -1])
         with all_or_nothing():
             with staged_file(self.paths["nuclei"]) as file:
                 table.to_csv(file, index=False, float_format="%.3f", chunksize=50_000)

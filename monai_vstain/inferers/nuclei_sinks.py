@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
@@ -91,9 +91,19 @@ def _outlines(labels: np.ndarray) -> Iterator[np.ndarray]:
 
 
 class NucleiSink:
-    """Streams a whole slide's nuclei into an open writer, which it checkpoints every ``checkpoint_s`` seconds."""
+    """Streams a whole slide's nuclei into an open writer, which it checkpoints every ``checkpoint_s`` seconds.
 
-    def __init__(self, writer: NucleiWriter, finder: LabelFinder, checkpoint_s: float = 10.0) -> None:
+    For a virtual stain, ``p_real`` gives each nucleus's probability from a window, its labels and its map of nucleus.
+    """
+
+    def __init__(
+        self,
+        writer: NucleiWriter,
+        finder: LabelFinder,
+        checkpoint_s: float = 10.0,
+        p_real: Callable[[Window, np.ndarray, np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        self.p_real = p_real
         self.writer, self.finder, self._checkpoints = writer, finder, Interval(checkpoint_s)
         self._pixel = np.divide(writer.shape, finder.shape) / finder.oversample  # In pixels of the input file.
 
@@ -106,6 +116,9 @@ class NucleiSink:
         labels, corner = self.finder(block, output)
         shapes = shapes_of(labels, self._pixel * self.writer.unit)
         shapes[:, :2] += corner * self._pixel * self.writer.unit
+        if self.p_real:
+            wide = block.with_halo(MARGIN_PX, 1, self.finder.shape)
+            shapes = np.column_stack([shapes, self.p_real(wide, labels, output[0])])
         offset, pixel = corner[::-1].astype(float), self._pixel[::-1].copy()
         outlines = ((line + offset) * pixel for line in _outlines(labels))
         self.writer.add(block.location, shapes, outlines)

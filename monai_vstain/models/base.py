@@ -12,8 +12,10 @@ import torch
 from torch import nn
 
 from monai_vstain import __version__
+from monai_vstain.analysis import InputFit
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.input_check import read_stored
 from monai_vstain.networks import freeze
 from monai_vstain.slides import ArraySlide, Slide, Source, paths_of
 from monai_vstain.utils import digest_values
@@ -53,6 +55,16 @@ class TrainedModel:
         for tensor in self.network.state_dict().values():
             weights.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest_values(weights.hexdigest(), self.facts.as_json())[:16]
+
+    @property
+    def input_channels(self) -> int:
+        """Of the images that :attr:`input_fit` judges."""
+        return 3
+
+    @cached_property
+    def input_fit(self) -> InputFit | None:
+        """What tells whether a slide suits the model; None for a model that was stored without it."""
+        return read_stored(InputFit.from_data, self.facts.input_fit, self.input_channels, "input calibration")
 
     def provenance(self, title: str) -> dict[str, str]:
         """What an image that this model generated says of itself."""

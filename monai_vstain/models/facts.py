@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from monai_vstain.data.anonymity import shareable_notes, without_names
 from monai_vstain.models.packed import is_unpacked, unpacked
-from monai_vstain.utils import InputError, installed_bundles, refuse_newer, write_json
+from monai_vstain.utils import InputError, installed_bundles, refuse_newer, stored_value, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ FACTS_FILE = Path("configs/model.json")
 WEIGHTS_FILE = Path("models/model.pt")
 REGISTRATION_FILE = Path("models/registration.pt")
 
+_MEASURED = {"input_fit", "quality", "failure"}
 _T = TypeVar("_T")
 
 
@@ -64,6 +65,9 @@ class Facts:
     trained_on: list[dict[str, str]] = field(default_factory=list)
     training: dict[str, Any] = field(default_factory=dict)
     license: str = ""
+    input_fit: dict[str, Any] | None = None
+    quality: dict[str, Any] | None = None
+    failure: str | None = None
 
     def __init_subclass__(cls, bundle: str) -> None:
         Facts.kinds[bundle] = cls
@@ -78,8 +82,9 @@ class Facts:
         return facts
 
     def as_json(self) -> dict[str, Any]:
-        """Without the defaults of fields that a stored model predates, so that its id outlasts a new release."""
-        return {name: value for name, value in asdict(self).items() if name not in vars(self).get("_absent", ())}
+        """What a model's id is made of. It outlasts new measurements, and the fields that a new release adds."""
+        left_out = _MEASURED | vars(self).get("_absent", set())
+        return {name: value for name, value in asdict(self).items() if name not in left_out}
 
     def anonymous(self) -> Self:
         """These facts without the name of any patient or file, also of the models that they carry."""
@@ -166,10 +171,26 @@ def locate_model(model: Path | str) -> Path:
     return folder
 
 
-def write_facts(folder: Path, facts: Facts) -> None:
+def require_changeable(folder: Path) -> Path:
+    """A model's folder, unless it is a zip's."""
     if is_unpacked(folder):
         raise InputError(f"{folder.name}.zip: a packed model cannot be changed; unpack it, and give the folder.")
-    write_json(folder / FACTS_FILE, {"format_version": FORMAT_VERSION, **asdict(facts)})
+    return folder
+
+
+def write_facts(folder: Path, facts: Facts) -> None:
+    write_json(require_changeable(folder) / FACTS_FILE, {"format_version": FORMAT_VERSION, **asdict(facts)})
+
+
+def store_measured(folder: Path, **measured: Any) -> None:
+    """Replace a stored model's ``quality`` or ``input_fit``. All else stays as it is, and so does its id."""
+    path = require_changeable(folder) / FACTS_FILE
+    write_json(path, json.loads(path.read_bytes()) | {"format_version": FORMAT_VERSION, **measured})
+
+
+def failure_in(report: Mapping[str, Any]) -> str | None:
+    """``inverted`` or ``collapsed``, if the summary of a training's report says that it failed."""
+    return ("inverted" if report.get("inverted") else "collapsed") if report.get("failure") else None
 
 
 def read_facts(folder: Path | str) -> Facts:
@@ -182,6 +203,9 @@ def read_facts(folder: Path | str) -> Facts:
         content = json.loads(path.read_bytes())
         refuse_newer(path, content.pop("format_version"), FORMAT_VERSION)
         refuse_code([content.get(part) for part in ("network", "registration", "discriminator")], path)
+        if "failure" not in content:  # Earlier releases said it in the report alone.
+            report = Path(folder) / "report/metrics.json"
+            content["failure"] = failure_in({key: stored_value(report, key) for key in ("failure", "inverted")})
         return Facts.from_json(content)
     except InputError:
         raise

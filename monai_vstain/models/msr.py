@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +17,11 @@ from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.input_check import Input, colour_input, judge_input
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.networks import SCALES, AtScale, Enlarger
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size
-from monai_vstain.utils import InputError, digest_values
+from monai_vstain.utils import OVERWRITE, InputError, digest_values, stored_value, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +43,11 @@ class MsrFacts(Facts, bundle="msr"):
     def __post_init__(self) -> None:
         if not self.scales or not set(self.scales) <= set(SCALES) or not (self.mpp is None or self.mpp > 0):
             raise ValueError("its scales or mpp are not valid")
+
+
+def fit_file(enlarged: Path) -> Path:
+    """``NAME.trust.json``, which all enlargements of one input share."""
+    return enlarged.with_name(re.sub(r"(\.x[248])?(\.ome)?$", "", enlarged.stem, count=1) + ".trust.json")
 
 
 class MsrModel(TrainedModel, bundle="msr"):
@@ -122,6 +129,19 @@ class MsrModel(TrainedModel, bundle="msr"):
         shape, on_grid, mask = self._remembered(slide, mpp, channels, prepare)
         return read_region(self.enlarge(on_grid, mask, scale), shape, location, size)
 
+    def _note_fit(self, path: Path, given: Input, provenance: dict[str, str], overwrite: bool) -> None:
+        """Write whether the input fits. Only this model's own word on the same input is replaced unasked."""
+        if self.input_fit is None:
+            return
+        about = {key: provenance.get(key) for key in ("model", "software", "origin")}
+        if (
+            path.exists()
+            and not overwrite
+            and any(stored_value(path, key) != about[key] for key in ("model", "origin"))
+        ):
+            raise InputError(f"{path}: exists, and was not made from this input and model; {OVERWRITE}")
+        write_json(path, {"format_version": 1, **judge_input(self.input_fit, given), **about})
+
     def predict_slide(
         self,
         slide: Source,
@@ -135,7 +155,7 @@ class MsrModel(TrainedModel, bundle="msr"):
         join_study: bool = False,
         regions: Path | str | None = None,
     ) -> Path:
-        """Enlarge a whole slide into a file, in bounded memory, and return its path.
+        """Enlarge a whole slide into a file, with ``NAME.trust.json`` beside it, and return its path.
 
         An interrupted pyramid resumes, and a file made earlier from the same input, model and options is kept.
 
@@ -169,6 +189,7 @@ class MsrModel(TrainedModel, bundle="msr"):
             with image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as result:
                 if not result.finished:
                     on_grid, mask = self.locate_tissue(opened)
-                    enlarged = self.enlarge(on_grid, within_regions(mask, regions, opened, on_grid.shape), scale)
-                    enlarged.save(output, compression, provenance, progress, study)
+                    mask = within_regions(mask, regions, opened, on_grid.shape)
+                    self._note_fit(fit_file(output), colour_input(on_grid, mask), provenance, overwrite)
+                    self.enlarge(on_grid, mask, scale).save(output, compression, provenance, progress, study)
         return output

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from monai_vstain.analysis.trust.fit import judge_nuclei
+from monai_vstain.analysis.trust.real_nuclei import USUAL_MPP, RealNuclei, nucleus_features
 from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.inferers import (
     MARGIN_PX,
@@ -24,10 +27,13 @@ from monai_vstain.inferers import (
 )
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import NucleiFacts
+from monai_vstain.models.input_check import Input, colour_input, judge_input, spread_over
 from monai_vstain.slides import Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
 from monai_vstain.utils import InputError, Result, digest_values
+
+_SAMPLE_PX, _SAMPLES = 256, 8
 
 
 class Segmentation(NamedTuple):
@@ -121,6 +127,32 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         job = self._remembered(slide, mpp, channels, lambda: self._prepare(open_slide(slide, mpp, channels)))
         return self._segment(job, location, size).labels
 
+    def _p_real(
+        self, job: _Prepared, real: RealNuclei, window: Window, labels: np.ndarray, probability: np.ndarray
+    ) -> np.ndarray:
+        pixel = float(np.mean(job.stored.mpp)) if real.mpp and job.stored.mpp else USUAL_MPP
+        pixel *= job.stored.shape[1] / job.on_grid.shape[1] / job.finder.oversample
+        stain = job.colour.unit(job.on_grid.read(window.location, window.size))
+        return real(nucleus_features(labels, stain, pixel, probability), self.id)
+
+    def colour_input(self, slide: Slide, group: str = "") -> Input | None:
+        """An open slide as the check of the input takes it; None for one channel."""
+        job = self._prepare(slide)
+        return None if job.colour.span else colour_input(job.on_grid, job.finder.mask, group)
+
+    def _fit(self, job: _Prepared) -> dict[str, Any]:
+        """A stain must be like those that the model learned from. One channel must show nuclei of a likely size."""
+        given = colour_input(job.on_grid, job.finder.mask)
+        if job.colour.span is None:
+            return judge_input(self.input_fit, given)
+        areas, tissue = [np.zeros(0)], 0.0
+        for window in spread_over(given.windows(_SAMPLE_PX), _SAMPLES):
+            sink = LabelSink(window, job.finder)
+            self._stream(job, sink, window)
+            areas.append(np.unique(sink.labels[sink.labels > 0], return_counts=True)[1] / job.finder.oversample**2)
+            tissue += given.mask.area(window.location, window.size)
+        return judge_nuclei(np.concatenate(areas), tissue, self.facts.mpp).as_data()
+
     def predict_slide(
         self,
         slide: Source,
@@ -156,9 +188,11 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                 self._prepare(stored, regions),
                 fingerprint and digest_values(fingerprint, self.inferer.tile_size),
             )
-            with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks) as writer:
+            real = RealNuclei.of(stored.provenance) if job.colour.span is None else None
+            p_real = partial(self._p_real, job, real) if real else None
+            with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks, real) as writer:
                 try:
-                    self._stream(job, NucleiSink(writer, job.finder), progress=progress)
+                    self._stream(job, NucleiSink(writer, job.finder, p_real=p_real), progress=progress)
                 except KeyboardInterrupt:
                     writer.checkpoint()
                     raise
@@ -168,6 +202,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                     "model": self.id,
                     "license": self.facts.license,
                     "kind": kind,
+                    **self._fit(job),
                     "survey": job.survey.shares(),
                     "mpp": stored.mpp and stored.mpp[::-1],
                     "origin": stored.origin,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,15 +13,17 @@ import torch
 from scipy import ndimage
 from torch import nn
 
-from monai_vstain.analysis import TrustCalibration, TrustFiles, TrustMap, find_cause
-from monai_vstain.analysis.trust.signals import CellSignals
+from monai_vstain.analysis import Quality, TrustCalibration, TrustFiles, TrustMap
+from monai_vstain.analysis.trust.verdict import MIN_QUALITY, Promise
 from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.bit_depth import survey_for_model
-from monai_vstain.models.facts import FACTS_FILE, StainFacts
+from monai_vstain.models.facts import StainFacts
+from monai_vstain.models.input_check import read_stored
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
+from monai_vstain.models.stain_trust import calibrate_stain, judge_slide
 from monai_vstain.models.stained import StainedSlide
-from monai_vstain.models.trust_pass import map_trust, sample_cells
+from monai_vstain.models.trust_pass import map_trust
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import (
     Slide,
@@ -35,10 +36,9 @@ from monai_vstain.slides import (
 )
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, Result, ResumeFile, digest_values, refuse_inputs, stage
+from monai_vstain.utils import InputError, Result, ResumeFile, digest_values, refuse_inputs, stage, stored_value
 
 _TITLE = "Synthetic virtual stain"
-_CALIBRATION_MEGAPIXELS, _CALIBRATION_SLIDES = 16, 256
 
 Scan = tuple[Slide, TissueMask, ScaleChannels | None]
 """The arguments of :meth:`StainModel.stain`."""
@@ -82,33 +82,38 @@ class StainModel(TrainedModel, bundle="registain"):
         scale = scale or ScaleChannels(self.facts.mean, self.facts.std)
         return StainedSlide(on_grid, mask, scale, self.frozen, self.facts.background, self.inferer)
 
-    def calibrate(self, train: Sequence[Scan], val: Sequence[Scan] = ()) -> StainFacts:
+    def calibrate(self, train: Sequence[Scan], val: Sequence[Scan] = (), patients: Sequence[str] = ()) -> StainFacts:
         """This model's facts with a trust calibration, which needs no real stain.
 
         Args:
             train: what the model learned from, which defines familiar tissue.
-            val: sound slides that it did not learn from, which set the limits; without any, ``train`` does.
+            val: sound slides that it did not learn from, which set the cells' limits; without any, ``train`` does.
+            patients: of the slides of both lists, so that the limits allow for a new patient.
         """
-
-        def sample(scans: Sequence[Scan]) -> CellSignals | None:
-            chosen = scans[:: max(1, math.ceil(len(scans) / _CALIBRATION_SLIDES))]
-            return sample_cells((self.stain(*scan) for scan in chosen), _CALIBRATION_MEGAPIXELS / max(len(chosen), 1))
-
-        seen = sample(train)
-        return replace(self.facts, trust=seen and TrustCalibration.fit(seen, sample(val) or seen).as_data())
+        slides = ([self.stain(*scan) for scan in scans] for scans in (train, val))
+        return replace(self.facts, **calibrate_stain(*slides, patients, self.facts.scaling == "slide"))
 
     @cached_property
     def calibration(self) -> TrustCalibration | None:
-        """What the trust map scores by; None for a model without one."""
-        if self.facts.trust is None:
-            return None
-        try:
-            return TrustCalibration.from_data(self.facts.trust, len(self.facts.channel_names))
-        except ValueError as error:
+        """What the trust map scores cells by; None for a model without one."""
+        return read_stored(TrustCalibration.from_data, self.facts.trust, self.input_channels, "trust calibration")
+
+    @cached_property
+    def quality(self) -> Quality | None:
+        """How good the model was measured to be; None if it never was."""
+        return read_stored(Quality.from_data, self.facts.quality, self.input_channels, "measured quality")
+
+    @property
+    def input_channels(self) -> int:
+        return len(self.facts.channel_names)
+
+    def refuse_failed(self) -> None:
+        """Refuse a model that its training judged collapsed or inverted."""
+        if self.facts.failure:
             raise InputError(
-                f"the model's {FACTS_FILE}: its trust calibration cannot be used ({error}); "
-                "copy the run's folder again, upgrade monai-vstain, or pass --trust false."
-            ) from error
+                f"the model's training failed: its stain is {self.facts.failure}, so it stains no slide; "
+                "see report/report.html in its folder, and train again."
+            )
 
     def assess(
         self,
@@ -116,25 +121,34 @@ class StainModel(TrainedModel, bundle="registain"):
         mpp: float | None = None,
         channels: Channels = None,
         scale: ScaleChannels | None = None,
+        min_quality: float = MIN_QUALITY,
     ) -> TrustMap:
-        """The trust map of a slide or a (channels, rows, columns) array, without staining it."""
+        """The trust map and the verdict of a slide or a (channels, rows, columns) array, without staining all of it."""
         source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
         with self.open(source, mpp, channels) as opened:
-            return self.trust_of(self.stain(*self.locate_tissue(opened), scale), opened.shape)
+            stained = self.stain(*self.locate_tissue(opened), scale)
+            return self.trust_of(stained, opened.shape, judged=self._judge(stained, min_quality))
+
+    def _judge(self, stained: StainedSlide, level: float = MIN_QUALITY) -> tuple[str, Promise]:
+        cause, expected = judge_slide(stained, self.input_fit, self.quality, self.facts.scaling == "slide")
+        return cause, Promise(self.quality, expected, level, self.facts.bundle == "ecut")
 
     def trust_of(
-        self, stained: StainedSlide, shape: Sequence[int], checkpoint: ResumeFile | None = None, progress: bool = False
+        self,
+        stained: StainedSlide,
+        shape: Sequence[int],
+        checkpoint: ResumeFile | None = None,
+        progress: bool = False,
+        judged: tuple[str, Promise] | None = None,
     ) -> TrustMap:
         """The trust map of what :meth:`stain` gave, for an input file of that shape."""
         if self.calibration is None:
             raise InputError(f"{stained.name}: the model has no trust calibration to judge it by; train it again.")
         mask = stained.mask
-        if mask.background == "bright" and self.facts.input_background != "bright":
-            mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # Such glass may be burnt-out tissue.
-        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress)
-        if trust.verdict == "review":
-            own_scale = self.facts.scaling == "slide"
-            trust.cause = find_cause(stained.source, stained.mask, stained.scale, self.calibration, own_scale)
+        if self.facts.input_background != "bright":
+            mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # A hole may be burnt-out tissue.
+        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress, self.quality)
+        trust.cause, trust.promise = judged or self._judge(stained)
         return trust
 
     def predict(
@@ -182,6 +196,7 @@ class StainModel(TrainedModel, bundle="registain"):
         trust: bool = True,
         join_study: bool = False,
         regions: Path | str | None = None,
+        min_quality: float = MIN_QUALITY,
     ) -> Path:
         """Stain a whole slide into a file, with its trust map beside it, and return the stain's path.
 
@@ -197,7 +212,9 @@ class StainModel(TrainedModel, bundle="registain"):
             trust: write ``NAME.trust.json``, ``.geojson`` and ``.png``, if the model has a calibration.
             join_study: a DICOM result joins the patient and study of its DICOM input.
             regions: QuPath GeoJSON. Only its areas are processed; the rest is left blank.
+            min_quality: the expected recall and precision that ``ok`` needs. Another one only rewrites the map.
         """
+        self.refuse_failed()
         output = Path(output)
         files, trust = TrustFiles.beside(output), trust and self.calibration is not None
         with self.open(slide, mpp, channels) as opened:
@@ -206,19 +223,21 @@ class StainModel(TrainedModel, bundle="registain"):
             study, joined = (study_to_join(opened, output), ["joined"]) if join_study else (None, [])
             provenance = about | ({"fingerprint": digest_values(job, compression, *joined)} if job else {})
             refuse_inputs(files, opened.files)
+            new_level = files.made_by(job) and stored_value(files.summary, "min_quality") != min_quality
             with (
                 image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as stain,
-                Result(files if trust else (), job, overwrite) as trust_map,
+                Result(files if trust else (), job, overwrite or new_level) as trust_map,
             ):
                 if stain.finished and trust_map.finished:
                     return output
                 on_grid, mask = self.locate_tissue(opened)
                 stained = self.stain(on_grid, within_regions(mask, regions, opened, on_grid.shape), scale)
                 checkpoint = ResumeFile(files.summary.with_suffix(""), job)
-                saving = stained.saving(output, compression, provenance, progress, study)
+                judged = self._judge(stained, min_quality) if trust or self.facts.quality else ("", Promise())
+                saving = stained.saving(output, compression, provenance | judged[1].metadata(), progress, study)
                 with nullcontext() if stain.finished else saving as finish:
                     if trust:
-                        files.write(self.trust_of(stained, opened.shape, checkpoint, progress), about, job)
+                        files.write(self.trust_of(stained, opened.shape, checkpoint, progress, judged), about, job)
                     if finish:
                         finish()
                 stage(None, checkpoint.path)
@@ -233,4 +252,5 @@ class StainModel(TrainedModel, bundle="registain"):
         if not opened.files:
             return None
         options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
-        return digest_values(opened.digest(), self.id, options, *regions_digest(regions))
+        measured = filter(None, [self.facts.quality, self.facts.input_fit])
+        return digest_values(opened.digest(), self.id, options, *regions_digest(regions), *measured)

@@ -18,6 +18,7 @@ from monai_vstain.data.tiles import file_box, tiles_in_regions
 from monai_vstain.inferers.class_files import ClassFiles, write_class_files
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.input_check import UNJUDGED, judge_input
 from monai_vstain.models.loading import make_model
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
 from monai_vstain.slides import Slide, Source, paths_of
@@ -175,7 +176,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
             overwrite: replace earlier results.
             progress: show a bar.
             scale: for a model that scales by slide, the scaling in place of this image's own.
-            trust: run the stainer's trust check. A failure is stated under ``review`` in the summary, and on the map.
+            trust: check that the input fits. A failure is stated under ``review`` in the summary, and on the map.
         """
         files, image = ClassFiles.beside(Path(output)), self._needed(image)
         if files.tiles.suffix != ".geojson":
@@ -194,10 +195,24 @@ class StepffModel(TrainedModel, bundle="stepff"):
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)
-            review = self.chain.doubts(specimen, trust and bool(lines), progress)
-            about = {"review": review, "origin": specimen.stored.origin, "fingerprint": fingerprint}
+            fit = self._fit(specimen, progress) if trust and lines else UNJUDGED
+            doubt = "Its stain cannot be trusted:" if self.chain.stainer else "It does not fit the model."
+            review = self.chain.generated(specimen) + [f"{doubt} {fit['input_reason']}"] * (fit["input_fits"] is False)
+            about = {"review": review, **fit, "origin": specimen.stored.origin, "fingerprint": fingerprint}
             write_class_files(files, specimen.stored, lines, self._summary(lines) | about)
         return files.tiles
+
+    @property
+    def input_channels(self) -> int:
+        return len(self.chain.settings.channel_names) if self.chain.columns[0] == "input" else 3
+
+    def _fit(self, specimen: Specimen, progress: bool) -> dict[str, Any]:
+        """Whether the input fits. A stainer's quality is no matter here, as the classifier was scored through it."""
+        if (stainer := self.chain.stainer) and stainer.calibration:
+            mapped = stainer.trust_of(specimen.views["virtual"], specimen.stored.shape, progress=progress)  # type: ignore[arg-type]
+            return {"input_fits": mapped.input_fits, "input_reason": mapped.input_reason}
+        fixed = (self.facts.input_fit or {}).get("scale")
+        return judge_input(self.input_fit, specimen.as_input(fixed and ScaleChannels(*fixed)), bool(specimen.scale))
 
     def _summary(self, lines: Sequence[dict[str, Any]]) -> dict[str, Any]:
         mean, labels = self._mean(lines), [line["label"] for line in lines]

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from monai_vstain.data import Row, Tile, scalings_by_slide
 from monai_vstain.inferers import SlideInferer, Window, stream_fields
 from monai_vstain.models.base import Channels
+from monai_vstain.models.input_check import Input, colour_input
 from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.models.nuclei_features import NUCLEI_FEATURES, NucleiFeatures
 from monai_vstain.models.registain import StainModel
-from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import (
     ChannelView,
     GlassPrior,
@@ -98,6 +98,11 @@ class Specimen(NamedTuple):
     def step(self) -> tuple[float, float]:
         """Pixels of the input file per pixel of the grid, along (rows, columns)."""
         return self.stored.shape[0] / self.shape[0], self.stored.shape[1] / self.shape[1]
+
+    def as_input(self, fixed: ScaleChannels | None) -> Input:
+        """Its main image, for the check that it fits. ``fixed`` scales label-free values that have no scale."""
+        view, scale = next(iter(self.views.values())), self.scale or fixed
+        return Input(view, self.mask, scale) if scale else colour_input(view, self.mask)
 
 
 class TileChain:
@@ -212,18 +217,13 @@ class TileChain:
             )
         return slide
 
-    def doubts(self, specimen: Specimen, trust: bool = True, progress: bool = False) -> list[str]:
-        """Why an input's result needs review: it is generated, or, with ``trust``, the stainer's trust check fails."""
-        found = [
+    def generated(self, specimen: Specimen) -> list[str]:
+        """A sentence on each of an input's images that is itself generated."""
+        return [
             f"{Path(view.name).name} is a generated image, and the model learned from real ones."
             for source, view in specimen.views.items()
             if view.synthetic and source != "virtual"
         ]
-        if trust and self.stainer and self.stainer.calibration:
-            stained = cast(StainedSlide, specimen.views["virtual"])
-            mapped = self.stainer.trust_of(stained, specimen.stored.shape, progress=progress)
-            found += [f"Its stain cannot be trusted: {mapped.explain()}"] if mapped.verdict != "ok" else []
-        return found
 
     def records(self, specimen: Specimen, tiles: Sequence[Tile]) -> Iterator[np.ndarray]:
         """The records of ``tiles``, in order, a batch at a time."""

@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from scipy import ndimage
 
-from monai_vstain.analysis import TrustCalibration, TrustMap
+from monai_vstain.analysis import Quality, TrustCalibration, TrustMap
+from monai_vstain.analysis.trust.calibration import SPOT_STEP
 from monai_vstain.analysis.trust.signals import (
     CELL_PX,
     SPOT_PX,
@@ -23,28 +24,32 @@ from monai_vstain.analysis.trust.signals import (
     pool_spots,
 )
 from monai_vstain.inferers import Window
+from monai_vstain.models.input_check import spread_over
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import TissueMask
 from monai_vstain.utils import Interval, ResumeFile, ahead, progress_bar
 
 _BLOCK_PX, _SAMPLE_PX = 1024, 256
 _LEAST_TISSUE_PX = CELL_PX**2 // 4
+_BURNT_OUT = 3.0  # Spreads above the mean of the training tissue, in every channel.
 _CHECKPOINT_S = 10.0
-_SPACINGS = {"calibration": 2, "small": 4, "large": 6}
+_SPACINGS = {"calibration": 2, "small": 4, "large": 12}
 """Of probes. They are the main cost, but limits need many, and on a small image no single one may decide."""
-_SAVED = ("score", "reason", "areas", "preview")
+_SAVED = ("score", "reason", "missing", "areas", "preview")
 
 
 class _Gauge:
     """Measures the tissue of one slide, a window at a time. Windows start on multiples of 16 px."""
 
-    def __init__(self, stained: StainedSlide, mask: TissueMask, spacing: int) -> None:
-        self.spacing = spacing
+    def __init__(self, stained: StainedSlide, mask: TissueMask, spacing: int, every: int = SPOT_STEP) -> None:
+        self.spacing, self.every = spacing, every
         self.stained, self.mask, self.device = stained, mask, next(stained.network.parameters()).device
         # The rim of the tissue is part glass, so it is left out; a strand that is all rim has to do as it is.
-        deep = ndimage.minimum_filter(mask.cells, 3, mode="nearest")
-        judged = deep | (mask.cells & ~ndimage.maximum_filter(deep, 5, mode="nearest"))
+        deep = ndimage.minimum_filter(stained.mask.cells, 3, mode="nearest")
+        judged = deep | (stained.mask.cells & ~ndimage.maximum_filter(deep, 5, mode="nearest"))
         self.spots = replace(mask, cells=judged).resized((SPOT_PX, SPOT_PX), (1, 1))
+        self._holes = replace(mask, cells=mask.cells & ~stained.mask.cells).resized((SPOT_PX, SPOT_PX), (1, 1))
+        self._ink = mask.only(mask.inked).resized((SPOT_PX, SPOT_PX), (1, 1))
 
     def windows(self, side: int) -> Iterator[Window]:
         """Those that may hold tissue."""
@@ -57,13 +62,20 @@ class _Gauge:
         """The signals of each cell, and its area of tissue: zero where that is too little to judge."""
         sides = [np.minimum(length - np.arange(0, length, SPOT_PX), SPOT_PX) for length in window.size]
         spots = [start // SPOT_PX for start in window.location], [len(side) for side in sides]
-        area = np.outer(*sides) * self.spots.covers(*spots)
+        if (judged := self._holes.covers(*spots)).any():
+            judged &= (image[:, ::SPOT_PX, ::SPOT_PX].amin(dim=0) > _BURNT_OUT).cpu().numpy()
+        area = np.outer(*sides) * (judged | self.spots.covers(*spots))
         network = self.stained.network
         doubt = flip_disagreement(
             image, getattr(network, "unpadded", network), getattr(network, "stride", 1), self.spacing
         )
         tissue = pool_spots(area, step_px)
-        return measure_cells(image, area, doubt, step_px), np.where(tissue >= _LEAST_TISSUE_PX, tissue, 0)
+        return measure_cells(image, area, doubt, step_px, self.every), np.where(tissue >= _LEAST_TISSUE_PX, tissue, 0)
+
+    def inked(self, window: Window) -> np.ndarray:
+        """Which 64 px cells have much of their tissue under ink."""
+        spots = np.floor_divide(window.location, SPOT_PX), -np.floor_divide(window.size, -SPOT_PX)
+        return pool_spots(self._ink.covers(*spots)) * SPOT_PX**2 >= _LEAST_TISSUE_PX
 
 
 def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> CellSignals | None:
@@ -72,9 +84,7 @@ def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> Cell
     for stained in slides:
         with stained:
             gauge = _Gauge(stained, stained.mask, _SPACINGS["calibration"])
-            windows = list(gauge.windows(_SAMPLE_PX))
-            count = min(len(windows), math.ceil(megapixels_each * 1e6 / _SAMPLE_PX**2))
-            for window in (windows[int((n + 0.5) * len(windows) / count)] for n in range(count)):
+            for window in spread_over(list(gauge.windows(_SAMPLE_PX)), megapixels_each * 1e6 / _SAMPLE_PX**2):
                 cells, tissue = gauge.measure(window, gauge.read(window), CELL_PX // 2)
                 usable = (tissue > 0) & np.isfinite(cells.doubt)
                 parts += [[signal[usable] for signal in cells]] if usable.any() else []
@@ -90,7 +100,9 @@ def _restore(trust: TrustMap, state: dict[str, np.ndarray]) -> int:
 
 
 def _reduced(image: torch.Tensor, factor: int) -> np.ndarray:
-    return F.avg_pool2d(image.mean(dim=0)[None], factor, ceil_mode=True)[0].nan_to_num().cpu().numpy()
+    step = max(factor // 2, 1)  # Four pixels of each square are enough for an overview.
+    grey = image[:, ::step, ::step].mean(dim=0)[None]
+    return F.avg_pool2d(grey, factor // step, ceil_mode=True)[0].nan_to_num().cpu().numpy()
 
 
 def map_trust(
@@ -100,19 +112,22 @@ def map_trust(
     input_shape: Sequence[int],
     checkpoint: ResumeFile | None = None,
     progress: bool = False,
+    quality: Quality | None = None,
 ) -> TrustMap:
     """Score all tissue of a slide, in bounded memory.
 
     Args:
         stained: the slide, with its scaling and network. Its stain is not made.
-        mask: what to judge.
+        mask: what to judge. Where it goes beyond the slide's own mask, only what is burnt out counts.
         calibration: the model's.
         input_shape: (rows, columns) of the input file.
         checkpoint: written every ten seconds, and gone on from. The caller removes it once the map is stored.
         progress: show a bar.
+        quality: the model's, which tells where nuclei are probably missing.
     """
     spacing = _SPACINGS["large" if math.prod(stained.shape) > _BLOCK_PX**2 else "small"]
-    gauge, trust = _Gauge(stained, mask, spacing), TrustMap(stained.shape, (input_shape[0], input_shape[1]))
+    gauge = _Gauge(stained, mask, spacing, calibration.every)
+    trust = TrustMap(stained.shape, (input_shape[0], input_shape[1]))
     if mask.glass is not None:
         glass = stained.scale(mask.glass[:, None, None]).mean().item()
         trust.paint((0, 0), np.full(trust.preview.shape, glass))
@@ -126,7 +141,9 @@ def map_trust(
         for block, loading in ahead(((block, reader.submit(gauge.read, block)) for block in blocks), 1):
             image = loading.result()
             cells, tissue = gauge.measure(block, image, CELL_PX)
-            trust.add(block.location, calibration.scores(cells), tissue)
+            ink = gauge.inked(block)
+            scores = np.concatenate([np.where(ink, 0, calibration.scores(cells)), [np.where(ink, 2, -np.inf)]])
+            trust.add(block.location, scores, tissue, quality.lacks_nuclei(cells.appearance) if quality else False)
             trust.paint(block.location, _reduced(image, trust.preview_px))
             done += 1
             bar.update()

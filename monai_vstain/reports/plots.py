@@ -63,6 +63,15 @@ def box_plots(panels: Mapping[str, Mapping[str, ArrayLike]]) -> list[np.ndarray]
     return plots
 
 
+def calibration_curve(points: ArrayLike, predicted: str, observed: str) -> np.ndarray:
+    """(N, 2) predicted and observed shares, beside the diagonal on which they should lie."""
+    with new_figure(_PANEL_INCHES, _PANEL_INCHES) as figure:
+        axes = figure.add_subplot(xlabel=predicted, ylabel=observed, xlim=(0, 1.02), ylim=(0, 1.02))
+        axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+        axes.plot(*np.transpose(points), marker="o", markersize=4)
+        return pixels_of(figure)
+
+
 def scatter_3d(groups: Mapping[str, np.ndarray], titles: Sequence[str]) -> np.ndarray:
     """(N, 3) points for each label."""
     labels = list(map(wrapped, groups))

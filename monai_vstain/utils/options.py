@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +68,13 @@ def _strength(value: Any) -> float:
         return 0.0 if float(str(value)) == 0 else positive(value)
     except ValueError:
         raise ValueError("a number from 0") from None
+
+
+def share(value: Any) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(str(value))) <= 1:
+            return number
+    raise ValueError("a number from 0 to 1")
 
 
 def one_of(*words: str) -> Callable[[Any], str]:
@@ -153,6 +161,8 @@ OPTIONS = {
     "scale": Option(lambda value: int(one_of("2", "4", "8")(value)), "msr: enlarge by 2, 4 or 8 (default)"),
     "half": Option(flag, "float16, while it stays within 2/255 of float32 (default: true on a GPU)"),
     "trust": Option(flag, "false writes no trust map beside a stain"),
+    "min_quality": Option(share, "the expected nuclei recall and precision that a stain's ok needs (default: 0.8)"),
+    "store": Option(flag, "record a stain's measured quality in the model's folder, for the verdicts of infer"),
     "by": Option(text, "a manifest column to break the scores down by"),
     "device": Option(text, "cpu, cuda, cuda:1, ... (default: a GPU if there is one)"),
     "mpp": Option(positive, "the pixel size in µm of inputs that state none, or that all state the same wrong one"),

@@ -122,7 +122,8 @@ def test_the_run_stains_as_a_bundle_and_the_report_explains_it(model, lists, tmp
     written = open_slide(tmp_path / "in2.stained.ome.tif")
     assert np.array_equal(written.read(), load_model(model).predict(label_free(2)[None]))
     assert written.provenance["synthetic"] == "true"
-    assert json.loads((tmp_path / "in2.trust.json").read_text())["verdict"] == "ok"
+    trust = json.loads((tmp_path / "in2.trust.json").read_text())
+    assert (trust["input_fits"], trust["expected_recall"], trust["verdict"]) == (True, None, "review")
     assert "Step 30" in (model / "report/report.html").read_text()
     assert "by the method ecut" in (model / "docs/README.md").read_text()
 

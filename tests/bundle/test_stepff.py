@@ -323,7 +323,7 @@ def test_a_generated_image_is_doubted_by_a_model_of_real_ones():
     for source, doubts in (("real", 1), ("virtual", 0)):
         chain = TileChain(ChainSettings(sources=[source], field_size=32, side=32, counter="none"))
         with chain.open(slide) as specimen:
-            assert len(chain.doubts(specimen)) == doubts
+            assert len(chain.generated(specimen)) == doubts
 
 
 def test_nuclei_look_as_an_unpaired_stainer_learned_them():

@@ -11,6 +11,7 @@ paired: false
 features: resnet18
 weights_file: null
 by: null
+store: false
 stain: he
 counter: auto
 mpp: null
@@ -66,8 +67,9 @@ evaluation_run:
   output_dir: "@output_dir"
   settings:
     _target_: monai_vstain.bundle.settings_digests
-    ignore: [bundle_root, network_def, manifest, output_dir, dataset_dir, tile_size, device, overwrite]
+    ignore: [bundle_root, network_def, manifest, output_dir, dataset_dir, tile_size, device, overwrite, store]
   by: "@by"
+  store_in: $@bundle_root if @store else None
   overwrite: "@overwrite"
 
 evaluation: $monai_vstain.bundle.run_component('evaluation_run')

@@ -8,6 +8,7 @@ manifest: null
 output_dir: evaluation
 dataset_dir: null
 by: null
+store: false
 stain: he
 counter: auto
 save_flow: false
@@ -63,8 +64,9 @@ evaluation_run:
   output_dir: "@output_dir"
   settings:
     _target_: monai_vstain.bundle.settings_digests
-    ignore: [bundle_root, network_def, manifest, output_dir, dataset_dir, tile_size, device, overwrite]
+    ignore: [bundle_root, network_def, manifest, output_dir, dataset_dir, tile_size, device, overwrite, store]
   by: "@by"
+  store_in: $@bundle_root if @store else None
   overwrite: "@overwrite"
 
 evaluation: $monai_vstain.bundle.run_component('evaluation_run')

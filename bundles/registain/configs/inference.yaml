@@ -17,6 +17,7 @@ compression: jpeg
 output_ext: .ome.tif
 join_study: false
 trust: true
+min_quality: 0.8
 device: $monai_vstain.models.select_device()
 shard: null
 overwrite: false
@@ -44,6 +45,7 @@ evaluator:
   join_study: "@join_study"
   compression: "@compression"
   trust: "@trust"
+  min_quality: "@min_quality"
   mpp: "@mpp"
   channels: "@channels"
   regions: "@regions"

@@ -215,6 +215,7 @@ training_run:
   trainer: "@train::trainer"
   checkpoints: "@checkpointer"
   best: "@keep_best"
+  training_set: "@data"
   reporter:
     _target_: monai_vstain.engines.ClassEvaluator
     cases: $@data.scored

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from monai_vstain.analysis.trust.signals import CellSignals, feature_count
 
-FORMAT_VERSION = 1
-REASONS = ("saturated", "out of focus", "unfamiliar", "unsure")
-"""Why a cell is flagged, the most specific first."""
+FORMAT_VERSION = 2
+SIGNALS = ("saturated", "out of focus", "unfamiliar", "unsure")
+REASONS = (*SIGNALS, "ink")
+"""Why a cell is flagged: the most specific signal first, and what the survey found."""
+SPOT_STEP = 2
 
+_AXES = {"centre": 2, "whitening": 3, "typical": 1, "limit": 1}
 _LEAST_VARIANCE, _CELLS_FOR_TWO = 1e-3, 250
 _LEAST_SPAN = np.array([0.05, 0.15, 1.0, 0.005])  # Of each signal, so that very even data does not flag trifles.
-_QUANTILE, _MARGIN = 0.99, 1.25
+_QUANTILE, _DRIFT_QUANTILE = 0.99, 0.95
+_MARGIN = np.array([1.25, 1.25, 1.6, 1.6])  # The last two also rise on sound tissue of a rare look.
 
 
 def _fit_kinds(appearance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,24 +45,32 @@ class TrustCalibration:
     Attributes:
         centre: (kinds, features) the mean appearance of each kind of training tissue.
         whitening: (kinds, features, features) turns a difference from one into standard deviations.
-        typical: each signal's median on validation tissue, in the order of ``REASONS``.
+        typical: each signal's median on validation tissue, in the order of ``SIGNALS``.
         limit: where each signal raises its flag.
+        every: the step between the spots that are measured; 1 in format version 1.
     """
 
     centre: np.ndarray
     whitening: np.ndarray
     typical: np.ndarray
     limit: np.ndarray
+    every: int = SPOT_STEP
 
     @classmethod
-    def fit(cls, train: CellSignals, val: CellSignals) -> TrustCalibration:
-        """From flat lists of cells. A limit lies a quarter beyond the 99th percentile of the wider of the two."""
-        plain = cls(*_fit_kinds(train.appearance), np.zeros(len(REASONS)), np.ones(len(REASONS)))
+    def fit(cls, train: CellSignals, val: CellSignals, drifted: Sequence[CellSignals] = ()) -> TrustCalibration:
+        """From flat lists of cells; each of ``drifted`` is under one harmless drift, which must raise no flag.
+
+        A limit lies well beyond the 99th percentile of the wider of the first two, or the 95th of any drift.
+        """
+        familiar = np.vstack([train.appearance, *(cells.appearance for cells in drifted)])
+        plain = cls(*_fit_kinds(familiar), np.zeros(len(SIGNALS)), np.ones(len(SIGNALS)))
         seen, held_out = plain.scores(train), plain.scores(val)
         typical = np.median(held_out, axis=1)
         # A small sample has no 99th percentile to speak of, so that of a normal curve of its spread counts too.
-        normal = typical + stats.norm.ppf(_QUANTILE) * stats.median_abs_deviation(held_out, axis=1, scale="normal")
-        usual = np.max([normal, *(np.quantile(signals, _QUANTILE, axis=1) for signals in (seen, held_out))], axis=0)
+        spread = scipy.stats.median_abs_deviation(held_out, axis=1, scale="normal")
+        normal = typical + scipy.stats.norm.ppf(_QUANTILE) * spread
+        highs = [np.quantile(signals, _QUANTILE, axis=1) for signals in (seen, held_out)]
+        usual = np.max([normal, *highs, *(np.quantile(plain.scores(x), _DRIFT_QUANTILE, axis=1) for x in drifted)], 0)
         return replace(plain, typical=typical, limit=typical + np.maximum(_MARGIN * (usual - typical), _LEAST_SPAN))
 
     def distance(self, appearance: np.ndarray) -> np.ndarray:
@@ -74,21 +86,15 @@ class TrustCalibration:
 
     def as_data(self) -> dict[str, Any]:
         """As ``model.json`` stores it."""
-        return {"format_version": FORMAT_VERSION} | {
-            name: value.round(6).tolist() for name, value in vars(self).items()
-        }
+        return {"format_version": FORMAT_VERSION} | {name: getattr(self, name).round(6).tolist() for name in _AXES}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], channels: int) -> TrustCalibration:
-        """The inverse of :meth:`as_data`. Raises ``ValueError`` with what is wrong."""
-        count, signals = feature_count(channels), (len(REASONS),)
-        axes = {"centre": 2, "whitening": 3, "typical": 1, "limit": 1}
-        try:
-            if data["format_version"] != FORMAT_VERSION:
-                raise ValueError(f"it has format version {data['format_version']}")
-            arrays = {name: np.array(data[name], float, ndmin=least) for name, least in axes.items()}
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"an entry is missing or of the wrong type: {error}") from error
+        """The inverse of :meth:`as_data`. Damaged data raises ``ValueError``, ``KeyError`` or ``TypeError``."""
+        count, signals = feature_count(channels), (len(SIGNALS),)
+        if data["format_version"] not in (1, FORMAT_VERSION):
+            raise ValueError(f"it has format version {data['format_version']}")
+        arrays = {name: np.array(data[name], float, ndmin=least) for name, least in _AXES.items()}
         kinds = len(arrays["centre"])
         shapes = {"centre": (kinds, count), "whitening": (kinds, count, count), "typical": signals, "limit": signals}
         for name, values in arrays.items():
@@ -96,4 +102,4 @@ class TrustCalibration:
                 raise ValueError(f"its {name} must be {' x '.join(map(str, shapes[name]))} numbers")
         if (arrays["limit"] <= arrays["typical"]).any():
             raise ValueError("its limits must lie above the typical values")
-        return cls(**arrays)
+        return cls(**arrays, every=1 if data["format_version"] == 1 else SPOT_STEP)

@@ -21,7 +21,9 @@ from monai_vstain.slides.window import Window
 from monai_vstain.utils import all_or_nothing, staged_file, stored_value, write_json
 
 FORMAT_VERSION = 1
-_COLOURS = dict(zip(REASONS, [(240, 228, 66), (86, 180, 233), (213, 94, 0), (204, 121, 167)], strict=True))  # Okabe-Ito
+MISSING = "missing nuclei"
+_OKABE_ITO = (240, 228, 66), (86, 180, 233), (213, 94, 0), (204, 121, 167), (0, 114, 178), (0, 158, 115)
+_COLOURS = dict(zip((*REASONS, MISSING), _OKABE_ITO, strict=True))
 _CHUNK_CELLS = 256
 _LEAST_PICTURE_PX, _MARGIN_PX, _LINE_PX = 640, 12, 22
 
@@ -38,11 +40,6 @@ class TrustFiles(NamedTuple):
         """Those of ``NAME.stained.ome.tif``, or of a stain with any other name."""
         name = re.sub(r"(\.stained)?(\.ome)?$", "", stain.stem, count=1, flags=re.IGNORECASE)
         return cls(*(stain.with_name(f"{name}.trust.{ending}") for ending in ("geojson", "png", "json")))
-
-    @property
-    def unfinished(self) -> Path:
-        """Where a map is kept while it is being made."""
-        return self.summary.with_suffix(".resume")
 
     @property
     def fingerprint(self) -> str | None:
@@ -74,15 +71,27 @@ class TrustFiles(NamedTuple):
 
 def _summary(trust: TrustMap) -> dict[str, Any]:
     height, width = np.divide(trust.input_shape, trust.shape).tolist()
+    quality = trust.promise.quality
     return {
         "verdict": trust.verdict,
         "reason": trust.explain(),
+        "input_fits": trust.input_fits,
+        "input_reason": trust.input_reason,
+        **trust.promise.expected.as_data(),
+        "min_quality": trust.promise.level,
+        "measured": quality and {name: value for name, value in quality.measured.items() if name != "p_real"},
         "flagged_fraction": trust.flagged_fraction,
         "flagged_by_reason": trust.fractions,
         "review_above": REVIEW_ABOVE,
         "tissue_px": round(int(trust.areas.sum()) * width * height),
         "cell_px": [trust.cell_px * width, trust.cell_px * height],
+        "input_size": trust.input_shape[::-1],
     }
+
+
+def _classes(trust: TrustMap) -> np.ndarray:
+    """Each cell's index in ``_COLOURS``, or one beyond. A flag goes before the hint at missing nuclei."""
+    return trust.reason + ((trust.reason == len(REASONS)) & ~trust.missing)
 
 
 def _polygons(cells: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> Iterator[list[list[list[float]]]]:
@@ -109,11 +118,11 @@ def _features(trust: TrustMap) -> Iterator[dict[str, Any]]:
         np.append(np.arange(0, side, trust.cell_px), side) * stored / side
         for side, stored in zip(trust.shape, trust.input_shape, strict=True)
     )
-    whole = Window(0, 0, len(ys) - 1, len(xs) - 1)
-    for index, name in enumerate(REASONS):
+    whole, classes = Window(0, 0, len(ys) - 1, len(xs) - 1), _classes(trust)
+    for index, name in enumerate(_COLOURS):
         properties = {"objectType": "annotation", "classification": {"name": name, "color": _COLOURS[name]}}
         for part in whole.split(_CHUNK_CELLS):
-            if (cells := trust.reason[part.within(whole)] == index).any():
+            if (cells := classes[part.within(whole)] == index).any():
                 for rings in _polygons(cells, xs[part.left : part.right + 1], ys[part.top : part.bottom + 1]):
                     geometry = {"type": "Polygon", "coordinates": rings}
                     yield {"type": "Feature", "geometry": geometry, "properties": properties}
@@ -123,13 +132,12 @@ def _tinted(trust: TrustMap) -> Image.Image:
     """The overview under the flags' colours. Where a pixel holds several cells, any flag among them shows."""
     zoom = max(1, _LEAST_PICTURE_PX // max(trust.preview.shape))
     grey = trust.preview.repeat(zoom, axis=0).repeat(zoom, axis=1)
-    reason = trust.reason
+    reason = _classes(trust)
     for axis, length in enumerate(grey.shape):
         reason = np.minimum.reduceat(reason, np.arange(length) * trust.preview_px // (zoom * trust.cell_px), axis)
-    picture = np.repeat(grey[..., None], 3, axis=2)
-    for index, colour in enumerate(_COLOURS.values()):
-        picture[reason == index] = 0.45 * picture[reason == index] + 0.55 * np.array(colour)
-    return Image.fromarray(picture)
+    tint = np.array([0.55] * len(REASONS) + [0.3, 0])[:, None, None]
+    shades = (1 - tint) * np.arange(256)[:, None] + tint * np.array([*_OKABE_ITO, (0, 0, 0)])[:, None]
+    return Image.fromarray(shades.astype(np.uint8).reshape(-1, 3).take(reason.astype(np.uint16) * 256 + grey, axis=0))
 
 
 def _picture(trust: TrustMap) -> np.ndarray:
@@ -144,8 +152,9 @@ def _picture(trust: TrustMap) -> np.ndarray:
     draw = ImageDraw.Draw(page)
     for index, line in enumerate(lines):
         draw.text((_MARGIN_PX, _MARGIN_PX + index * _LINE_PX), line, "black", font)
-    for index, (name, colour) in enumerate(_COLOURS.items()):
-        left = _MARGIN_PX + 140 * index
+    left = _MARGIN_PX
+    for name, colour in _COLOURS.items():
         draw.rectangle((left, legend + 2, left + 14, legend + 16), colour)
         draw.text((left + 20, legend), name, "black", font)
+        left += 36 + round(draw.textlength(name, font))
     return np.asarray(page)

@@ -47,9 +47,9 @@ def _extended(image: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
     return image
 
 
-def _measure_spots(image: torch.Tensor) -> torch.Tensor:
+def _measure_spots(image: torch.Tensor, every: int) -> torch.Tensor:
     """(features + C, rows, columns): appearance, then clipping. A spot's values depend on its own pixels alone."""
-    spots = image.unfold(1, SPOT_PX, SPOT_PX).unfold(2, SPOT_PX, SPOT_PX).contiguous()
+    spots = image.unfold(1, SPOT_PX, every * SPOT_PX).unfold(2, SPOT_PX, every * SPOT_PX).contiguous()
     mean, peak = spots.mean(dim=(3, 4)), spots.amax(dim=(3, 4))
     # A plateau shows clipping at any ceiling, such as 4095 in a 16-bit file. A dark one is only a hole.
     clipping = (1 + (spots - peak[..., None, None]).sign_().mean(dim=(3, 4))) * (peak > 0)
@@ -74,7 +74,7 @@ def pool_spots(values: np.ndarray, step_px: int = CELL_PX) -> np.ndarray:
 
 
 def measure_cells(
-    image: torch.Tensor, weights: np.ndarray, doubt: np.ndarray | float = 0.0, step_px: int = CELL_PX
+    image: torch.Tensor, weights: np.ndarray, doubt: np.ndarray | float = 0.0, step_px: int = CELL_PX, every: int = 1
 ) -> CellSignals:
     """The signals of each 64 px cell of a network's input.
 
@@ -83,9 +83,13 @@ def measure_cells(
         weights: (H / 16, W / 16), rounded up: how much each 16 px spot counts in its cell.
         doubt: of each spot, from :func:`flip_disagreement`.
         step_px: between cells; a multiple of 16.
+        every: 2 measures only every second spot along each axis, for a quarter of the time.
     """
     channels, features = len(image), feature_count(len(image))
-    spots = _measure_spots(_extended(image, *(SPOT_PX * length for length in weights.shape))).cpu().numpy()
+    spots = _measure_spots(_extended(image, *(SPOT_PX * length for length in weights.shape)), every).cpu().numpy()
+    if every > 1:  # A measured spot stands in for its neighbours only in a cell that has no other tissue.
+        spots = spots.repeat(every, axis=1).repeat(every, axis=2)[:, : weights.shape[0], : weights.shape[1]]
+        weights = weights * np.where((np.indices(weights.shape) % every).any(axis=0), 1e-6, 1)
     cells = pool_spots(spots.astype(np.float64) * weights, step_px) / np.maximum(pool_spots(weights, step_px), 1e-12)
     contrast = cells[channels : (_OCTAVES + 1) * channels].reshape(_OCTAVES, channels, *cells.shape[1:]).mean(axis=1)
     appearance = cells[:features].transpose(1, 2, 0)
@@ -107,8 +111,8 @@ def flip_disagreement(
 ) -> np.ndarray:
     """How much a stain changes when its input is flipped both ways, for each 16 px spot of (C, H, W) ``image``.
 
-    Tissue has no upright, so any change is the network's guess. Staining everything twice would double the time;
-    one small probe in the middle of each square speaks for that square.
+    The change is the network's guess, and what the optics' direction adds. Staining everything twice would double
+    the time; one small probe in the middle of each square speaks for that square.
     """
     side, pitch = probe_layout(stride, spacing)
     spots = [math.ceil(length / SPOT_PX) for length in image.shape[1:]]

@@ -203,8 +203,9 @@ class UnpairedEvaluator(FieldEvaluator):
 
     def calibrate(self) -> Facts:
         train = [(section.input, section.mask, scale) for section, scale in zip(*self.trained_on, strict=True)]
-        val = {id(f.pair): (f.pair.input, f.pair.mask, f.scale) for f in self.fields}
-        return self.model.calibrate(train, list(val.values()))
+        val = {id(f.pair): f for f in self.fields}.values()
+        patients = [section.row.group.casefold() for section in (*self.trained_on[0], *(f.pair for f in val))]
+        return self.model.calibrate(train, [(f.pair.input, f.pair.mask, f.scale) for f in val], patients)
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         about = {

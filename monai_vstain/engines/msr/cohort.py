@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from monai_vstain.data import CohortItem
 from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.models import MsrModel
+from monai_vstain.models.input_check import UNJUDGED, tell_fit
+from monai_vstain.models.msr import fit_file
+from monai_vstain.utils import stored_value
 
 
 class CohortEnlarger(CohortRunner):
@@ -38,3 +41,12 @@ class CohortEnlarger(CohortRunner):
         model.check_scale(scale)
         names = f".x{scale}{output_ext}", f"{{}}.x{scale}.csv"
         super().__init__(model, dataset, output_dir, *names, scale=scale, compression=compression, **shared)
+
+    def beside(self, output: Path) -> Iterable[Path]:
+        return [fit_file(output)]
+
+    def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
+        return {key: stored_value(fit_file(output), key) for key in UNJUDGED}
+
+    def tell(self, item: CohortItem, output: Path) -> None:
+        tell_fit(item.name, self.measures(item, output))

@@ -14,6 +14,7 @@ from monai_vstain.engines.cohort_table import CohortTable
 from monai_vstain.engines.nuclei.morphometry_report import write_morphometry_report
 from monai_vstain.inferers import nuclei_paths
 from monai_vstain.models import NucleiModel
+from monai_vstain.models.input_check import tell_fit
 
 logger = logging.getLogger(__name__)
 
@@ -48,12 +49,20 @@ class CohortSegmenter(CohortRunner):
     def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
         """The kind is the manifest's, else what the file shows itself to be."""
         summary = json.loads(nuclei_paths(output)["summary"].read_bytes())
-        return {"kind": item.row.get("kind").casefold() or summary["kind"], **summary["morphometry"]}
+        kind = item.row.get("kind").casefold() or summary["kind"]
+        return {"kind": kind, **summary["morphometry"], "input_fits": summary.get("input_fits")}
 
     def tell(self, item: CohortItem, output: Path) -> None:
-        count, paths = self.measures(item, output)["count"], nuclei_paths(output)
-        tables = paths["nuclei"].name, paths["tiles"].name
-        logger.info("%s nuclei; their measures are beside the outlines, in %s and %s", f"{count:,}", *tables)
+        paths = nuclei_paths(output)
+        summary, tables = json.loads(paths["summary"].read_bytes()), (paths["nuclei"].name, paths["tiles"].name)
+        found = summary["morphometry"]
+        logger.info("%s nuclei; their measures are beside the outlines, in %s and %s", f"{found['count']:,}", *tables)
+        if found.get("corrected_count") is not None:
+            counts = (f"{found[f'corrected_count{end}']:,.0f}" for end in ("", "_low", "_high"))
+            logger.info("The real stain would have about %s (%s to %s); p_real says which to believe.", *counts)
+        elif summary["kind"] == "virtual":
+            logger.warning("%s: is generated, and does not say how many of its nuclei are real.", item.name)
+        tell_fit(item.name, summary)
 
     def sum_up(self, table: Sequence[dict[str, Any]]) -> None:
         page = cast(CohortTable, self.table).path.with_suffix(".html")

@@ -15,6 +15,12 @@ from monai_vstain.reports.plots import box_plots, scatter_3d
 from monai_vstain.utils import count_of
 
 _MIN_TISSUE = 0.2
+_COUNTS = {
+    "count": "Nuclei",
+    "corrected_count": "Corrected count",
+    "corrected_count_low": "From",
+    "corrected_count_high": "To",
+}
 _TITLES = {
     "density_per_mm2": "Nuclei per mm²",
     "mean_area_um2": "Mean area, µm²",
@@ -60,6 +66,6 @@ def write_morphometry_report(
         plots += box_plots({_TITLES[name]: {key: part[name] for key, part in groups.items()} for name in names})
         points = {key: part[names[:3]].dropna().to_numpy() for key, part in groups.items()}
         plots.append(scatter_3d(points, [_TITLES[name] for name in names[:3]]))
-    titles = {name: title for name, title in ({"count": "Nuclei"} | _TITLES).items() if any(name in r for r in rows)}
+    titles = {name: title for name, title in (_COUNTS | _TITLES).items() if any(name in r for r in rows)}
     content = {"rows": rows, "titles": titles, "plots": plots, "failures": failures, "sources": sources}
     write_page(page, "morphometry.html", conclusion=_conclusion(rows, failures), **content)

@@ -80,7 +80,9 @@ class NucleiCheck:
         def against(real: np.ndarray, image: np.ndarray) -> NucleiAgreement:
             return NucleiAgreement.of(self.find(image, field.mpp, white), real)
 
-        agreement, unit = against(moved, field.virtual), field.mpp if self.in_um else None
+        found = self.model.segment(field.virtual, field.mpp) if self.model else None
+        agreement = NucleiAgreement.of(found.labels, moved) if found else against(moved, field.virtual)
+        field.nuclei, unit = (agreement, found.probability if found else None), field.mpp if self.in_um else None
         scored.scores |= agreement.scores(unit)
         if field.baseline is not None:
             scored.scores |= {f"baseline_{k}": v for k, v in against(moved, field.baseline).scores(unit).items()}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from monai_vstain.analysis import TrustFiles
+from monai_vstain.analysis.trust.verdict import MIN_QUALITY
 from monai_vstain.data import CohortItem, scalings_by_slide
 from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.models import StainModel
@@ -17,9 +18,19 @@ from monai_vstain.utils import InputError, stored_value
 
 logger = logging.getLogger(__name__)
 
+_EXPECTED = ("expected_recall", "expected_precision", "expected_agreement")
+_COLUMNS = ("verdict", "input_fits", *_EXPECTED, "flagged_fraction", "reason")
+
+
+def _worst_first(row: Mapping[str, Any]) -> tuple[object, ...]:
+    """Failures, then inputs that do not fit, then the other reviews; in each, the lowest expectation first."""
+    known = [float(row[name]) for name in _EXPECTED if row.get(name) not in (None, "")]
+    kind = not row.get("failed"), row.get("verdict") == "ok", str(row.get("input_fits")).lower() != "false"
+    return *kind, min(known[:2], default=0), -float(row.get("flagged_fraction") or 0)
+
 
 class CohortStainer(CohortRunner):
-    """Writes ``NAME.stained.ome.tif`` and its trust map for each input, and the verdicts in ``SOURCE.stained.csv``.
+    """Writes ``NAME.stained.ome.tif`` and its trust map for each input, and a table of verdicts, worst first.
 
     Args:
         model: the stain.
@@ -28,6 +39,7 @@ class CohortStainer(CohortRunner):
         output_ext: ``.ome.tif``, ``.ome.zarr``, ``.dcm``, or ``.png`` for small images.
         compression: of a pyramid.
         trust: write the trust map, if the model has a calibration.
+        min_quality: the expected recall and precision that ``ok`` needs.
         shared: ``mpp``, ``channels``, ``shard``, ``overwrite`` and ``join_study``, as for :class:`CohortRunner`.
 
     Attributes:
@@ -42,11 +54,16 @@ class CohortStainer(CohortRunner):
         output_ext: str = ".ome.tif",
         compression: str = "jpeg",
         trust: bool = True,
+        min_quality: float = MIN_QUALITY,
         **shared: Any,
     ) -> None:
+        model.refuse_failed()
+        shared["min_quality"] = min_quality
         self.trust, self.verdicts = trust and model.calibration is not None, dict[str, str]()
         names = f".stained{output_ext}", "{}.stained.csv"
         super().__init__(model, dataset, output_dir, *names, compression=compression, trust=self.trust, **shared)
+        if self.table and self.trust:
+            self.table.order = _worst_first
         if trust and not self.trust:
             logger.warning("This model has no trust calibration, so no trust map is written; a new training adds one.")
         self._scalings = self._pool_scalings() if model.facts.scaling == "slide" else {}
@@ -67,8 +84,7 @@ class CohortStainer(CohortRunner):
         return {"scale": self._scalings.get(item.row.where)}
 
     def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
-        keys = ("verdict", "reason", "flagged_fraction") if self.trust else ()
-        return {key: stored_value(TrustFiles.beside(output).summary, key) for key in keys}
+        return {key: stored_value(TrustFiles.beside(output).summary, key) for key in _COLUMNS if self.trust}
 
     def tell(self, item: CohortItem, output: Path) -> None:
         if found := self.measures(item, output):

@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from monai_vstain.analysis import NucleiAgreement
 from monai_vstain.data import Pair, PairedTrainingSet
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.fields import Field, list_fields
+from monai_vstain.engines.registain.measuring import MeasuredField, gather_evidence, measure_quality
 from monai_vstain.engines.registain.outlook import training_outlook
 from monai_vstain.engines.registain.report import write_stain_report
 from monai_vstain.metrics import compare_stains, detail_correlation, dye_correlation, paper_scores, selection_score
 from monai_vstain.models import StainFacts, StainModel
 from monai_vstain.registration import estimate_flow
 from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture
+from monai_vstain.slides.window import Window
 from monai_vstain.transforms import unit_range
 from monai_vstain.utils import rank_and_world
 
@@ -31,6 +34,7 @@ class StainedField:
     Attributes:
         aligned: ``real`` moved onto ``virtual`` by ``flow``.
         baseline: the linear colour map's stain; None in validation.
+        nuclei: what a check found, with the detector's probability of nucleus in ``virtual`` if it has one.
     """
 
     scored: ScoredField
@@ -40,6 +44,7 @@ class StainedField:
     mpp: float | None
     flow: np.ndarray
     baseline: np.ndarray | None = None
+    nuclei: tuple[NucleiAgreement, np.ndarray | None] | None = None
 
 
 class StainEvaluator(FieldEvaluator):
@@ -92,11 +97,15 @@ class StainEvaluator(FieldEvaluator):
         pictures = FieldPictures.of(
             false_colour(pair.input.read(location, size)), to_picture(virtual), to_picture(real)
         )
-        scored = ScoredField(
+        scored = MeasuredField(
             position, pair.row, pair.stored_box(location, size), scores, float(np.nan_to_num(scores["dye_r"])), pictures
         )
+        field = StainedField(scored, virtual, real, aligned, mpp, flow, flat)
         for check in self.checks:
-            check(StainedField(scored, virtual, real, aligned, mpp, flow, flat))
+            check(field)
+        if self.thorough and field.nuclei:
+            window = Window(*location, *np.add(location, size).tolist())
+            scored.evidence = gather_evidence(stained, window, virtual, *field.nuclei)
         if position + 1 == len(self.fields) or self.fields[position + 1].pair is not pair or rank_and_world()[1] > 1:
             pair.close()
         return scored
@@ -108,7 +117,13 @@ class StainEvaluator(FieldEvaluator):
             [(pair.input, pair.usable_tissue, scale) for pair, scale in zip(pairs, scalings, strict=True)]
             for pairs, scalings in ((data.train, data.train_scalings), (data.val, data.val_scalings))
         )
-        return self.model.calibrate(train, val)
+        return self.model.calibrate(train, val, [pair.row.group.casefold() for pair in (*data.train, *data.val)])
+
+    def calibrate_input(self) -> dict[str, Any] | None:
+        """An ``input_fit`` from the scored slides, for a model that was stored without one."""
+        slides = {id(f.pair): f for f in self.fields}.values()
+        scans = [(f.pair.input, f.pair.usable_tissue, f.scale) for f in slides]
+        return self.model.calibrate(scans, (), [f.pair.row.group.casefold() for f in slides]).input_fit
 
     def summarise(self) -> dict[str, float]:
         means = mean_scores(self.scored)
@@ -116,7 +131,10 @@ class StainEvaluator(FieldEvaluator):
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         checks = [check.description for check in self.checks if hasattr(check, "description")]
-        about = {**about, "checks": checks}
+        counter = next(filter(None, (getattr(check, "model", None) for check in self.checks)), None)
+        size = self.fields[0].pair.input.mpp
+        quality = measure_quality(self.model, self.scored, about["rows"], counter, size and float(np.mean(size)))
+        about = {**about, "checks": checks, "quality": quality and quality.as_data()}
         if (data := self.training_set) and options.get("history"):
             fields = list_fields(data.train, data.train_scalings, *_TRAINING_SAMPLE)
             learned = StainEvaluator(fields, self.model, thorough=False, checks=self.checks, pictures=0)

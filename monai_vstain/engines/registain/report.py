@@ -12,7 +12,7 @@ import pandas as pd
 
 from monai_vstain.analysis import paired_test
 from monai_vstain.reports.measures import SCORES
-from monai_vstain.reports.plots import box_plots
+from monai_vstain.reports.plots import box_plots, calibration_curve
 from monai_vstain.reports.scores import ScoredField, table_of, write_report
 
 _CHANCE = 0.3  # Block matching brings two unrelated fields up to about this correlation.
@@ -70,5 +70,7 @@ def write_stain_report(
         missing, real, invented = (table[f"nuclei_{name}"].sum() for name in ("missing", "real", "invented"))
         about["notes"] = [*about["notes"], f"Of {real} real nuclei {missing} are missing; {invented} are invented."]
     page = {"template": "stain.html", "baseline": "linear colour map", "plots": box_plots(panels), "ranked_by": "dye_r"}
+    if p_real := (about.get("quality") or {}).get("p_real"):
+        page["p_real_plot"] = calibration_curve(p_real["curve"], "p_real", "Share that is real")
     verdict = _verdict(table, main) | ({"remedy": about["outlook"]["advice"]} if "outlook" in about else {})
     return write_report(folder, fields, about, main, page, _DECIDING[main], verdict, **options)

@@ -12,6 +12,7 @@ from monai_vstain.data import CohortItem
 from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.inferers.class_files import ClassFiles
 from monai_vstain.models import StepffModel
+from monai_vstain.models.input_check import tell_fit
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ class CohortClassifier(CohortRunner):
             logger.info("%s: %s (%.2f); its map is %s", item.name, called, chance, ClassFiles.beside(output).picture)
         else:
             logger.warning("%s: has no tile with enough tissue, so it gets no label.", item.paths[0])
+        if not summary["review"]:
+            tell_fit(item.name, summary)
         for doubt in summary["review"]:
             logger.warning("%s: review. %s", item.name, doubt)
 
@@ -66,5 +69,5 @@ class CohortClassifier(CohortRunner):
         return (
             {"label": summary["label"], **{f"p_{name}": chance for name, chance in chances}}
             | {"tiles": summary["tiles"], **{f"tiles_{name}": count for name, count in counts}}
-            | {"review": " ".join(summary["review"])}
+            | {"review": " ".join(summary["review"]), "input_fits": summary.get("input_fits")}
         )

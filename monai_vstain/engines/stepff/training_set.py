@@ -70,6 +70,7 @@ class ClassTrainingSet:
         if self.folds > 1:
             assign_folds(rows, self.folds, group_by, seed)  # Its refusals need not wait for the images.
         self.chain = new_chain(rows, mpp=mpp, channels=channels, **reading)
+        self.given_mpp, self.channels = mpp, channels
         self.mpp, self.arms = self.chain.mpp, self._arms(arms or (), rows)
         self.real_apart = "real" in self.arms and "real" not in self.chain.settings.sources
         reader = TileReader(rows, self.classes, self.chain, mpp, channels, self.real_apart)

@@ -30,7 +30,7 @@ def random_cells(count, seed):
 
 def map_of(reasons, shape=None, input_shape=None):
     trust = TrustMap(shape or tuple(64 * side for side in reasons.shape), input_shape)
-    trust.add((0, 0), 2.0 * (reasons == np.arange(4)[:, None, None]), np.full(reasons.shape, 64**2))
+    trust.add((0, 0), 2.0 * (reasons == np.arange(5)[:, None, None]), np.full(reasons.shape, 64**2))
     return trust
 
 
@@ -100,44 +100,61 @@ def test_validation_data_sets_the_limits():
     assert narrow.scores(fresh._replace(doubt=np.full(4000, np.nan)))[3].min() > 1
 
 
+def test_harmless_drift_widens_the_limits():
+    train, val, drifted = (random_cells(2000, seed) for seed in (1, 2, 3))
+    drifted = drifted._replace(blur=drifted.blur + 5)
+    flagged = [(TrustCalibration.fit(train, val, x).scores(drifted)[1] > 1).mean() for x in ([], [drifted])]
+    assert flagged[0] > 0.9 > 0.01 > flagged[1]
+
+
+def test_missing_nuclei_are_drawn_but_flag_nothing(tmp_path):
+    trust, files = TrustMap((64, 128)), TrustFiles.beside(tmp_path / "a.png")
+    trust.add((0, 0), np.zeros((5, 1, 2)), np.full((1, 2), 64**2), np.array([[False, True]]))
+    files.write(trust, ABOUT)
+    (feature,) = json.loads(files.outlines.read_text())["features"]
+    assert feature["properties"]["classification"]["name"] == "missing nuclei"
+    assert np.min(feature["geometry"]["coordinates"][0], axis=0).tolist() == [64, 0]
+    assert (trust.input_fits, trust.flagged_fraction) == (True, 0)
+
+
 @pytest.mark.parametrize(
-    "change", [{"format_version": 2}, {"centre": [0.0]}, {"limit": [0, 0, 0, 0]}, {"typical": None}, {"whitening": "x"}]
+    "change", [{"format_version": 3}, {"centre": [0.0]}, {"limit": [0, 0, 0, 0]}, {"typical": None}, {"whitening": "x"}]
 )
 def test_a_damaged_calibration_is_refused(change):
     stored = TrustCalibration.fit(random_cells(50, 1), random_cells(50, 2)).as_data()
-    with pytest.raises(ValueError, match=r"version 2|must|convert"):
+    with pytest.raises(ValueError, match=r"version 3|must|convert"):
         TrustCalibration.from_data(stored | change, 1)
 
 
-def test_the_verdict_goes_by_the_area_of_tissue_and_the_most_specific_reason():
+def test_the_fit_goes_by_the_area_of_tissue_and_the_most_specific_reason():
     trust, scores = TrustMap((64, 256)), np.zeros((4, 1, 4))
-    assert (trust.verdict, trust.flagged_fraction) == ("review", 0)
+    assert (trust.input_fits, trust.flagged_fraction) == (False, 0)
     scores[1, 0, 0], scores[2, 0, 0], scores[0, 0, 3] = 1.1, 9, 9
     trust.add((0, 0), scores, np.array([[100, 500, 400, 0]]))
-    assert (trust.verdict, trust.explain()) == ("ok", "10% of the tissue is flagged (10% out of focus).")
+    assert trust.explain().startswith("The input fits the model. 10% of the tissue is flagged (10% out of focus).")
     np.testing.assert_array_equal(trust.score, [[9, 0, 0, np.nan]])
-    assert map_of(np.array([[3] + [4] * 8])).verdict == "review"
+    assert not map_of(np.array([[3] + [5] * 8])).input_fits
 
 
 def test_the_largest_slide_has_a_small_map_that_loses_no_flag(tmp_path):
     trust, scores = TrustMap((1_000_000, 1_000_000)), np.zeros((4, 16, 16))
     scores[0, 9, 1] = 2
     trust.add((2048, 1024), scores, np.full((16, 16), 64**2))
-    assert trust.score.nbytes + trust.reason.nbytes + trust.preview.nbytes < 25e6
+    assert trust.score.nbytes + trust.reason.nbytes + trust.preview.nbytes < 27e6
     assert (trust.cell_px, trust.flagged_fraction) == (512, 1 / 256)
     assert np.argwhere(trust.reason == 0).tolist() == [[5, 2]]
     files = TrustFiles.beside(tmp_path / "a.png")
     files.write(trust, ABOUT)
-    red, _, blue = open_slide(files.picture).read()[:, 90:].astype(int)
+    red, _, blue = open_slide(files.picture).read()[:, -900:].astype(int)
     assert (red > blue + 50).sum() == 1
 
 
 def test_outlines_cover_the_flagged_cells_in_the_inputs_pixels(tmp_path):
-    reasons = np.random.default_rng(0).choice([0, 2, 2, 2, 4], (9, 270))
+    reasons = np.random.default_rng(0).choice([0, 2, 2, 2, 5], (9, 270))
     files = TrustFiles.beside(tmp_path / "a.b.stained.ome.tif")
     files.write(map_of(reasons, (9 * 64 - 10, 270 * 64), (2 * (9 * 64 - 10), 3 * 270 * 64)), ABOUT)
     assert files.outlines == tmp_path / "a.b.trust.geojson"
-    features, drawn = json.loads(files.outlines.read_text())["features"], np.full(reasons.shape, 4)
+    features, drawn = json.loads(files.outlines.read_text())["features"], np.full(reasons.shape, 5)
     for feature, shape in zip(features, read_shapes(files.outlines), strict=True):
         box, inside = shape.cells((0, 0), reasons.shape, (128, 192))
         drawn[box][inside] = REASONS.index(feature["properties"]["classification"]["name"])
