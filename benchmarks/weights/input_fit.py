@@ -1,0 +1,43 @@
+"""Teach the shipped models what inputs fit, from the rows that they may learn from. It needs no weights.
+
+python benchmarks/weights/input_fit.py DATA runs/cmu_small_region.svs
+"""
+
+from pathlib import Path
+
+import fire
+from sources import labelled_rows
+
+from monai_vstain.models.facts import read_facts, shipped_models, store_measured
+from monai_vstain.models.input_check import calibrate_input, colour_input, spread_over
+from monai_vstain.slides import ArraySlide, at_pixel_size, open_slide, survey_slide
+from monai_vstain.slides.window import Window
+
+FIELDS = {"monuseg": 27, "tnbc": 16, "nuinsseg_binary": 40}
+
+
+def images(data, slide, free):
+    """Each with its patient. The slide is cut into parts, so that it counts as several fields."""
+    for source, rows in labelled_rows(data).query("split != 'test'").groupby("source"):
+        for row in spread_over(list(rows.itertuples()), 0 if free and source == "monuseg" else FIELDS[source]):
+            yield open_slide(row.image, row.mpp), row.group
+    skin = open_slide(slide)
+    for part in Window(0, 0, *skin.shape).split(512):
+        if min(part.size) == 512 and (pixels := skin.read(part.location, part.size)).mean() < 200:
+            yield ArraySlide(pixels, skin.mpp), f"skin {part.top}"
+
+
+def main(data, slide, *names):
+    for name, folder in shipped_models().items():
+        if name in (names or [name]):
+            inputs = []
+            for image, patient in images(Path(data), slide, name.endswith("_free")):
+                on_grid = at_pixel_size(image, read_facts(folder).mpp)
+                mask = survey_slide(image).tissue.resized(image.shape, on_grid.shape)
+                inputs.append(colour_input(ArraySlide(on_grid.read()), mask, patient))
+            store_measured(folder, input_fit=calibrate_input(inputs))
+            print(f"Wrote {folder}")
+
+
+if __name__ == "__main__":
+    fire.Fire(main)
