@@ -105,17 +105,19 @@ def choose_inputs(logits: np.ndarray, truth: np.ndarray, groups: np.ndarray, def
     """The weight of each input's (N, inputs, classes) ``logits`` in their sum; 0 for those left out.
 
     The input ``default`` stands alone, unless another set of inputs lowers the loss steadily over the patients in
-    ``groups``, by a one-sided paired t-test. Of those sets the best wins.
+    ``groups``, by a one-sided paired t-test. Of those sets the best wins. Its inputs are brought to one spread.
 
     >>> truth, groups = np.arange(12) % 2, np.arange(12) // 4
     >>> choose_inputs(np.stack([np.zeros((12, 2)), np.eye(2)[truth] * 3], axis=1), truth, groups, 0).tolist()
     [0.0, 1.0]
     """
     patients = np.unique(groups, return_inverse=True)[1]
-    sets = [np.array(used) / math.sqrt(sum(used)) for used in product((0, 1), repeat=logits.shape[1]) if any(used)]
     alone = np.eye(logits.shape[1])[default]
     if patients.max(initial=0) == 0:
         return alone
+    spreads = np.sqrt(logits.var(axis=2).mean(axis=0)) + 1e-6  # A head that learns slowly is timid, and no worse.
+    subsets = [np.array(used) for used in product((0, 1), repeat=len(alone)) if any(used)]
+    sets = [used * spreads[used > 0].mean() / spreads / math.sqrt(used.sum()) for used in subsets]
 
     def losses(weights: np.ndarray) -> np.ndarray:
         summed = np.einsum("nic,i->nc", logits, weights)

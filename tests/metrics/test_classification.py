@@ -40,7 +40,9 @@ def test_inputs_join_only_where_they_help_every_patient():
     cues = np.array([[n >> bit & 1 for bit in range(3)] for n in range(32)])
     majority, groups = (cues.sum(axis=1) > 1).astype(int), np.arange(32) // 8
     logits = np.eye(2)[cues] + np.random.default_rng(0).normal(0, 0.05, (32, 3, 2))
-    assert choose_inputs(logits, majority, groups, 1) == pytest.approx([3**-0.5] * 3)
+    assert choose_inputs(logits, majority, groups, 1) == pytest.approx([3**-0.5] * 3, rel=0.05)
+    timid = choose_inputs(logits * [[1], [1], [0.1]], majority, groups, 1)
+    assert timid[2] / timid[0] == pytest.approx(10, rel=0.05)
     assert choose_inputs(logits, cues[:, 1], groups, 1).tolist() == [0, 1, 0]
     assert choose_inputs(logits, cues[:, 0], groups, 1).tolist() == [1, 0, 0]
     lucky = np.where(groups == 0, cues[:, 0], cues[:, 1])  # The first input suits one patient alone.
