@@ -1,6 +1,6 @@
 """What normalising MoNuSeg's fields to one of them does to their colours and to their nuclei.
 
-Usage: python benchmarks/normalisation.py DATA_DIR [--nuclei]
+Usage: python benchmarks/normalisation.py DATA_DIR [N], which counts the nuclei of every Nth field
 """
 
 import sys
@@ -25,7 +25,7 @@ def spread(colours):
     return float(np.sqrt(colours.var(axis=0).sum()))
 
 
-def main(data_dir, count_nuclei):
+def main(data_dir, every):
     rows = read_manifest(data_dir / "monuseg/manifest.csv", ("image",))
     fields, model = [open_slide(row.paths("image")).read() for row in rows], load_model("nuclei")
     colours = median_colours(fields)
@@ -37,8 +37,9 @@ def main(data_dir, count_nuclei):
     for name, images in versions.items():
         colours = median_colours(images)
         lines.append([name, f"{spread(colours):.1f}", f"{spread(rgb2lab(colours / 255)):.1f}"])
-        if count_nuclei:
-            counts = np.array([model.predict(image, row.mpp).max() for image, row in zip(images, rows, strict=True)])
+        if every:
+            counted = zip(images[::every], rows[::every], strict=True)
+            counts = np.array([model.predict(image, row.mpp).max() for image, row in counted])
             before = counts if before is None else before
             change = counts / before - 1
             lines[-1] += [
@@ -51,4 +52,4 @@ def main(data_dir, count_nuclei):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), "--nuclei" in sys.argv)
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from monai_vstain.registration.affine import Box, move, scale_of, scaling
 from monai_vstain.registration.warping import inside, read_through, warp_array
-from monai_vstain.slides import ArraySlide, ResampledSlide, Slide, find_tissue, thumbnail
+from monai_vstain.slides import ArraySlide, Cell, ResampledSlide, Slide, survey_slide, thumbnail
 from monai_vstain.utils.filters import box_blur, dilated, gaussian_blur
 
 _OVERVIEW_VALUES = 3 * 2048**2
@@ -64,12 +64,10 @@ class Scan:
         small = thumbnail(ArraySlide(self.overview), 512).astype(np.float32)
         scanned = small.any(axis=0)
         values = small[:, scanned if scanned.any() else ~scanned]
-        low, middle, high = np.percentile(values.mean(axis=0), [0.5, 50, 99.5])
-        full = np.iinfo(slide.dtype).max if slide.dtype.kind != "f" else 1
-        self.bright = bool(middle > (0.33 * full if slide.rgb else low + 0.6 * (high - low)))
-        if self.bright and not slide.rgb:  # Fluorescent tissue that fills the image. Zero may be padding.
-            found = find_tissue(ArraySlide(self.overview))
-            self.bright = not (found.background == "dark" and self.overview.min() > 0)
+        coarse = ArraySlide(thumbnail(ArraySlide(self.overview), 1024))
+        coarse.rgb, coarse.channel_names = slide.rgb, slide.channel_names
+        self._survey = survey_slide(coarse)
+        self.bright = self._survey.kind == "brightfield" or self._survey.tissue.background == "bright"
         self._black, self.white = np.percentile(values, [0.5, 99], axis=1)[..., None, None].astype(np.float32)
         self._soft = np.maximum(np.abs(values - self._black[..., 0]).mean(axis=1), _TINY)[:, None, None]
         self._mix = self._principal_mixes(_band(self._compress(small)).reshape(len(small), -1))
@@ -139,13 +137,7 @@ class Scan:
     @cached_property
     def blank(self) -> bool:
         """Whether it shows nothing but glass or noise."""
-        grey = self.overview.mean(axis=0, dtype=np.float32)
-        if min(grey.shape) < 16 or not np.ptp(grey):
-            return True
-        # In white noise, means of 4 x 4 pixels differ a quarter as much as pixels do. In tissue they differ far more.
-        coarse = box_blur(grey, 4)[2:-2:4, 2:-2:4]
-        noise_alone = np.diff(coarse).std() < 0.28 * np.diff(grey).std()
-        return bool(noise_alone or not find_tissue(ArraySlide(self.overview)).cells.any())
+        return min(self.overview.shape[1:]) < 16 or not (self._survey.cells >= Cell.INK).any()
 
     @cached_property
     def content(self) -> Box:
