@@ -49,7 +49,7 @@ def _clipped(source: np.ndarray, stain: np.ndarray, tissue: np.ndarray) -> float
         if (ceiling := plane.max()) > 0:
             clipped |= plane == ceiling
     black = (stain < 0.02).all(axis=0)
-    return np.count_nonzero((clipped & tissue) | black) / max(np.count_nonzero(tissue | black), 1)
+    return int(np.count_nonzero((clipped & tissue) | black)) / max(int(np.count_nonzero(tissue | black)), 1)
 
 
 class Gauge:

@@ -78,9 +78,8 @@ def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, sea
         raise ValueError(f"expected two (C, H, W) images of one shape, got {fixed.shape} and {moving.shape}.")
     a, b = _texture(fixed), _texture(moving)
     # The wide search runs at half size, which the second, narrow one makes up for.
-    shifts, weights = _match_blocks(
-        *(gaussian_blur(x, 0.7)[::2, ::2] for x in (a, b)), block_px // 2, search_px // 2 + 1
-    )
+    halves = [gaussian_blur(texture, 0.7)[::2, ::2] for texture in (a, b)]
+    shifts, weights = _match_blocks(halves[0], halves[1], block_px // 2, search_px // 2 + 1)
     flow = _spread(2 * shifts, weights, block_px // 4 * 2, a.shape)
     moved = apply_flow(b[None], flow, order=1)[0]
     return flow + _spread(*_match_blocks(a, moved, block_px, 4), block_px // 2, a.shape)

@@ -91,7 +91,7 @@ def _by_pieces(
     step = max(spacing / (BLOCK_PX // 2), finest_step(matrices[0]))
     grids = [match_grid(fixed, moving, matrix, step, spacing) for matrix in matrices]
     votes = np.square(np.maximum(np.stack([grid.in_place() for grid in grids]) - 2, 0))
-    support = sum(gaussian_blur(votes, width) / width**2 for width in (1, 4, 32))
+    support = np.sum([gaussian_blur(votes, width) / width**2 for width in (1, 4, 32)], axis=0)
     best = warp_array(support, np.linalg.inv(grids[0].to_fixed) @ empty.to_fixed, empty.knots.shape[:2]).argmax(axis=0)
     shifts = [move(matrices[0] @ np.linalg.inv(matrix), empty.knots) - empty.knots for matrix in matrices]
     chosen = np.take_along_axis(np.stack(shifts), best[None, ..., None], axis=0)[0]

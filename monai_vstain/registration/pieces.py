@@ -30,7 +30,7 @@ def _unexplained(
         cells = np.rint((points - corner) / grids[0].to_fixed[0, 0]).astype(int).clip(0, np.array(left.shape[::-1]) - 1)
         return left[cells[..., 1], cells[..., 0]]
 
-    return is_left, np.count_nonzero(left & grids[0].found)
+    return is_left, int(np.count_nonzero(left & grids[0].found))
 
 
 def find_pieces(fixed: Scan, moving: Scan, known: Sequence[Match]) -> list[Match]:
