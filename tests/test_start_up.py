@@ -49,6 +49,6 @@ def test_inference_spares_monais_optional_packages_and_leaves_them_importable(tm
     save_stain(tmp_path / "a.png", section())
     code = run_as_process("infer", "nuclei", "--input", tmp_path / "a.png", "--mpp", 0.5, "--output_dir", tmp_path)
     loaded = loaded_by(code + "import h5py")
-    assert not loaded & {"itk", "zarr", "sklearn"}
+    assert not loaded & {"itk", "zarr", "sklearn", "torch.distributed.optim", "monai_vstain.engines.trainer"}
     assert "h5py" in loaded
     assert (tmp_path / "a.nuclei.geojson").is_file()

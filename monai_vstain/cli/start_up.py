@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import atexit
 import gc
-import importlib
 import sys
+from types import SimpleNamespace
+from typing import Any
 
 _UNUSED_BY_INFERENCE = (
     *("h5py", "huggingface_hub", "itk", "matplotlib", "nibabel", "onnx", "onnxruntime", "openslide", "pandas"),
@@ -24,10 +25,15 @@ def import_monai_for_inference() -> None:
 
     That turns off only MONAI's own readers, plots and the like. Other code can import the packages afterwards.
     """
-    hidden = [name for name in _UNUSED_BY_INFERENCE if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail.
+    stand_ins: dict[str, Any] = dict.fromkeys(_UNUSED_BY_INFERENCE)  # None makes an import fail.
+    # Ignite only tests the optimisers that it saves against this class, whose module loads all of torch's compiler.
+    stand_ins["torch.distributed.optim"] = SimpleNamespace(ZeroRedundancyOptimizer=type("Unused", (), {}))
+    hidden = {name: stand_in for name, stand_in in stand_ins.items() if name not in sys.modules}
+    sys.modules.update(hidden)
     try:
-        importlib.import_module("monai.bundle")
+        from monai.bundle import ComponentLocator
     finally:
         for name in hidden:
             del sys.modules[name]
+    # To know short names, MONAI loads every export of each module that starts like this. Ours are given in full.
+    ComponentLocator.MOD_START = "monai."
