@@ -23,7 +23,7 @@ def _profiles(items: Sequence[CohortItem], channels: Sequence[int | str] | None)
     slides: dict[str, list[CohortItem]] = {}
     for item in items:
         slides.setdefault(item.row.name_in("slide").casefold() or f"/{item.name}", []).append(item)
-    found = {}
+    found: dict[str, StainProfile | None] = {}
     for members in slides.values():
         samples: list[StainSample] = []
         for item in members:

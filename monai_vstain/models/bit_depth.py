@@ -58,5 +58,5 @@ def survey_for_model(slide: Slide, facts: StainFacts) -> tuple[Slide, Survey]:
     if (gain := _gain(slide, judged, facts)) == 1:
         return slide, survey
     logger.info("%s: its values are multiplied by %g, to the bit depth that the model learned.", slide.name, gain)
-    scaled = ScaledSlide(slide, gain, facts.dtype)
+    scaled = ScaledSlide(slide, gain, np.dtype(facts.dtype))
     return scaled, survey_slide(scaled, prior)

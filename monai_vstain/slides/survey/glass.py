@@ -137,7 +137,7 @@ def _grey_dust(values: np.ndarray, glass: np.ndarray, level: np.ndarray) -> np.n
     sizes = np.bincount(pieces.ravel())
     small = sizes <= 4 * _MAX_DUST_SPOTS
     small[0] = False
-    at = np.nonzero(small[pieces])
+    at = np.divmod(np.flatnonzero(small[pieces]), pieces.shape[1])
     density = np.log(level[:, None] / np.maximum(values[:, *at], level.max() / 100))
     # The colour fringes of a bubble cancel in its sum. Those of a scrap with two dyes may too, but it is larger.
     parts = *density, np.ptp(density, axis=0), np.abs(density).max(axis=0), density.max(axis=0) > 0.1
@@ -212,7 +212,7 @@ def _faint_dust(
         usual = (
             np.percentile(np.abs(values[:, *substantial] - level[..., 0]).max(axis=0), 75) if substantial[0].size else 0
         )
-    at = np.nonzero(small[pieces])
+    at = np.divmod(np.flatnonzero(small[pieces]), pieces.shape[1])
     contrast = np.abs(values[:, *at] - level[..., 0])
     clear = ((contrast > 1.5 * tolerance[..., 0]) & (contrast > _DUST_CONTRAST * usual)).any(axis=0)
     return (small & (np.bincount(pieces[at], clear, count + 1) < least))[pieces]

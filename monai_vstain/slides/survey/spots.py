@@ -52,6 +52,9 @@ class Spots:
         black: all pure black areas, whatever their shape.
     """
 
+    values: np.ndarray
+    unwritten: np.ndarray
+
     def __init__(self, slide: Slide) -> None:
         self.slide = slide
         self._read()
@@ -127,7 +130,7 @@ class Spots:
         """(N, channels, side, side) full-size pixels around these places, which count spots from the corner."""
         size = np.minimum(side, self.slide.shape)
         corners = np.clip(np.stack([rows, columns], 1) * self.px - size / 2, 0, self.slide.shape - size).astype(int)
-        return np.stack([self.slide.read(corner, size) for corner in corners]).astype(np.float32)
+        return np.stack([self.slide.read(corner, size.tolist()) for corner in corners]).astype(np.float32)
 
     @cached_property
     def step(self) -> float:
