@@ -120,13 +120,13 @@ class Looks(nn.Module):
     def exposed(glow):
         return (glow * normal(glow, 0.4).exp()).clamp(1e-4, 1) ** normal(glow, 0.2).exp() + uniform(glow, 0, 0.3) ** 2
 
-    def for_nuclei(self, images, maps, dim):
-        """Any look that the nuclei networks must take, in [-1, 1]."""
+    def for_nuclei(self, images, maps, dim, grey):
+        """Any look that the nuclei networks must take, in [-1, 1]. A share ``grey`` has one channel."""
         images = self.restained(images, dim, 0.9)
         images = sometimes(images, chance(images, 0.25), lambda x: blur(x, uniform(x, 0.2, 0.9), 2))
         images = sometimes(images, chance(images, 0.25), lambda x: x.lerp(blur(x, uniform(x, 0.6, 1), 2), -0.7))
         images = sometimes(images, chance(images, 0.2), lambda x: x + torch.randn_like(x) * uniform(x, 0, 0.03))
-        images = sometimes(images.clamp(0, 1), chance(images, 0.15), self.one_channel, maps).clamp(0, 1)
+        images = sometimes(images.clamp(0, 1), chance(images, grey), self.one_channel, maps).clamp(0, 1)
         images = sometimes(images, chance(images, 0.2), lambda x: self.jpeg(x, uniform(x, 50, 95), chance(x, 0.7)))
         return images * 2 - 1
 

@@ -19,7 +19,16 @@ from monai_vstain import __version__
 from monai_vstain.data import read_manifest
 from monai_vstain.data.records import record_of
 from monai_vstain.metrics import score_instances
-from monai_vstain.models import WEIGHTS_FILE, MsrFacts, NucleiFacts, describe_network, save_tensors, write_facts
+from monai_vstain.models import (
+    FACTS_FILE,
+    WEIGHTS_FILE,
+    MsrFacts,
+    NucleiFacts,
+    describe_network,
+    read_facts,
+    save_tensors,
+    write_facts,
+)
 from monai_vstain.networks import CompactEnlarger, NucleiEnsemble
 from monai_vstain.transforms import SplitNuclei
 from monai_vstain.utils import installed_bundles
@@ -32,7 +41,7 @@ CREDITS = {
 }
 RESTRICTED = "CC BY-NC-SA 4.0: attribution, no commercial use, and the same terms for anything built on them"
 FREE = "CC BY 4.0: any use, with attribution"
-CHOICES = {"threshold": (0.4, 0.5), "seed_level": (0.1, 0.2, 0.3), "min_area_px": (40, 80)}
+CHOICES = {"threshold": (0.45, 0.5), "seed_level": (0.2, 0.3), "min_area_px": (60, 90)}
 
 
 def record(rows):
@@ -81,6 +90,8 @@ def main(data, slide, trained, *names):
             folder / WEIGHTS_FILE, {k: v.half() if v.ndim == 4 else v for k, v in network.state_dict().items()}
         )
         training |= dict.fromkeys(("steps", "chosen_step"), stored["steps"])
+        if (folder / FACTS_FILE).exists():  # It depends on the sources, and not on the weights.
+            common["input_fit"] = read_facts(folder).input_fit
         write_facts(folder, kind(**common, **own, network=describe_network(network), training=training).anonymous())
         print(name, own)
 

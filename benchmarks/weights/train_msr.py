@@ -4,6 +4,7 @@ python benchmarks/weights/train_msr.py DATA SLIDE runs/weights msr MINUTES --ini
 python benchmarks/weights/train_msr.py DATA SLIDE runs/weights msr_free MINUTES
 
 SLIDE is the CC0 slide of skin. With --init, the network is that model's, with a third of each block's channels.
+A model that is already in the folder goes on instead. --clean is a further share of scans that are only halved.
 """
 
 import random
@@ -13,7 +14,7 @@ import fire
 import torch
 import torch.nn.functional as F
 from atlas import Atlas, read_image
-from augment import Looks, uniform
+from augment import Looks, chance, uniform
 from fitting import fit
 from sources import SHARES, labelled_rows
 
@@ -22,6 +23,7 @@ from monai_vstain.engines import Soap
 from monai_vstain.networks import CompactEnlarger, halvings
 from monai_vstain.networks.enlarger import centred
 from monai_vstain.slides import open_slide
+from monai_vstain.transforms.degradation import to_8_bits
 from monai_vstain.utils.memory import reuse_freed_memory
 
 _KEPT_PATCHES = 128
@@ -54,7 +56,7 @@ def pruned(wide, scans, hidden):
     return narrow
 
 
-def main(data, slide, output, name, minutes, init=None):
+def main(data, slide, output, name, minutes, init=None, clean=0.0):
     reuse_freed_memory()
     torch.manual_seed(0)
     random.seed(0)
@@ -78,18 +80,25 @@ def main(data, slide, output, name, minutes, init=None):
         """Cutting a patch takes as long as learning from it, so each serves several times, in another scan."""
         patches[random.randrange(len(patches))], turns = patch(), random.randrange(4)
         levels = [torch.cat(level).rot90(turns, (2, 3)) for level in zip(*random.sample(patches, count), strict=True)]
-        return looks.scanned(levels).contiguous(memory_format=torch.channels_last), levels[1:]
+        scans = to_8_bits(levels[0]).where(chance(levels[0], clean), looks.scanned(levels))
+        return scans.contiguous(memory_format=torch.channels_last), levels[1:]
 
     def loss():
         scans, targets = batch(4)
         errors = [(a - b).square().mean((1, 2, 3)).sqrt().mean() for a, b in zip(network(scans), targets, strict=True)]
         return 0.4 * errors[0] + 0.6 * errors[1] + errors[2]
 
-    network = pruned(load_model(init, "cpu").network, batch(32)[0], 32) if init else CompactEnlarger(48, 6, 32)
-    steps = fit(network, Soap(network.parameters(), 2e-3 if init else 6e-3, weight_decay=0.03), loss, minutes)
-    torch.save(
-        {"state": network.state_dict(), "arguments": network.arguments, "steps": steps}, Path(output) / f"{name}.pt"
-    )
+    network, steps, stored = CompactEnlarger(48, 6, 32), 0, Path(output) / f"{name}.pt"
+    if stored.exists():
+        earlier = torch.load(stored)
+        network.load_state_dict(earlier["state"])
+        steps = earlier["steps"]
+    elif init:
+        network = pruned(load_model(init, "cpu").network, batch(32)[0], 32)
+    torch.manual_seed(steps)
+    steps += fit(network, Soap(network.parameters(), 2e-3 if init else 6e-3, weight_decay=0.03), loss, minutes)
+    stored.parent.mkdir(parents=True, exist_ok=True)
+    torch.save({"state": network.state_dict(), "arguments": network.arguments, "steps": steps}, stored)
 
 
 if __name__ == "__main__":

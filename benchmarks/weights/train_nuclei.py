@@ -3,8 +3,8 @@
 python benchmarks/weights/train_nuclei.py DATA runs/weights nuclei_free MINUTES
 python benchmarks/weights/train_nuclei.py DATA runs/weights nuclei MINUTES --teacher EARLIER/bundles/nuclei
 
-Either goes on from the free model in the folder, if there is one. On MoNuSeg, whose labels are rough, the second also
-learns the maps of a slower model.
+Either goes on from its own model in the folder, or else from the free one. On MoNuSeg, whose labels are rough, the
+second also learns the maps of a slower model.
 """
 
 from pathlib import Path
@@ -35,7 +35,7 @@ def maps_loss(logits, maps, known):
     return entropy[:, 0].mean() + shape + _dice(found[:, 0], maps[:, 0]) + 0.7 * _dice(*seeds)
 
 
-def main(data, output, name, minutes, teacher=None):
+def main(data, output, name, minutes, teacher=None, rate=5e-3, grey=0.15):
     reuse_freed_memory()
     torch.manual_seed(0)
     rows = labelled_rows(data).query("split == 'train'")
@@ -49,17 +49,18 @@ def main(data, output, name, minutes, teacher=None):
     def loss():
         zoom = uniform(batch, -0.55, 0.95).where(chance(batch, 0.2), uniform(batch, -0.2, 0.2)).exp()
         patches, dim = atlas.sample(zoom, 96, swollen=0.1)
-        images = looks.for_nuclei(patches[:, :3], patches[:, 3:6], dim)
+        images = looks.for_nuclei(patches[:, :3], patches[:, 3:6], dim, grey)
         logits = network(images.contiguous(memory_format=torch.channels_last)).contiguous()
         return maps_loss(logits, patches[:, 3:6], patches[:, 6])
 
     steps = 0
-    if (output / "nuclei_free.pt").exists():
-        earlier = torch.load(output / "nuclei_free.pt")
+    if stored := [path for path in (output / f"{name}.pt", output / "nuclei_free.pt") if path.exists()]:
+        earlier = torch.load(stored[0])
         network.load_state_dict(earlier["state"])
         steps = earlier["steps"]
+    torch.manual_seed(steps)
     output.mkdir(parents=True, exist_ok=True)
-    steps += fit(network, Soap(network.parameters(), 5e-3, weight_decay=0.03, max_side=450), loss, minutes)
+    steps += fit(network, Soap(network.parameters(), rate, weight_decay=0.03, max_side=450), loss, minutes)
     torch.save({"state": network.state_dict(), "steps": steps}, output / f"{name}.pt")
 
 

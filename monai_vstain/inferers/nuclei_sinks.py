@@ -37,7 +37,9 @@ class LabelFinder:
         """Labels from 1 on the enlarged grid, and the (row, column) of their array's corner on that grid."""
         wide = block.with_halo(MARGIN_PX, 1, self.shape)
         if self.oversample > 1:
-            maps = np.stack([cv2.resize(plane, None, fx=self.oversample, fy=self.oversample) for plane in maps])
+            coarse, maps = maps, np.empty((len(maps), *np.multiply(wide.size, self.oversample)), np.float32)
+            for plane, enlarged in zip(coarse, maps, strict=True):
+                cv2.resize(plane, enlarged.shape[::-1], enlarged)
         labels = self.split(maps)
         centres = (shapes_of(labels)[:, :2] / self.oversample).astype(int)
         tissue = self.mask.covers(wide.location, wide.size)

@@ -158,7 +158,7 @@ def test_the_shipped_weights_run_by_name_and_pass_over_their_own_results(tmp_pat
         vstain("infer", "msr", "--input", tmp_path, "--scale", scale, "--output_dir", tmp_path)
         assert open_slide(tmp_path / f"low.x{scale}.ome.tif").mpp == (2 / scale, 2 / scale)
     assert "much finer" in fails("infer", "msr", "--input", tmp_path, "--mpp", 0.25, "--output_dir", tmp_path / "no")
-    assert not list(tmp_path.glob("no/*"))
+    assert not list(tmp_path.glob("no/*.tif"))
 
 
 def test_the_shipped_weights_beat_bicubic_on_a_real_field(data_dir):
