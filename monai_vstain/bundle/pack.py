@@ -22,6 +22,7 @@ from monai_vstain.models import (
 )
 from monai_vstain.utils import Result, all_or_nothing, digest_values, staged_file, write_atomically
 
+_QUALITY = "\n## Measured quality\n\n"
 _COMPANIONS = (REGISTRATION_FILE, Path("models/discriminator.pt"))
 
 
@@ -65,6 +66,8 @@ def pack_model(model: Path | str, output_dir: Path | str = ".", overwrite: bool 
     path = Path(output_dir) / f"{name}.zip"
     with TemporaryDirectory() as scratch:
         weights, card = dict(loaded.network.state_dict()), _card(folder, loaded.facts, shared.id)
+        if quality := getattr(shared, "quality", None):  # 'evaluate --store' may have measured it after training.
+            card = f"{card.partition(_QUALITY)[0]}{_QUALITY}{quality.describe().capitalize()}\n"
         with all_or_nothing(alone=True):
             write_run_folder(Path(scratch), bundle_folder(shared.facts.bundle), shared.facts, weights)
             write_atomically(Path(scratch, "docs/README.md"), card)

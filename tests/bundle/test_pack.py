@@ -71,6 +71,12 @@ def test_packing_again_changes_nothing_and_passes_on_no_received_config(stored, 
     assert "--overwrite" in fails("pack", tmp_path / "registain", "--output_dir", tmp_path)
 
 
+def test_the_card_gives_the_measured_quality(run_folder, tmp_path):
+    with zipfile.ZipFile(pack_model(run_folder, tmp_path)) as archive:
+        card = archive.read("docs/README.md").decode()
+    assert load_model(run_folder).quality.describe().lower() in card.partition("## Measured quality")[2].lower()
+
+
 def added(name, data=b""):
     def add(path):
         with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
