@@ -30,7 +30,8 @@ def view(
 
     if slides and "inputs" in given:
         raise InputError("--inputs: is for a whole folder of --results; leave out either it or the slides.")
-    if not slides and ("results" not in given or {"overlays", "transform"} & set(given)):
+    of_slides = {"overlays", "transform", *(() if "inputs" in given else ("models", "mpp", "channels"))}
+    if not slides and ("results" not in given or of_slides & set(given)):
         raise InputError("SLIDE: is needed; give a slide, or only --results to list a folder of results.")
     if recolouring := {name: given.pop(name) for name in RECOLOURING if name in given}:
         if "beer_lambert" not in given.get("models", ()):

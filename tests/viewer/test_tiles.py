@@ -207,7 +207,7 @@ def test_a_cohort_shows_each_stain_beside_its_input_and_lists_what_has_none(tmp_
     cohort = Cohort(tmp_path, tmp_path / "in")
     assert [(e["name"], e["verdict"]["level"]) for e in cohort.entries()] == [("failed", "unknown"), ("a", "ok")]
     assert [pane.name for pane in cohort[0].scene.panes] == ["a.ome.tif", "a.stained.png"]
-    assert "SLIDE: is needed" in fails("view")
+    assert "SLIDE: is needed" in fails("view", "--results", tmp_path, "--model", "msr")
 
 
 def test_results_of_another_image_of_the_same_name_are_left_out(run_folder, tmp_path):
