@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -71,6 +72,7 @@ def short_names(names: Sequence[str]) -> list[str]:
         others = set(names) - {name}
         start = max((n for n in range(len(name)) if any(other.startswith(name[:n]) for other in others)), default=0)
         start = max(start - _KEPT_LETTERS, *(name.rfind(mark, 0, start) for mark in "._-/ "))
+        start = min(start, len(re.sub(r"(\.[a-z]\w*)+$", "", name)))  # Its endings say what it is.
         if start > 2 * _KEPT_LETTERS:
             return f"{name[:_KEPT_LETTERS]}…{name[start + 1 :]}"
         return f"{name[: _LONG_NAME // 2]}…{name[-_LONG_NAME // 2 :]}"

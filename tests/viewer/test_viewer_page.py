@@ -183,7 +183,9 @@ def test_a_dim_scan_with_a_speck_starts_visible_and_each_slide_has_its_own_level
 
 
 def test_long_names_fit_small_windows_and_the_fit_follows_a_resize(page, tmp_path):
-    with viewing(page, write_results(tmp_path, "Patient_0042_" + "kidney_biopsy_" * 4 + "x"), results=tmp_path):
+    name = "Patient_0042_" + "kidney_biopsy_" * 4 + "x"
+    nuclei = write_nuclei(tmp_path / f"{name}.stained.nuclei.geojson", (200, 300), [(9, 9)])
+    with viewing(page, write_results(tmp_path, name), results=tmp_path, overlays=[nuclei]):
         expect(page.locator(".caption .clip")).to_have_text(["Patient…ome.tif", "Patient…stained.png"])
         for width, height in ((800, 600), (400, 800), (768, 1024), (1440, 900)):
             page.set_viewport_size({"width": width, "height": height})
