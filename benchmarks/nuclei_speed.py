@@ -30,7 +30,7 @@ from monai_vstain.cli import main
 for job in sys.argv[1:]:
     model, slide, output = job.split("|")
     sys.argv, start = ["vstain", "infer", model, "--input", slide, "--output_dir", output], time.process_time()
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(sys.stderr):
         if main():
             sys.exit(1)
     print(time.process_time() - start)
