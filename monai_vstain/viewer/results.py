@@ -58,6 +58,8 @@ def owner_of(overlay: Path, slides: Sequence[Slide]) -> tuple[int, bool]:
 class Results:
     """What ``folder`` holds for the ``given`` slides. A file that is missing or damaged is noted, and passed over.
 
+    GeoJSON files that the user ``named`` are left to them.
+
     Attributes:
         images: the first slide's stains and enlargements that are not among ``given``.
         overlays: the GeoJSON files of any of those slides.
@@ -66,12 +68,14 @@ class Results:
         files: all that was looked for, found or not.
     """
 
-    def __init__(self, folder: Path | None, given: Sequence[Slide]) -> None:
+    def __init__(self, folder: Path | None, given: Sequence[Slide], named: Sequence[Path] = ()) -> None:
         self.notes: list[str] = []
         self.files: list[Path] = []
         self._strangers: list[str] = []
         listed, first = list_folder(folder) if folder else [], given[0]
-        summaries = {path.with_suffix(".json"): None for path in listed if _OVERLAY.fullmatch(path.name)}
+        chosen = {path.resolve() for path in named}
+        overlays = (path for path in listed if _OVERLAY.fullmatch(path.name) and path.resolve() not in chosen)
+        summaries = {path.with_suffix(".json"): None for path in overlays}
         self._origins = {
             path: self._origin(path) for path in (*(p for p in listed if _IMAGE.fullmatch(p.name)), *summaries)
         }

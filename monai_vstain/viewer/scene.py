@@ -205,8 +205,9 @@ def open_scene(
     scene = Scene(functools.partial(open_scene, sources, models, overlays, results, transform, mpp, channels, device))
     whole = open_slide(sources[0], mpp)
     first, *others = open_slide(whole, channels=channels), *map(open_slide, sources[1:])
-    found = Results(results, [first, *others])
-    slides, named = [first, *found.images, *others], [Path(name).expanduser() for name in overlays]
+    named = [Path(name).expanduser() for name in overlays]
+    found = Results(results, [first, *others], named)
+    slides = [first, *found.images, *others]
     if len(slides) + len(models) > MAX_PANES:
         raise InputError(f"{slides[-1].name}: the viewer shows at most {MAX_PANES} slides and models; give fewer.")
     makers = [_maker(name, device) for name in models]
