@@ -21,7 +21,7 @@ def _flooded(pixels: np.ndarray, markers: np.ndarray, height: np.ndarray) -> np.
     pixels, markers = pixels - rows.start * width, markers[rows]
     ground = np.zeros(markers.shape, bool)
     ground.put(pixels, True)
-    ground &= cv2.erode((markers > 0).view(np.uint8), None) == 0  # Only a seed's rim can spread.
+    ground &= cv2.erode((markers > 0).view(np.uint8), np.ones((3, 3), np.uint8)) == 0  # Only a seed's rim can spread.
     return np.maximum(watershed(-height[rows], markers, mask=ground).take(pixels), markers.take(pixels))
 
 
