@@ -29,7 +29,7 @@ def images(data, slide, free):
 
 def main(data, slide, *names):
     for name, folder in shipped_models().items():
-        if name in (names or [name]):
+        if name in names if names else name.startswith(("nuclei", "msr")):
             inputs = []
             for image, patient in images(Path(data), slide, name.endswith("_free")):
                 on_grid = at_pixel_size(image, read_facts(folder).mpp)

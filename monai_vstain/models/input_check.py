@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from monai_vstain.analysis.trust.fit import InputFit, describe_fit
+from monai_vstain.analysis.trust.fit import Finding, InputFit, describe_fit
 from monai_vstain.analysis.trust.gauges import PIECE_PX
 from monai_vstain.analysis.trust.signals import SPOT_PX, pool_spots
 from monai_vstain.analysis.trust.trials import FaultTrials, Sample
@@ -24,20 +24,21 @@ logger = logging.getLogger(__name__)
 
 UNJUDGED = {"input_fits": None, "input_reason": ""}
 _T = TypeVar("_T")
-_USUAL_GREY, _USUAL_SPREAD = 0.6, 0.15
-_SLACK = 1.3  # Another lab's stain differs more than a lab's own slides do, and still suits these models.
+_USUAL_GREY, _USUAL_SPREAD, _DARKEST_STAIN = 0.6, 0.15, 0.5
+_SLACK = 1.45  # Another lab's stain differs more than a lab's own slides do, and still suits these models.
 _MOST_SIDE_PX, _LEAST_SIDE_PX = 512, 128
 _LEAST_FIELDS, _MOST_FIELDS, _MOST_VALUES = 24, 160, 1e8
 _JUDGED_SHARE, _LEAST_JUDGED, _MOST_JUDGED = 1 / 32, 8, 48
 
 
 class Input(NamedTuple):
-    """A slide on a model's grid, with its tissue, its scaling and its patient."""
+    """A slide on a model's grid, with its tissue, its scaling, its patient, and whether it is a colour stain."""
 
     slide: Slide
     mask: TissueMask
     scale: ScaleChannels
     group: str = ""
+    stained: bool = False
 
     def windows(self, side_px: int) -> list[Window]:
         """Squares of at most that side, in whole pieces, that hold a fair share of tissue."""
@@ -98,7 +99,7 @@ def training_samples(inputs: Sequence[Input]) -> list[Sample]:
 def colour_input(slide: Slide, mask: TissueMask, group: str = "") -> Input:
     """Of an RGB stain whose white is its type's."""
     white = white_of(slide.dtype)
-    return Input(slide, mask, ScaleChannels([_USUAL_GREY * white] * 3, [_USUAL_SPREAD * white] * 3), group)
+    return Input(slide, mask, ScaleChannels([_USUAL_GREY * white] * 3, [_USUAL_SPREAD * white] * 3), group, True)
 
 
 def calibrate_input(inputs: Sequence[Input], own_scale: bool = False) -> dict[str, Any] | None:
@@ -112,7 +113,14 @@ def judge_input(fit: InputFit | None, given: Input, own_scale: bool = False) -> 
     """``input_fits`` and ``input_reason`` of a slide. A model without a calibration cannot tell, and gives None."""
     if fit is None:
         return UNJUDGED
-    return fit.judge(given.sample(fit.side_px), own_scale).as_data()
+    samples = given.sample(fit.side_px)
+    if given.stained and samples:
+        lightest = np.median([np.quantile(one.pixels[:, ::4, ::4].mean(axis=0), 0.95) for one in samples])
+        if lightest < _DARKEST_STAIN * white_of(given.slide.dtype):
+            return Finding(
+                np.inf, "It is too dark for a stain in transmitted light; give a brightfield scan."
+            ).as_data()
+    return fit.judge(samples, own_scale).as_data()
 
 
 def tell_fit(name: str, summary: Mapping[str, Any]) -> None:

@@ -12,19 +12,21 @@ import numpy as np
 from scipy.optimize import nnls
 
 from monai_vstain.analysis.trust.faults import CAUSES, other_orders
-from monai_vstain.analysis.trust.gauges import PIECE_PX, SPANS, gauge_vectors
+from monai_vstain.analysis.trust.gauges import PIECE_PX, places
 from monai_vstain.analysis.trust.trials import Sample, Trial
 from monai_vstain.transforms import ScaleChannels
 
 FORMAT_VERSION = 1
 UNLIKE = "It is unlike the training slides; check that it is the same kind of scan, at the same magnification."
 NO_TISSUE = "It shows no tissue, or too little to judge; if it has some, check its exposure."
+_OTHER_SIZE = "Its structures are far {} than in training; check its magnification and its pixel size (--mpp)."
 _ARRAYS = ("centre", "whitening", "drifts", "budgets", "harms")
 _LEAST_SPREAD, _SHRINKAGE, _DRIFT_SCATTER = 0.02, 0.2, 0.25
 _TOTAL_LOAD = 1.5  # Of several drifts together, where 1 is the most that passes of one alone.
 _STIFFNESS, _TAIL = 100.0, 40
 _LEAST_VISIBLE, _LEAST_SHARE = 3.0, 0.25
 _LEAST_NUCLEAR_SHARE, _NUCLEUS_UM2 = 0.01, (10, 120)
+_LEAST_FINENESS_MARGIN, _FINENESS_OF_A_PIECE = 0.12, 0.15
 _FOLDS, _LEAST_EVIDENCE, _FIELD_QUANTILE = 4, 3.3, 0.7
 
 
@@ -78,6 +80,10 @@ def _looks_stained(values: np.ndarray) -> bool:
     return bool(red > 120 and red > green + 10 and blue > green)
 
 
+def _fineness(gauges: np.ndarray, channels: int) -> np.ndarray:
+    return gauges[:, places(channels, "sharpness 4", "sharpness 8")].sum(axis=1) / channels
+
+
 def _whitening(gauges: np.ndarray, drifts: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray]:
     """The centre of (fields, gauges), and what turns a difference from it into independent standard deviations."""
     middle = np.median(gauges, axis=0)
@@ -108,6 +114,7 @@ class InputFit:
         harms: (harms, gauges), what is left of each harmful fault once drift is explained away.
         faults: each harm's ``kind``, ``where``, ``strength`` and ``kept``.
         limits: of the distance, and of the evidence for a harm.
+        fineness: the least and the most contrast at 2 px over that at 8 px, in logs. It follows the magnification.
         side_px: of the fields.
         pieces: the usual number of 64 px squares of tissue in them.
     """
@@ -119,6 +126,7 @@ class InputFit:
     harms: np.ndarray
     faults: list[dict[str, Any]]
     limits: tuple[float, float] = (1.0, 1.0)
+    fineness: tuple[float, float] = (-9.0, 9.0)
     side_px: int = 512
     pieces: int = 64
 
@@ -146,7 +154,7 @@ class InputFit:
         Args:
             samples: of one size, as far as their slides allow.
             trials: the faults, as tried on some of them.
-            slack: widens the limits.
+            slack: widens the limit of the evidence, and by its square that of the distance.
         """
         gauges = np.array([sample.gauges() for sample in samples])
         groups = np.unique([sample.group for sample in samples], return_inverse=True)[1]
@@ -162,10 +170,15 @@ class InputFit:
         (middle, evidence), (high, _) = np.quantile(sound, [0.5, 0.75], axis=0)
         bulk = middle * np.clip((high / max(middle, 1e-6)) ** 3, 1.35, 1.65)
         distance = max(bulk, np.quantile(drifted, 0.75, axis=0)[0], np.sqrt(gauges.shape[1]) / 2)
-        limits = slack * (1 + 3 / len(samples)) * np.array([distance, max(1.6 * evidence, _LEAST_EVIDENCE)])
+        limits = slack * (1 + 3 / len(samples)) * np.array([slack * distance, max(1.6 * evidence, _LEAST_EVIDENCE)])
+        channels = len(samples[0].pixels)
+        usual = np.quantile(_fineness(gauges, channels), [0.02, 0.98])
+        margin = max(0.1 * np.ptp(usual), _LEAST_FINENESS_MARGIN) * (1 + 10 / len(samples))
+        fineness = np.round(usual + np.array([-margin, margin]), 3)
         return replace(
             cls._without_limits(gauges, trials),
             limits=(round(float(limits[0]), 3), round(float(limits[1]), 3)),
+            fineness=(float(fineness[0]), float(fineness[1])),
             side_px=max(max(sample.pixels.shape[1:]) for sample in samples),
             pieces=int(np.median([sample.tissue.sum() for sample in samples])),
         )
@@ -198,11 +211,18 @@ class InputFit:
         """
         if not samples:
             return Finding(np.inf, NO_TISSUE, 0.0)
-        residuals = np.array([self._residual(sample.gauges()) for sample in samples])
+        gauges = np.array([sample.gauges() for sample in samples])
+        residuals = np.array([self._residual(field) for field in gauges])
         chance = np.sqrt([(1 + max(self.pieces / sample.tissue.sum(), 1)) / 2 for sample in samples])
         scores = np.array([(self._tests(residual) / self.limits).max() for residual in residuals / chance[:, None]])
         if (score := float(np.quantile(scores.clip(max=2), _FIELD_QUANTILE))) <= 1:
-            return Finding(score)
+            pieces = sum(sample.tissue.sum() for sample in samples)
+            middle, reach = np.mean(self.fineness), np.ptp(self.fineness) / 2 + _FINENESS_OF_A_PIECE / np.sqrt(pieces)
+            off = float(np.median(_fineness(gauges, len(samples[0].pixels))) - middle) / reach
+            if abs(off) <= 1:
+                return Finding(score)
+            kept = min((one["kept"] for one in self.faults if one["kind"] == "size"), default=1.0)
+            return Finding(abs(off), _OTHER_SIZE.format("finer" if off > 0 else "coarser"), kept)
         worst = np.argsort(-scores)[: np.count_nonzero(scores > 1)]
         cause, kept = self._name(np.median(residuals[worst], axis=0))
         return Finding(score, self._plain_cause(samples[worst[len(worst) // 2]], own_scale) or cause, kept)
@@ -217,7 +237,7 @@ class InputFit:
         label_free = np.ptp(sample.scale.mean) > 0 and sample.pixels.dtype == np.uint8 and len(values) == 3
         if label_free and _looks_stained(values) and not _looks_stained(sample.scale.mean[:, 0]):
             return "It has the colours of H&E, so it may be stained already; give the label-free scan."
-        weakness = (self.centre - gauges)[SPANS * len(values) :][: len(values)]
+        weakness = (self.centre - gauges)[places(len(values), "span")]
         if weakness.max() - weakness.min() > np.log(6) and weakness.max() > np.log(6):
             return CAUSES["dead"].format(where=weakness.argmax())
 
@@ -248,6 +268,7 @@ class InputFit:
         """As ``model.json`` stores it: each array as little-endian float32 in Base64."""
         arrays = {name: base64.b64encode(getattr(self, name).astype("<f4").tobytes()).decode() for name in _ARRAYS}
         plain = {"limits": list(self.limits), "side_px": self.side_px, "pieces": self.pieces, "faults": self.faults}
+        plain["fineness"] = list(self.fineness)
         return {"format_version": FORMAT_VERSION, **plain, **arrays}
 
     @classmethod
@@ -256,7 +277,7 @@ class InputFit:
         if data["format_version"] != FORMAT_VERSION:
             raise ValueError(f"it has format version {data['format_version']}")
         flat = {name: np.frombuffer(base64.b64decode(data[name]), "<f4").astype(float) for name in _ARRAYS}
-        count = gauge_vectors(np.zeros((1, channels, PIECE_PX, PIECE_PX, 1), np.float32)).shape[1]
+        count = len(places(channels))
         drifts, (distance, evidence) = len(flat["drifts"]) // count, map(float, data["limits"])
         shapes = count, (count, count), (drifts, count), (-1 if drifts else 1, drifts), (len(data["faults"]), count)
         faults = [
@@ -269,5 +290,7 @@ class InputFit:
             raise ValueError("its numbers are out of range")
         if not {fault["kind"] for fault in faults} <= set(CAUSES):
             raise ValueError("it names an unknown fault")
-        arrays = (flat[name].reshape(shape) for name, shape in zip(_ARRAYS, shapes, strict=True))
-        return cls(*arrays, faults, (distance, evidence), int(data["side_px"]), int(data["pieces"]))  # type: ignore[call-arg, arg-type]
+        arrays = [flat[name].reshape(shape) for name, shape in zip(_ARRAYS, shapes, strict=True)]
+        (coarsest, finest), sizes = map(float, data["fineness"]), (int(data["side_px"]), int(data["pieces"]))
+        centre, whitening, moves, budgets, harms = arrays
+        return cls(centre, whitening, moves, budgets, harms, faults, (distance, evidence), (coarsest, finest), *sizes)

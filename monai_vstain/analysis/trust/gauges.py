@@ -5,11 +5,11 @@ The helpers take planes: (fields x channels, 64, 64, pieces), and give one value
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 PIECE_PX = 64
-SPANS = 1
-"""The place among the gauges of each channel's log range of values."""
 _LEVELS = np.array([0.003, 0.5, 0.999])
 _TINY = 1e-3  # Of the training tissue's spread; it keeps the logarithm of a blank channel finite.
 
@@ -121,6 +121,13 @@ def gauge(pieces: np.ndarray) -> _Gauges:
     coarse = planes - planes.mean(axis=(1, 2, 3), keepdims=True)
     found |= {"contrast": contrast - found["span"], "alike": np.arctanh(0.98 * _alike(coarse[first], coarse[second]))}
     return {name: values.reshape(fields, len(values) // fields) for name, values in found.items()}
+
+
+@cache
+def places(channels: int, *names: str) -> np.ndarray:
+    """Where the gauges of these names lie in a vector of :func:`gauge_vectors`; without names, all of them."""
+    every = gauge(np.zeros((1, channels, PIECE_PX, PIECE_PX, 1), np.float32))
+    return np.flatnonzero([name in (names or [name]) for name, values in every.items() for _ in values[0]])
 
 
 def gauge_vectors(pieces: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from monai_vstain.analysis import InputFit
 from monai_vstain.analysis.trust.fit import NO_TISSUE, judge_nuclei
-from monai_vstain.analysis.trust.gauges import SPANS, cut_pieces, gauge, gauge_vectors
+from monai_vstain.analysis.trust.gauges import cut_pieces, gauge, gauge_vectors, places
 from monai_vstain.analysis.trust.trials import FaultTrials, Sample, stain_change
 from monai_vstain.transforms import ScaleChannels
 from tests.helpers import texture
@@ -52,7 +52,7 @@ def test_gain_and_offset_move_only_their_own_gauges():
     assert after.pop("floor") == pytest.approx(3 * before["floor"] + 7, rel=1e-5)
     for name, values in after.items():
         assert values == pytest.approx(before[name] + np.log(3) * (name in ("span", "grain")), abs=2e-3), name
-    assert gauge_vectors(cut_pieces(field(0)[None]))[0, 2 * SPANS :][:2] == pytest.approx(before["span"][0])
+    assert gauge_vectors(cut_pieces(field(0)[None]))[0, places(2, "span")] == pytest.approx(before["span"][0])
 
 
 def test_a_shift_between_channels_shows_with_its_direction():
