@@ -16,10 +16,10 @@ from monai_vstain.slides.window import Window
 FIELDS = {"monuseg": 27, "tnbc": 16, "nuinsseg_binary": 40}
 
 
-def images(data, slide, free):
+def images(data, slide, left_out):
     """Each with its patient. The slide is cut into parts, so that it counts as several fields."""
     for source, rows in labelled_rows(data).query("split != 'test'").groupby("source"):
-        for row in spread_over(list(rows.itertuples()), 0 if free and source == "monuseg" else FIELDS[source]):
+        for row in spread_over(list(rows.itertuples()), 0 if source in left_out else FIELDS[source]):
             yield open_slide(row.image, row.mpp), row.group
     skin = open_slide(slide)
     for part in Window(0, 0, *skin.shape).split(512):
@@ -27,16 +27,23 @@ def images(data, slide, free):
             yield ArraySlide(pixels, skin.mpp), f"skin {part.top}"
 
 
+def calibrated(sources, mpp):
+    inputs = []
+    for image, patient in sources:
+        on_grid = at_pixel_size(image, mpp)
+        mask = survey_slide(image).tissue.resized(image.shape, on_grid.shape)
+        inputs.append(colour_input(ArraySlide(on_grid.read()), mask, patient))
+    return calibrate_input(inputs)
+
+
 def main(data, slide, *names):
-    for name, folder in shipped_models().items():
-        if name in names if names else name.startswith(("nuclei", "msr")):
-            inputs = []
-            for image, patient in images(Path(data), slide, name.endswith("_free")):
-                on_grid = at_pixel_size(image, read_facts(folder).mpp)
-                mask = survey_slide(image).tissue.resized(image.shape, on_grid.shape)
-                inputs.append(colour_input(ArraySlide(on_grid.read()), mask, patient))
-            store_measured(folder, input_fit=calibrate_input(inputs))
-            print(f"Wrote {folder}")
+    for name in names or [name for name in shipped_models() if name.startswith(("nuclei", "msr"))]:
+        folder, left_out = shipped_models()[name], ["monuseg"] * name.endswith("_free")
+        fit = calibrated(images(Path(data), slide, left_out), mpp := read_facts(folder).mpp)
+        if name.startswith("msr"):  # NuInsSeg states no pixel size, and at 2 µm/px it hides a wrong magnification.
+            fit["fineness"] = calibrated(images(Path(data), slide, [*left_out, "nuinsseg_binary"]), mpp)["fineness"]
+        store_measured(folder, input_fit=fit)
+        print(f"Wrote {folder}")
 
 
 if __name__ == "__main__":
