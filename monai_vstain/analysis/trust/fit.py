@@ -27,7 +27,7 @@ _STIFFNESS, _TAIL = 100.0, 40
 _LEAST_VISIBLE, _LEAST_SHARE = 3.0, 0.25
 _LEAST_NUCLEAR_SHARE, _NUCLEUS_UM2 = 0.01, (10, 120)
 _LEAST_FINENESS_MARGIN, _FINENESS_OF_A_PIECE = 0.12, 0.15
-_FOLDS, _LEAST_EVIDENCE, _FIELD_QUANTILE = 4, 3.3, 0.7
+_FOLDS, _LEAST_EVIDENCE, _FIELD_QUANTILE = 4, 3.7, 0.7
 
 
 class Finding(NamedTuple):
@@ -168,7 +168,7 @@ class InputFit:
                 drifted.append(others._tests(others._residual(field + random.choice(moves or [0.0]))))
         # The few oddest fields are no guide to a limit, so it is extrapolated from the bulk.
         (middle, evidence), (high, _) = np.quantile(sound, [0.5, 0.75], axis=0)
-        bulk = middle * np.clip((high / max(middle, 1e-6)) ** 3, 1.35, 1.65)
+        bulk = middle * np.clip((high / max(middle, 1e-6)) ** 4, 1.35, 1.8)
         distance = max(bulk, np.quantile(drifted, 0.75, axis=0)[0], np.sqrt(gauges.shape[1]) / 2)
         limits = slack * (1 + 3 / len(samples)) * np.array([slack * distance, max(1.6 * evidence, _LEAST_EVIDENCE)])
         channels = len(samples[0].pixels)
