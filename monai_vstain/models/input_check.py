@@ -55,7 +55,9 @@ class Input(NamedTuple):
     def tissue(self, window: Window) -> np.ndarray:
         """The share of tissue without ink in each 64 px square of a window."""
         spots = self.mask.only(~self.mask.inked).resized((SPOT_PX, SPOT_PX), (1, 1))
-        covered = spots.covers(np.floor_divide(window.location, SPOT_PX), -np.floor_divide(window.size, -SPOT_PX))
+        covered = spots.covers(
+            np.floor_divide(window.location, SPOT_PX).tolist(), [-(-n // SPOT_PX) for n in window.size]
+        )
         return pool_spots(covered) / pool_spots(np.ones(covered.shape))
 
     def samples(self, windows: Iterable[Window]) -> list[Sample]:

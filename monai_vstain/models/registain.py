@@ -90,8 +90,8 @@ class StainModel(TrainedModel, bundle="registain"):
             val: sound slides that it did not learn from, which set the cells' limits; without any, ``train`` does.
             patients: of the slides of both lists, so that the limits allow for a new patient.
         """
-        slides = ([self.stain(*scan) for scan in scans] for scans in (train, val))
-        return replace(self.facts, **calibrate_stain(*slides, patients, self.facts.scaling == "slide"))
+        seen, unseen = ([self.stain(*scan) for scan in scans] for scans in (train, val))
+        return replace(self.facts, **calibrate_stain(seen, unseen, patients, self.facts.scaling == "slide"))
 
     @cached_property
     def calibration(self) -> TrustCalibration | None:

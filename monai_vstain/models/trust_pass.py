@@ -74,8 +74,8 @@ class _Gauge:
 
     def inked(self, window: Window) -> np.ndarray:
         """Which 64 px cells have much of their tissue under ink."""
-        spots = np.floor_divide(window.location, SPOT_PX), -np.floor_divide(window.size, -SPOT_PX)
-        return pool_spots(self._ink.covers(*spots)) * SPOT_PX**2 >= _LEAST_TISSUE_PX
+        spots = window.reduced(SPOT_PX)
+        return pool_spots(self._ink.covers(spots.location, spots.size)) * SPOT_PX**2 >= _LEAST_TISSUE_PX
 
 
 def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> CellSignals | None:

@@ -19,7 +19,7 @@ SPOT_STEP = 2
 
 _AXES = {"centre": 2, "whitening": 3, "typical": 1, "limit": 1}
 _LEAST_VARIANCE, _CELLS_FOR_TWO = 1e-3, 250
-_LEAST_SPAN = np.array([0.05, 0.15, 1.0, 0.005])  # Of each signal, so that very even data does not flag trifles.
+_LEAST_SPAN = np.array([0.05, 0.15, 1.0, 0.03])  # Of each signal, so that very even data does not flag trifles.
 _QUANTILE, _DRIFT_QUANTILE = 0.99, 0.95
 _MARGIN = np.array([1.25, 1.25, 1.6, 1.6])  # The last two also rise on sound tissue of a rare look.
 

@@ -171,12 +171,15 @@ class InputFit:
         bulk = middle * np.clip((high / max(middle, 1e-6)) ** 4, 1.35, 1.8)
         distance = max(bulk, np.quantile(drifted, 0.75, axis=0)[0], np.sqrt(gauges.shape[1]) / 2)
         limits = slack * (1 + 3 / len(samples)) * np.array([slack * distance, max(1.6 * evidence, _LEAST_EVIDENCE)])
-        channels = len(samples[0].pixels)
+        fit, channels = cls._without_limits(gauges, trials), len(samples[0].pixels)
+        if len(fit.harms):  # Where the slides are much alike and harm lies far off, more novelty may pass.
+            room = np.quantile(np.linalg.norm(fit.harms, axis=1), [0.25, 0.1]) * [0.65, 0.45]
+            limits = room.clip(limits, 1.6 * limits)
         usual = np.quantile(_fineness(gauges, channels), [0.02, 0.98])
         margin = max(0.1 * np.ptp(usual), _LEAST_FINENESS_MARGIN) * (1 + 10 / len(samples))
         fineness = np.round(usual + np.array([-margin, margin]), 3)
         return replace(
-            cls._without_limits(gauges, trials),
+            fit,
             limits=(round(float(limits[0]), 3), round(float(limits[1]), 3)),
             fineness=(float(fineness[0]), float(fineness[1])),
             side_px=max(max(sample.pixels.shape[1:]) for sample in samples),
@@ -242,7 +245,7 @@ class InputFit:
             return CAUSES["dead"].format(where=weakness.argmax())
 
         def distance(order: list[int]) -> float:
-            mean, std = (x.ravel()[order if own_scale else ...] for x in (sample.scale.mean, sample.scale.std))
+            mean, std = (x.ravel()[order if own_scale else ...].tolist() for x in (sample.scale.mean, sample.scale.std))
             moved = sample._replace(pixels=sample.pixels[order], scale=ScaleChannels(mean, std))
             return float(np.linalg.norm(self._residual(moved.gauges())))
 
@@ -260,9 +263,9 @@ class InputFit:
         fault = self.faults[left.argmin()]
         if left.min() < 0.6 * residual @ residual:
             return CAUSES[fault["kind"]].format(**fault), fault["kept"]
-        # An unknown fault is taken to harm as much as those that were tried and lie no further off.
-        near = np.linalg.norm(self.harms, axis=1) <= np.linalg.norm(residual)
-        return UNLIKE, min([fault["kept"], *(one["kept"] for one, n in zip(self.faults, near, strict=True) if n)])
+        # An unknown fault is taken to harm as much as those that were tried, and lie no further off.
+        lengths, kept = np.linalg.norm(self.harms, axis=1), np.array([one["kept"] for one in self.faults])
+        return UNLIKE, float(np.median(kept[lengths <= max(np.linalg.norm(residual), lengths.min())]))
 
     def as_data(self) -> dict[str, Any]:
         """As ``model.json`` stores it: each array as little-endian float32 in Base64."""

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 MEASURES = ("recall", "precision", "agreement")
 _DARK, _DARKER_THAN_AROUND = torch.tensor([0, 0.2, 0.3, 0.4, 0.5, 0.6]), torch.tensor([0, 0.03, 0.07, 0.12])
 _LEAST_NUCLEI, _PENALTY, _FOLDS = 10, 30.0, 4
-_ADJUSTMENT, _MOST_ADJUSTMENT = 0.8, 0.2
+_ADJUSTMENT, _MOST_ADJUSTMENT = 0.4, 0.2  # What few patients suggest holds only in part for the next.
 _TOO_FEW, _TOO_MANY = 0.12, 6.0
 _MISSING_QUANTILE, _LEAST_MISSING = 0.7, 0.3
 
@@ -41,7 +41,7 @@ def stain_features(stain: torch.Tensor, mpp: float | None) -> np.ndarray:
 
 def _by_cell(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     centres = analysis.shapes_of(transforms.renumber(labels))[:, :2] / CELL_PX
-    return np.histogram2d(*centres.T, [np.arange(count + 1) for count in shape])[0]
+    return np.histogram2d(centres[:, 0], centres[:, 1], [np.arange(count + 1) for count in shape])[0]
 
 
 class Evidence(NamedTuple):

@@ -69,7 +69,12 @@ def write_stain_report(
             panels[title] = {"Virtual": virtual, "Real": real}
         missing, real, invented = (table[f"nuclei_{name}"].sum() for name in ("missing", "real", "invented"))
         about["notes"] = [*about["notes"], f"Of {real} real nuclei {missing} are missing; {invented} are invented."]
-    page = {"template": "stain.html", "baseline": "linear colour map", "plots": box_plots(panels), "ranked_by": "dye_r"}
+    page: dict[str, Any] = {
+        "template": "stain.html",
+        "baseline": "linear colour map",
+        "plots": box_plots(panels),
+        "ranked_by": "dye_r",
+    }
     if p_real := (about.get("quality") or {}).get("p_real"):
         page["p_real_plot"] = calibration_curve(p_real["curve"], "p_real", "Share that is real")
     verdict = _verdict(table, main) | ({"remedy": about["outlook"]["advice"]} if "outlook" in about else {})

@@ -145,7 +145,7 @@ def test_the_largest_slide_has_a_small_map_that_loses_no_flag(tmp_path):
     assert np.argwhere(trust.reason == 0).tolist() == [[5, 2]]
     files = TrustFiles.beside(tmp_path / "a.png")
     files.write(trust, ABOUT)
-    red, _, blue = open_slide(files.picture).read()[:, -900:].astype(int)
+    red, _, blue = open_slide(files.picture).read()[:, -trust.preview.shape[0] - 12 :].astype(int)
     assert (red > blue + 50).sum() == 1
 
 

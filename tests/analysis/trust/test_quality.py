@@ -78,7 +78,8 @@ def test_the_measurement_has_intervals_and_a_calibration_curve(quality):
 @pytest.mark.parametrize("faint", [-1, 0, 1.5])
 def test_the_expectation_follows_what_a_slide_shows(quality, faint):
     slide = Evidence(*map(np.concatenate, zip(*(simulated_field(100 + n, faint) for n in range(8)), strict=True)))
-    assert quality.expect(slide.stain).recall == pytest.approx(scores_of(slide)["nuclei_recall"], abs=0.035)
+    true, stored = scores_of(slide)["nuclei_recall"], quality.measured["recall"]
+    assert abs(quality.expect(slide.stain).recall - true) < max(0.75 * abs(stored - true), 0.015)
     assert quality.expect(slide.stain, kept=0.5).recall == pytest.approx(
         quality.expect(slide.stain).recall / 2, abs=1e-3
     )
