@@ -25,7 +25,7 @@ def pairs(tmp_path_factory):
 def run_folder(pairs, tmp_path_factory):
     """A model trained on ``pairs`` for a few seconds. Read only."""
     folder = tmp_path_factory.mktemp("runs") / "model"
-    vstain("train", "registain", "--manifest", pairs, "--output_dir", folder, *QUICK, "--max_steps", 150)
+    vstain("train", "registain", "--manifest", pairs, "--output_dir", folder, *QUICK, "--max_steps", 400)
     return folder
 
 

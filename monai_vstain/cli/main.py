@@ -22,7 +22,7 @@ _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
 _TRAINING = ("init", "group_by", "patch_size", "batch_size", "learning_rate", "num_workers")
 _OF_BUNDLES = {
-    "registain": ("normalise", "registration", "adversary", "scaling"),
+    "registain": ("normalise", "registration", "adversary", "stain", "counter", "license", "scaling"),
     "ecut": ("nuclei", "method", "thresholds", "preprocess", "target_mpp", "scaling"),
     "nuclei": ("folds", "license"),
     "stepff": (

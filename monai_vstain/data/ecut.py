@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from monai_vstain.data.colour_fit import least_squares_colours
+from monai_vstain.data.first_guess import fit_first_guess
 from monai_vstain.data.held_out import HeldOutRows
 from monai_vstain.data.label_free_set import LabelFreeSet
 from monai_vstain.data.levels import (
@@ -26,6 +27,7 @@ from monai_vstain.data.patches import UnpairedPatches
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import refuse_group_leaks
+from monai_vstain.losses import StructureFloorLoss
 from monai_vstain.networks import ToneMap
 from monai_vstain.slides import Cell, GlassPrior, Slide, at_pixel_size, in_srgb, open_slide, survey_slide
 from monai_vstain.transforms import (
@@ -60,7 +62,7 @@ def read_lists(manifest: Path | str, dataset_dir: Path | str | None = None) -> t
 def open_stain(row: Row, model_mpp: float | None, target_mpp: float | None = None) -> tuple[Slide, Slide]:
     """A row's real stain as stored, and at the pixel size of the inputs."""
     stored = in_srgb(check_stain(open_slide(row.paths("target"), row.mpp_or(target_mpp))))
-    if stored.provenance:
+    if stored.synthetic:
         raise InputError(f"{stored.name}: is itself a generated image; give a real stain.")
     if model_mpp and not stored.mpp:
         raise InputError(
@@ -137,11 +139,12 @@ class UnpairedTrainingSet(LabelFreeSet):
         manifest: a CSV with ``input`` and ``target`` columns, in which either cell of a row may be empty.
         nuclei: ``bright`` or ``dark``, as they look in the inputs.
         dataset_dir: what its paths are relative to; by default its own folder.
-        preprocess: any of ``contrast``, ``denoise`` and ``background``.
+        preprocess: any of ``contrast``, ``denoise``, ``background`` and ``guess``.
         thresholds: the grey levels below which the prepared input and the stain show nuclei; by default fitted.
         target_mpp: the stains' pixel size in µm, for those without one in the manifest.
         group_by: the column that keeps rows together in a split that we make, or ``row``.
         seed: of that split.
+        headroom: of ``PrepareLabelFree``.
         inputs: the arguments of :class:`LabelFreeSet`, but for its rows.
 
     Attributes:
@@ -151,6 +154,7 @@ class UnpairedTrainingSet(LabelFreeSet):
         val_stains: those that validation compares with.
         prepare: from a scaled input to dark nuclei on white glass.
         tone_map: the histogram-matched baseline, as ``ToneMap`` takes it.
+        tone_structure: how well that baseline's detail correlates with the prepared input's.
     """
 
     def __init__(
@@ -163,6 +167,7 @@ class UnpairedTrainingSet(LabelFreeSet):
         target_mpp: float | None = None,
         group_by: str | None = None,
         seed: int = 0,
+        headroom: float = 0.0,
         **inputs: Any,
     ) -> None:
         if nuclei not in ("bright", "dark"):
@@ -190,7 +195,12 @@ class UnpairedTrainingSet(LabelFreeSet):
         patches = UnpairedPatches(self.train, self.train_scalings, self.train_stains, patch_size=64, cache_mb=0)
         sample = torch.utils.data.default_collate([patches[index] for index in range(_SAMPLED_PATCHES)])
         self.prepare = fit_preparation(sample["image"].numpy(), glass, nuclei == "bright", preprocess)
+        if "guess" in preprocess:
+            self.prepare = fit_first_guess(self.prepare, sample["image"], sample["label"])
+        if self.prepare.nuclear is not None:
+            self.notes.append(f"Nuclei were taken to show in the channel {self.channel_names[self.prepare.nuclear]!r}.")
         self._fit_tones(sample["image"], sample["label"].numpy(), thresholds)
+        self.prepare = self.prepare.changed(headroom=headroom)
         if glass and glass.bright == (nuclei == "bright"):
             self.notes.append(
                 f"Glass and nuclei are both {nuclei} here, so small gaps may be stained as nuclei; see the masks."
@@ -249,5 +259,7 @@ class UnpairedTrainingSet(LabelFreeSet):
             thresholds or fit_thresholds(smooth_grey(prepared), smooth_grey(stains), self.background)
         )
         self.tone_map = fit_tone_map(prepared.numpy(), stains)
-        inputs, matched = (x.transpose(0, 1).flatten(1)[:, ::16] for x in (scaled, ToneMap(self.tone_map)(prepared)))
+        toned = ToneMap(self.tone_map)(prepared)
+        self.tone_structure = 1 - float(StructureFloorLoss(1, 5, 41)(toned, prepared))
+        inputs, matched = (x.transpose(0, 1).flatten(1)[:, ::16] for x in (scaled, toned))
         self.colour_map = least_squares_colours(inputs.numpy(), matched.numpy())

@@ -76,6 +76,13 @@ class LabelFreeSet:
         self.scaling, self._channels, self._given_mpp = scaling, channels, mpp
         self._settle_format(rows, model_channels, model_mpp)
 
+    @property
+    def scaled_range(self) -> tuple[list[float], list[float]]:
+        """Each channel's scaled value without light, and where its type saturates."""
+        most = np.iinfo(self.dtype).max if self.dtype.kind in "iu" and self.scaling == "fixed" else np.inf
+        black, white = self.moments.scaling()(np.tile([0.0, most], (len(self.channel_names), 1, 1)))[:, 0].T
+        return black.tolist(), white.tolist()
+
     def _open_input(self, row: Row) -> Slide:
         return open_slide(row.paths("input"), row.mpp_or(self._given_mpp), self._channels)
 

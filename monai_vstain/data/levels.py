@@ -14,7 +14,7 @@ from monai_vstain.transforms import PrepareLabelFree
 
 GLASS_GREY = 250.0
 """A prepared input is glass above this."""
-_CLIPPED, _SMOOTH_PX = 0.1, 5
+_CLIPPED, _SMOOTH_PX, _WIDER_THAN_NUCLEI_PX = 0.1, 5, 41
 
 
 class GlassLevel(NamedTuple):
@@ -57,7 +57,8 @@ def fit_preparation(
         greys = (np.array([2 * glass.edge - glass.level, glass.edge]) - low.mean()) / (high - low).mean()
         greys = (1 - greys if invert else greys).clip(0.02, 0.98)
         ramp = greys.tolist() if greys[0] != greys[1] else None
-    return PrepareLabelFree(low.tolist(), high.tolist(), invert, "denoise" in steps, ramp)
+    width = {"glass_px": _WIDER_THAN_NUCLEI_PX} if ramp and ramp[1] < ramp[0] else {}
+    return PrepareLabelFree(low.tolist(), high.tolist(), invert, "denoise" in steps, ramp, **width)
 
 
 def smooth_grey(images: torch.Tensor | np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ from .registain.evaluator import StainEvaluator as StainEvaluator
 from .registain.flow_export import FlowExport as FlowExport
 from .registain.step import RegiStainTrainer as RegiStainTrainer
 from .registain.target_alignment import TargetAlignment as TargetAlignment
+from .registain.turning import Turning as Turning
 from .schedules import AlternatingSchedule as AlternatingSchedule
 from .schedules import HalvingSchedule as HalvingSchedule
 from .schedules import LinearDecay as LinearDecay

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 
-def _rotated(matrix: torch.Tensor, bases: list[torch.Tensor], back: bool = False) -> torch.Tensor:
-    if not bases:
-        return matrix
-    left, right = bases
-    return left @ matrix @ right.T if back else left.T @ matrix @ right
+def _rotated(values: torch.Tensor, bases: list[torch.Tensor], back: bool = False) -> torch.Tensor:
+    """Each product turns the first axis and puts it last, so after all of them the axes are in order again."""
+    shape = values.shape
+    for basis in bases:
+        values = values.reshape(len(basis), -1).T @ (basis.T if back else basis)
+    return values.view(shape)
 
 
 class Soap(torch.optim.Optimizer):
@@ -29,6 +30,7 @@ class Soap(torch.optim.Optimizer):
         refresh: steps between updates of the eigenbases; the first so many steps update them more often.
         max_side: bounds the cost, which grows with its cube.
         eps: added to the root of the mean square.
+        factored: give a convolution's inputs and its taps a basis each, which costs a fraction of one for both.
     """
 
     def __init__(
@@ -40,11 +42,13 @@ class Soap(torch.optim.Optimizer):
         refresh: int = 32,
         max_side: int = 1024,
         eps: float = 1e-10,
+        factored: bool = False,
     ) -> None:
         if lr <= 0 or refresh < 1 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"need lr > 0, refresh >= 1 and betas in [0, 1), got {lr}, {refresh} and {betas}.")
         settings = {"betas": tuple(betas), "weight_decay": weight_decay, "refresh": refresh, "max_side": max_side}
         super().__init__(params, {"lr": lr, "eps": eps, **settings})
+        self.factored = factored
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -53,7 +57,8 @@ class Soap(torch.optim.Optimizer):
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
-                    change = self._direction(weight.grad.reshape(*weight.shape[:1], -1), self.state[weight], group)
+                    axes = 2 if self.factored and weight.shape[2:].numel() > 1 else 1
+                    change = self._direction(weight.grad.reshape(*weight.shape[:axes], -1), self.state[weight], group)
                     weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(change.view_as(weight), alpha=group["lr"])
         return loss
 
@@ -65,12 +70,14 @@ class Soap(torch.optim.Optimizer):
             state["bases"] = [torch.eye(side).to(gradient) for side in sides]
         step = state["step"] = state["step"] + 1
         first, second = group["betas"]
+        gradient = gradient.contiguous()
         turned = _rotated(gradient, state["bases"])
         state["mean"].lerp_(turned, 1 - first)
         state["square"].lerp_(turned.square(), 1 - second)
         spread = (state["square"] / (1 - second**step)).sqrt_().add_(group["eps"])
         direction = _rotated(state["mean"] / (1 - first**step) / spread, state["bases"], back=True)
-        for covariance, part in zip(state["covariances"], (gradient, gradient.T), strict=False):
+        for axis, covariance in enumerate(state["covariances"]):
+            part = gradient.movedim(axis, 0).flatten(1)
             covariance.addmm_(part, part.T, beta=second, alpha=1 - second)
         if state["bases"] and (step % group["refresh"] == 0 or (step < group["refresh"] and step.bit_count() == 1)):
             self._refresh(state)

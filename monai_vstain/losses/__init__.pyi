@@ -11,5 +11,7 @@ from .saliency import SaliencyLoss as SaliencyLoss
 from .saliency import saliency_mask as saliency_mask
 from .structure import LocalStructureLoss as LocalStructureLoss
 from .structure_floor import StructureFloorLoss as StructureFloorLoss
+from .texture import GridLoss as GridLoss
+from .texture import SharpnessLoss as SharpnessLoss
 from .variation import FlowSmoothnessLoss as FlowSmoothnessLoss
 from .variation import TotalVariationLoss as TotalVariationLoss

@@ -113,11 +113,13 @@ def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:
 def selection_score(scores: Mapping[str, float]) -> float:
     """One number to choose a model by: ten times the sum of nuclei F1 and dye r, guarded against blur and drift.
 
-    Where no nuclei were counted, aligned PSNR takes the place of that sum. Either would choose a blurry model, and
-    would not mind one that shifts the tissue. So sharpness from 0.8 to 1.25 is free, each factor of e beyond costs
-    4, and each pixel of drift 0.2.
+    Half of the aligned PSNR is added, since a few nuclei would choose by chance; where none were counted, all of it
+    stands alone. These would choose a blurry model, and would not mind one that shifts the tissue. So sharpness from
+    0.8 to 1.25 is free, each factor of e beyond costs 4, and each pixel of drift 0.2.
     """
     sharpness = scores["sharpness"] if math.isfinite(scores["sharpness"]) else 1.0
     excess = max(abs(math.log(max(sharpness, 1e-3))) - math.log(1.25), 0)
-    nuclei = 10 * (scores.get("nuclei_f1", math.nan) + np.nan_to_num(scores.get("dye_r", 0)))
+    nuclei = (
+        10 * (scores.get("nuclei_f1", math.nan) + np.nan_to_num(scores.get("dye_r", 0))) + scores["psnr_aligned"] / 2
+    )
     return float(nuclei if math.isfinite(nuclei) else scores["psnr_aligned"]) - 4 * excess - 0.2 * scores["drift_px"]

@@ -73,24 +73,21 @@ class EcutModel(StainModel, bundle="ecut"):
     def frozen(self) -> nn.Module:
         return Prepared(self.prepare, freeze(self.network))
 
-    def _with_glass(self, ramp: Sequence[float] | None) -> PrepareLabelFree:
-        arguments: dict[str, Any] = {**self.facts.preparation, "glass": ramp}
-        return PrepareLabelFree(**arguments)
-
     def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
         """As for any stain. Where glass is on the nuclei's side, its removal follows the slide's own level."""
         stained, ramp = super().stain(on_grid, mask, scale), self.prepare.glass
         if not ramp or ramp[1] > ramp[0] or mask.glass is None:
             return stained
-        plain = self._with_glass(None)
+        plain = self.prepare.changed(glass=None, nuclear=None)
         level = float(plain(stained.scale(mask.glass[:, None, None])).mean())
         rise = max(level + ramp[0] - 2 * ramp[1], 0)  # The ramp ends one of its own widths above the glass.
-        followed = self._with_glass([grey + rise for grey in ramp])
+        followed = self.prepare.changed(glass=[grey + rise for grey in ramp])
         return stained.through(Prepared(followed, cast(Prepared, self.frozen).network))
 
     def prepared(self, stained: StainedSlide, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
         """What the generator sees of a region of what :meth:`stain` gave: (C, rows, columns) in [0, 1]."""
-        return cast(Prepared, stained.network).prepare(stained.scale(stained.source.read(location, size))).numpy()
+        scaled = stained.scale(stained.source.read(location, size))
+        return cast(Prepared, stained.network).prepare(scaled).clamp_min(0).numpy()
 
     def tone_mapped(self, stained: StainedSlide) -> StainedSlide:
         """The trivial baseline: the input's grey, matched to the real stains' histogram."""

@@ -11,6 +11,7 @@ from .colour_map import ColourMap as ColourMap
 from .colour_map import ToneMap as ToneMap
 from .compact_enlarger import CompactEnlarger as CompactEnlarger
 from .compact_generator import CompactGenerator as CompactGenerator
+from .compact_unet import CompactUNet as CompactUNet
 from .correlation_flow import CorrelationFlowNet as CorrelationFlowNet
 from .discriminators import GlobalDiscriminator as GlobalDiscriminator
 from .discriminators import PatchCritic as PatchCritic

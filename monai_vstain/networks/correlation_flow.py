@@ -15,7 +15,7 @@ from monai_vstain.networks.warp import FlowWarp
 _CELL_PX = 16
 
 
-def _local_mean(x: torch.Tensor, size: int) -> torch.Tensor:
+def local_means(x: torch.Tensor, size: int) -> torch.Tensor:
     """The mean of the part of each ``size`` px window that lies inside; as matrix products, which are far faster."""
 
     def band(length: int) -> torch.Tensor:
@@ -44,8 +44,8 @@ class _Search(nn.Module):
 
     def _describe(self, image: torch.Tensor) -> torch.Tensor:
         x = self.features(F.avg_pool2d(image, self.shrink)).contiguous()
-        x = x - _local_mean(x, 7)
-        return x * (_local_mean(x.square().sum(1, keepdim=True), 7) + 1e-4).rsqrt()
+        x = x - local_means(x, 7)
+        return x * (local_means(x.square().sum(1, keepdim=True), 7) + 1e-4).rsqrt()
 
     def forward(self, moving: torch.Tensor, fixed: torch.Tensor) -> torch.Tensor:
         a, b = self._describe(torch.cat([fixed, moving])).chunk(2)
@@ -54,7 +54,7 @@ class _Search(nn.Module):
         cell = _CELL_PX // self.shrink
         volume = (shifted * a[:, :, None, None]).sum(1).flatten(1, 2)
         volume = volume.unflatten(2, (-1, cell)).mean(3).unflatten(3, (-1, cell)).mean(4)
-        volume = _local_mean(volume, 3)
+        volume = local_means(volume, 3)
         # The prior keeps glass, where every shift fits alike, at rest.
         logits = volume * self.log_confidence.exp() - self.prior * self.shifts.square().sum(1)[:, None, None]
         flow = torch.einsum("bshw,sd->bdhw", logits.softmax(1), self.shifts) * self.shrink
@@ -72,6 +72,10 @@ class CorrelationFlowNet(nn.Module):
         in_channels: channels of each image.
         width: learned features per pixel.
         search_px: the reach of the first search.
+
+    Example:
+        >>> CorrelationFlowNet()(torch.rand(1, 3, 48, 48), torch.rand(1, 3, 48, 48)).shape
+        torch.Size([1, 2, 48, 48])
     """
 
     def __init__(self, in_channels: int = 3, width: int = 4, search_px: int = 20) -> None:

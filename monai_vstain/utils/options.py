@@ -94,7 +94,7 @@ def names(value: Any) -> tuple[str, ...]:
 
 
 def _steps(value: Any) -> tuple[str, ...]:
-    steps = tuple(one_of("contrast", "denoise", "background", "none")(name) for name in names(value))
+    steps = tuple(one_of("contrast", "denoise", "background", "guess", "none")(name) for name in names(value))
     return tuple(sorted(set(steps) - {"none"}))
 
 
@@ -145,7 +145,9 @@ OPTIONS = {
     "eosin": Option(_strength, "beer_lambert: the strength of that dye (default: 1)"),
     "method": Option(one_of("ecut", "cut", "ecyclegan", "cyclegan"), "ecut (default), cut, ecyclegan or cyclegan"),
     "thresholds": Option(_greys, "ecut: the grey levels below which input and stain show nuclei (default: fitted)"),
-    "preprocess": Option(_steps, "ecut: none, or any of contrast, denoise, background (default: contrast,background)"),
+    "preprocess": Option(
+        _steps, "ecut: none, or any of contrast, denoise, background, guess (default: all but denoise)"
+    ),
     "target_mpp": Option(positive, "as --mpp, for the real stains"),
     "paired": Option(flag, "ecut: each row's target is the real stain of its input, so compare them pixel by pixel"),
     "features": Option(one_of("resnet18", "inception", "none"), "for FID and KID: resnet18 (default), inception, none"),

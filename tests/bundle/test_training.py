@@ -84,7 +84,7 @@ def test_resuming_is_exact_even_past_a_damaged_checkpoint(pairs, straight, tmp_p
     assert not (tmp_path / "models").exists()
     assert "has not finished" in fails("infer", tmp_path, "--input", pairs.parent / "af0.ome.tif")
     assert "holds a run with --seed 0;" in fails(*arguments, "--seed", 1)
-    stated = ("--preset", "compact", "--scaling", "Fixed", "--registration", "yes", "--learning_rate", "2e-3")
+    stated = ("--preset", "compact", "--scaling", "Fixed", "--registration", "yes", "--learning_rate", "3e-3")
     interrupt_at(9, monkeypatch, (*arguments, *stated), signal.SIGTERM)
     os.truncate(tmp_path / "checkpoints/step_000000009.pt", 5000)
     capsys.readouterr()

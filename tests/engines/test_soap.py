@@ -44,3 +44,22 @@ def test_its_state_resumes_exactly():
     second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     fit(second, resumed, 10, start=10)
     assert torch.equal(straight, resumed)
+
+
+def test_a_factored_basis_also_beats_adam_on_a_convolution():
+    random = torch.Generator().manual_seed(0)
+    noise = torch.nn.functional.avg_pool2d(torch.randn(8, 6, 14, 14, generator=random), 3, 1)
+    images = torch.einsum("bchw,cd->bdhw", noise, torch.eye(6) * 0.1 + 1)
+    wanted = torch.conv2d(images, torch.randn(4, 6, 3, 3, generator=random))
+
+    def error(kind, **options):
+        weight = torch.zeros(4, 6, 3, 3, requires_grad=True)
+        optimizer = kind([weight], betas=(0.9, 0.9), **options)
+        for step in range(200):
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 200)
+            optimizer.zero_grad()
+            (loss := (torch.conv2d(images, weight) - wanted).square().mean()).backward()
+            optimizer.step()
+        return loss.item()
+
+    assert error(Soap, refresh=8, factored=True) < error(torch.optim.Adam) / 10

@@ -69,7 +69,7 @@ def test_dye_r_is_that_of_scikit_images_haematoxylin():
 
 def test_nuclei_choose_a_model_where_they_were_counted():
     scores = {"psnr_aligned": 20, "sharpness": 0.9, "drift_px": 0, "nuclei_f1": 0.6, "dye_r": 0.7}
-    assert selection_score(scores) == pytest.approx(13)
-    assert selection_score(scores) > selection_score(scores | {"psnr_aligned": 23, "nuclei_f1": 0.5})
+    assert selection_score(scores) == pytest.approx(23)
+    assert selection_score(scores) > selection_score(scores | {"psnr_aligned": 21, "nuclei_f1": 0.5})
     assert selection_score(scores) > selection_score(scores | {"nuclei_f1": 0.65, "sharpness": 0.4})
     assert selection_score(scores | {"nuclei_f1": np.nan}) == 20

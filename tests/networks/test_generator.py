@@ -9,8 +9,8 @@ from tests.helpers import livened
 
 CONFIG = ConfigParser.load_config_file(bundle_folder("registain") / "configs/train.yaml")
 PRESETS = {
-    name: {key: value for key, value in CONFIG["presets"][name]["generator"].items() if key[0] != "_"}
-    for name in ("compact", "paper")
+    "folded": {"channels": [24, 48, 96], "depth": 2, "fold": 2, "additive": True},
+    "paper": {key: value for key, value in CONFIG["presets"]["paper"]["generator"].items() if key[0] != "_"},
 }
 
 

@@ -3,7 +3,9 @@ import pytest
 import torch
 from scipy import ndimage
 
+from monai_vstain.data.levels import GlassLevel, fit_preparation
 from monai_vstain.transforms import PrepareLabelFree, with_channels
+from tests.helpers import discs
 
 
 @pytest.mark.parametrize(("invert", "expected"), [(False, [0, 0.25, 1]), (True, [1, 0.75, 0])])
@@ -33,3 +35,11 @@ def test_grain_does_not_keep_dark_glass_from_turning_white():
 
 def test_two_channels_gain_their_grey():
     assert with_channels(torch.tensor([0.25, 0.75]).view(2, 1, 1), 3).flatten().tolist() == [0.25, 0.75, 0.5]
+
+
+def test_nuclei_as_dark_as_the_glass_are_not_taken_for_it():
+    nuclei = discs((96, 192), [(48, 48)], 14) > 0
+    image = np.where(nuclei | (np.arange(192) >= 128), 0.02, 0.6).astype(np.float32)[None]
+    prepared = fit_preparation(image[None], GlassLevel(0.02, 0.1), False, ("background",))(image)[0].numpy()
+    assert prepared[nuclei].max() < 0.1
+    assert prepared[:, 130:].min() > 0.99

@@ -38,7 +38,8 @@ presets:
     validations: 10
     patch_size: 64
     batch_size: 4
-    preprocess: [contrast, background]
+    preprocess: [contrast, background, guess]
+    drift: true
     generator: {_target_: monai_vstain.networks.CompactGenerator, _mode_: callable}
     discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable, channels: [24, 48, 64, 64]}
     nce: {width: 64, places: 64}
@@ -57,6 +58,7 @@ presets:
     patch_size: 512
     batch_size: 1
     preprocess: [contrast, denoise, background]
+    drift: false
     generator: {_target_: monai_vstain.networks.ResNetGenerator, _mode_: callable, width: 64, blocks: 9}
     discriminator: {_target_: monai_vstain.networks.BlurPatchGAN, _mode_: callable, channels: [64, 128, 256, 512]}
     nce: {width: 256, places: 256}
@@ -86,10 +88,23 @@ data:
   scaling: "@scaling"
   group_by: "@group_by"
   seed: "@seed"
+  headroom: $1.0 if @recipe['drift'] else 0.0
   model_channels: $@initial and @initial.facts.channel_names
   model_mpp: $@initial and @initial.facts.mpp
 # A MONAI dictionary transform of each patch: image is scaled, and label is an unrelated stain in [0, 1].
 augmentation: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
+# How another day's scan may differ. The generator sees a patch after this, and is held to the patch as it was.
+drift:
+  _target_: monai_vstain.transforms.RandScannerJitter
+  _disabled_: $not @recipe['drift']
+  exposure: 0.35
+  gain: 0.08
+  haze: 0.6
+  blur_px: 1.0
+  noise: 0.2
+  prob: 0.2
+  black: $@data.scaled_range[0]
+  white: $@data.scaled_range[1]
 
 # Networks, drawn from the seed in this order, so that the four methods start alike
 cyclic: $@method.endswith('cyclegan')
@@ -139,7 +154,12 @@ losses:
     generated_threshold: $monai_vstain.data.stain_glass_grey(@data.background)
     slope: $@recipe['saliency']['slope']
     window: $@recipe['saliency']['window']
-  structure: {_target_: monai_vstain.losses.StructureFloorLoss, floor: 0.85, window: 3}
+  # The stain keeps its input's detail about as well as a mere change of tones does.
+  structure:
+    _target_: monai_vstain.losses.StructureFloorLoss
+    floor: $min(max(@data.tone_structure, 0.7), 0.96)
+    window: 5
+    surround: 41
 weights: {}  # Entries here replace the preset's.
 
 validate:
@@ -226,6 +246,7 @@ train:
     learning_rate: "@learning_rate"
     discriminator_rate: $@recipe['discriminator_rate']
     prepare: $@data.prepare
+    drift: "@drift"
     losses: "@losses"
     weights: >-
       $@recipe['cyclic' if @cyclic else 'contrastive'] | (@recipe['explainable'] if @method[0] == 'e' else {}) | @weights

@@ -19,8 +19,11 @@ group_by: null
 mpp: null
 channels: null
 patch_size: $@recipe['patch_size']
-batch_size: 4
+batch_size: $@recipe['batch_size']
 learning_rate: $@recipe['learning_rate']
+normalise: none
+stain: he
+counter: auto
 license: null  # The terms that follow from the data, for the model's card.
 num_workers: "$0 if @chosen_device.type == 'cpu' else 4"
 device: $monai_vstain.models.select_device()
@@ -31,38 +34,36 @@ bundle_root: $monai_vstain.bundle.own_folder()
 recipe: $@presets[@preset]
 presets:
   compact:
-    steps: 8000
-    validations: 8
-    patch_size: 96
-    generator:
-      _target_: monai_vstain.networks.AttentionUNet
-      _mode_: callable
-      channels: [24, 48, 96]
-      depth: 2
-      fold: 2
-      additive: true
-      momentum: 0.05
+    steps: 10000
+    validations: 6
+    patch_size: 144
+    batch_size: 3
+    drift: true
+    generator: {_target_: monai_vstain.networks.CompactUNet, _mode_: callable}
+    optimizer: {_target_: monai_vstain.engines.Soap, _mode_: callable, weight_decay: 0.02, refresh: 50, factored: true}
     discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable}
     registration: {_target_: monai_vstain.networks.CorrelationFlowNet, _mode_: callable}
     flow_blur: {sigma_px: 4.0, radius_px: 8}
     berhu_threshold: 0.2
     ncc_stride: 4
     weights:
-      {pixel: 1.0, structure: 0.5, variation: 0.0, adversarial: 0.1, features: 0.3,
+      {pixel: 1.0, structure: 0.5, sharpness: 4.0, variation: 0.0, grid: 1.0, adversarial: 0.1, features: 0.3,
        similarity: 1.0, smoothness: 1.0}
-    learning_rate: 2.0e-3
+    learning_rate: 3.0e-3
     discriminator_rate: 1.0e-3
     registration_rate: 2.0e-3
     betas: [0.9, 0.99]
     discriminator_betas: [0.5, 0.99]
     rate_schedule: {warm_up: 0.01, decay_from: 0.5}
     generator_steps: {most: 2, least: 2}
-    adversary_from: 0.2
+    adversary_from: 0.65
     average: 0.99
   paper:
     steps: 440000
     validations: 100
     patch_size: 256
+    batch_size: 4
+    drift: false
     generator:
       _target_: monai_vstain.networks.AttentionUNet
       _mode_: callable
@@ -71,6 +72,7 @@ presets:
       fold: 1
       additive: false
       momentum: 0.01
+    optimizer: {_target_: torch.optim.Adam, _mode_: callable, eps: 1.0e-7, fused: true}
     discriminator: {_target_: monai_vstain.networks.GlobalDiscriminator, _mode_: callable}
     registration: {_target_: monai_vstain.networks.FlowUNet, _mode_: callable}
     flow_blur: {sigma_px: 40.0, radius_px: 40}
@@ -104,10 +106,35 @@ data:
   scaling: "@scaling"
   group_by: "@group_by"
   seed: "@seed"
+  normalise: "@normalise"
   model_channels: $@initial and @initial.facts.channel_names
   model_mpp: $@initial and @initial.facts.mpp
 # A MONAI dictionary transform of each patch: image is scaled, and label is the stain in [0, 1].
-augmentation: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
+augmentation: "$@drift if @recipe['drift'] else @flips"
+flips: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
+# How another day's scan may differ.
+drift:
+  _target_: monai_vstain.transforms.RandScannerJitterd
+  keys: image
+  exposure: 0.35
+  gain: 0.08
+  haze: 0.6
+  blur_px: 1.0
+  colour_blur_px: 1.2
+  noise: 0.2
+  prob: 0.15
+  black: $@data.scaled_range[0]
+  white: $@data.scaled_range[1]
+# Beside drift, batches are flipped and turned if validation shows that the optics have no direction. null never does.
+turning:
+  _target_: monai_vstain.engines.Turning
+  _disabled_: $not @recipe['drift']
+  patches:
+    _target_: monai_vstain.data.PairedPatches
+    pairs: $@data.val
+    scalings: $@data.val_scalings
+    patch_size: "@patch_size"
+    augmentation: null
 
 # Networks, drawn from the seed in this order
 seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
@@ -136,11 +163,14 @@ alignment:
     limit_px: 30.0
   anchor: 2.0
   strength: 0.9
+  whole_pixels: $bool(@recipe['weights'].get('sharpness'))
 
 # Losses and optimisers
 losses:
   pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: "$@recipe['berhu_threshold']"}
   structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8}
+  sharpness: {_target_: monai_vstain.losses.SharpnessLoss, window: 16}
+  grid: {_target_: monai_vstain.losses.GridLoss, period: 4}
   variation: {_target_: monai_vstain.losses.TotalVariationLoss}
   adversarial:
     _target_: monai_vstain.losses.DeviceAdversarialLoss
@@ -156,12 +186,10 @@ losses:
   smoothness: {_target_: monai_vstain.losses.FlowSmoothnessLoss}
 weights: {}  # Entries here replace the preset's.
 optimizer:
-  _target_: torch.optim.Adam
+  _target_: $@recipe['optimizer']
   params: $@network.parameters()
   lr: "@learning_rate"
   betas: $@recipe['betas']
-  eps: 1.0e-7
-  fused: true
 discriminator_optimizer:
   _target_: torch.optim.Adam
   params: $@discriminator.parameters()
@@ -183,8 +211,20 @@ validate:
     pairs: $@data.val
     scalings: $@data.val_scalings
     field_size: 1280
-    max_megapixels: 4  # The same on every device, so that a run may resume on another.
-  evaluator: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", thorough: false, pictures: 4}
+    max_megapixels: 3  # The same on every device, so that a run may resume on another.
+  checks:
+  - _target_: monai_vstain.engines.NucleiCheck
+    _disabled_: $@stain != 'he'
+    fields: "@validate::dataset"
+    counter: "@counter"
+    device: "@chosen_device"
+    remember: true
+  evaluator:
+    _target_: monai_vstain.engines.StainEvaluator
+    fields: "@validate::dataset"
+    checks: "@validate::checks"
+    thorough: false
+    pictures: 4
   handlers: []
 
 # A run resumes only with the same pixels, starting weights and settings, wherever those lie and run.
@@ -246,6 +286,7 @@ train:
     discriminator_optimizer: "@discriminator_optimizer"
     registration: $@alignment if @registration else None
     registration_optimizer: "@registration_optimizer"
+    turning: "@turning"
     losses: "@losses"
     weights: $@recipe['weights'] | @weights
     schedule:
@@ -263,7 +304,8 @@ train:
     average: $@recipe['average']
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
-    max_epochs: $@recipe['validations']
+    # Validation takes seconds, so a short run has fewer.
+    max_epochs: $min(@recipe['validations'], 3 + int(min(@max_minutes or 1e9, (@max_steps or 1e12) / 1000) / 2))
     handlers: $[@keep_best, @checkpointer, *@train::handlers]
 
 training_run:
@@ -271,7 +313,16 @@ training_run:
   trainer: "@train::trainer"
   checkpoints: "@checkpointer"
   best: "@keep_best"
-  reporter: {_target_: monai_vstain.engines.StainEvaluator, fields: "@validate::dataset", training_set: "@data"}
+  reporter:
+    _target_: monai_vstain.engines.StainEvaluator
+    fields:
+      _target_: monai_vstain.engines.list_fields
+      pairs: $@data.val
+      scalings: $@data.val_scalings
+      field_size: 1280
+      max_megapixels: 6
+    checks: "@validate::checks"
+    training_set: "@data"
   output_dir: "@output_dir"
   bundle_root: "@bundle_root"
   overwrite: "@overwrite"

@@ -16,6 +16,7 @@ from monai_vstain.utils import InputError
 
 _KEEPING = ("saliency", "glass", "structure")
 _Terms = dict[str, torch.Tensor]
+_Translated = tuple[_Terms, dict[str, tuple[Any, Any]]]
 
 
 class UnpairedTrainer(BudgetTrainer):
@@ -32,6 +33,7 @@ class UnpairedTrainer(BudgetTrainer):
         weights: by term; a term that is absent or zero is not computed.
         inferer: calls the generator.
         optimizer: the generator's, in place of one from ``make_optimizer``.
+        drift: a random transform of each scaled input. The generator sees its result, and is held to the original.
         shared: the other arguments of :class:`BudgetTrainer`.
     """
 
@@ -48,11 +50,13 @@ class UnpairedTrainer(BudgetTrainer):
         weights: Mapping[str, float],
         inferer: Inferer | None = None,
         optimizer: torch.optim.Optimizer | None = None,
+        drift: Any = None,
         **shared: Any,
     ) -> None:
         if unknown := [name for name in weights if name not in self.terms]:
             raise InputError(f"weights: this method has no loss {unknown[0]!r}; choose from {', '.join(self.terms)}.")
         self.prepare, self.losses, self.inferer = prepare, losses, inferer or SimpleInferer()
+        self.drift = drift
         self.weights = {name: weight for name, weight in weights.items() if weight}
         self._critics = [name for name in networks if name.endswith("discriminator")]
         optimizers = {
@@ -65,8 +69,8 @@ class UnpairedTrainer(BudgetTrainer):
         optimizers["network"] = optimizer or optimizers["network"]
         super().__init__(networks=networks, optimizers=optimizers, **shared)
 
-    def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
-        """This method's own terms, and for each discriminator its generated and real images."""
+    def translate(self, seen: torch.Tensor, source: torch.Tensor, stain: torch.Tensor) -> _Translated:
+        """This method's own terms, and each discriminator's generated and real images. ``seen`` is a drifted source."""
         raise NotImplementedError
 
     def _kept(self, stain: torch.Tensor, source: torch.Tensor) -> _Terms:
@@ -74,9 +78,13 @@ class UnpairedTrainer(BudgetTrainer):
 
     def step(self, batch: dict[str, torch.Tensor]) -> _Terms:
         adversarial = self.losses["adversarial"]
-        source = self.prepare(batch["image"]).contiguous(memory_format=torch.channels_last)
+        seen = source = self.prepare(batch["image"]).contiguous(memory_format=torch.channels_last)
+        if self.drift is not None:
+            self.drift.set_random_state(self.state.step)
+            drifted = torch.stack([self.drift(image) for image in batch["image"]])
+            seen = self.prepare(drifted).contiguous(memory_format=torch.channels_last)
         with self.autocast():
-            terms, judged = self.translate(source, batch["label"])
+            terms, judged = self.translate(seen, source.clamp_min(0), batch["label"])
             scores = [
                 self.learners[name](torch.cat([made.detach(), real]))[-1].float().chunk(2)
                 for name, (made, real) in judged.items()
@@ -103,10 +111,10 @@ class CutTrainer(UnpairedTrainer):
 
     terms = (*UnpairedTrainer.terms, "nce", "nce_identity")
 
-    def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
+    def translate(self, seen: torch.Tensor, source: torch.Tensor, stain: torch.Tensor) -> _Translated:
         width, count = source.shape[1], len(source)
         unchanged = stain[: max(count // 4, 1) if "nce_identity" in self.weights else 0]
-        images = torch.cat([source, with_channels(unchanged, width)])
+        images = torch.cat([seen, with_channels(unchanged, width)])
         made, taps = self.inferer(images, self.learners["network"], with_taps=True)
         generator: Any = self.networks["network"]
         contrast = self.learners["heads"](generator.encode(with_channels(made, width)), taps)
@@ -122,9 +130,9 @@ class CycleTrainer(UnpairedTrainer):
 
     terms = (*UnpairedTrainer.terms, "cycle", "identity")
 
-    def translate(self, source: torch.Tensor, stain: torch.Tensor) -> tuple[_Terms, dict[str, tuple[Any, Any]]]:
+    def translate(self, seen: torch.Tensor, source: torch.Tensor, stain: torch.Tensor) -> _Translated:
         width, forth, back = source.shape[1], self.networks["network"], self.networks["reverse"]
-        stained, unstained = self.inferer(source, self.learners["network"]), self.learners["reverse"](stain)
+        stained, unstained = self.inferer(seen, self.learners["network"]), self.learners["reverse"](stain)
         terms = {"cycle": F.l1_loss(back(stained), source) + F.l1_loss(forth(unstained), stain)}
         if "identity" in self.weights:
             terms["identity"] = F.l1_loss(forth(with_channels(stain, width)), stain)

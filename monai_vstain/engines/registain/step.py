@@ -11,14 +11,15 @@ from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 
 from monai_vstain.engines.registain.target_alignment import TargetAlignment
+from monai_vstain.engines.registain.turning import Turning
 from monai_vstain.engines.schedules import AlternatingSchedule, Updates
 from monai_vstain.engines.trainer import BudgetTrainer
 from monai_vstain.losses import with_mask
 from monai_vstain.networks import sampled_inside
 from monai_vstain.utils import InputError
 
-_TERMS = ("pixel", "structure", "variation", "adversarial", "features", "similarity", "smoothness")
-_MASKED = ("pixel", "structure", "similarity")
+_TERMS = ("pixel", "structure", "sharpness", "variation", "grid", "adversarial", "features", "similarity", "smoothness")
+_MASKED = ("pixel", "structure", "sharpness", "similarity")
 
 
 class RegiStainTrainer(BudgetTrainer):
@@ -27,9 +28,10 @@ class RegiStainTrainer(BudgetTrainer):
     Args:
         network: the generator G.
         optimizer: G's.
-        losses: by term. G learns from ``pixel`` and ``structure`` (prediction, aligned target, mask), ``variation``
-            (prediction), ``adversarial`` (MONAI's ``PatchAdversarialLoss``) and ``features`` (D's feature maps of
-            both). R learns from ``similarity`` (warped target, prediction, mask) and ``smoothness`` (flow).
+        losses: by term. G learns from ``pixel``, ``structure`` and ``sharpness`` (prediction, aligned target, mask),
+            ``variation`` and ``grid`` (prediction), ``adversarial`` (MONAI's ``PatchAdversarialLoss``) and ``features``
+            (D's feature maps of both). R learns from ``similarity`` (warped target, prediction, mask) and
+            ``smoothness`` (flow).
         weights: by term; a term that is absent or zero is not computed.
         discriminator: D, which returns feature maps and then its score; None for no adversary.
         discriminator_optimizer: D's.
@@ -37,8 +39,9 @@ class RegiStainTrainer(BudgetTrainer):
         registration_optimizer: R's.
         schedule: which networks learn from each batch.
         align_from: the progress from which G's targets are warped. R learns from the start.
-        adversary_from: the progress from which D learns and judges.
+        adversary_from: the progress from which D learns and judges, and ``sharpness`` counts.
         inferer: calls G.
+        turning: flips and turns the batches where that does no harm.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
     """
 
@@ -56,6 +59,7 @@ class RegiStainTrainer(BudgetTrainer):
         align_from: float = 0.05,
         adversary_from: float = 0.0,
         inferer: Inferer | None = None,
+        turning: Turning | None = None,
         **shared: Any,
     ) -> None:
         self.weights = {name: weight for name, weight in weights.items() if weight}
@@ -68,6 +72,7 @@ class RegiStainTrainer(BudgetTrainer):
             align_from,
             adversary_from,
         )
+        self.turning = turning
         self._updates: Iterator[Updates] | None = None
         networks, optimizers = {"network": network}, {"network": optimizer}
         critic = discriminator if "adversarial" in self.weights else None
@@ -81,6 +86,9 @@ class RegiStainTrainer(BudgetTrainer):
                 networks[name], optimizers[name] = module, learner
         super().__init__(networks=networks, optimizers=optimizers, **shared)
 
+    def _stateful(self) -> dict[str, Any]:
+        return super()._stateful() | ({"turning": self.turning} if self.turning else {})
+
     def _terms(self, **arguments: tuple[Any, ...]) -> dict[str, torch.Tensor]:
         return {name: self.losses[name](*given) for name, given in arguments.items() if name in self.weights}
 
@@ -92,6 +100,7 @@ class RegiStainTrainer(BudgetTrainer):
     def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         if self._updates is None:
             self._updates = itertools.islice(self.schedule, self.state.step, None)
+        batch = self.turning(batch, self.result, self.state) if self.turning else batch
         due, target = next(self._updates), batch["label"]
         with self.autocast(), torch.set_grad_enabled(due.generator):
             output = self.inferer(
@@ -99,9 +108,11 @@ class RegiStainTrainer(BudgetTrainer):
             ).float()
 
         aligned, mask, report = self._register(target, output.detach(), due)
-        judged = "discriminator" in self.networks and self.state.progress >= self.adversary_from
+        late, pair = self.state.progress >= self.adversary_from, (output, aligned, mask)
+        judged = late and "discriminator" in self.networks
         if due.generator:
-            terms = self._terms(pixel=(output, aligned, mask), structure=(output, aligned, mask), variation=(output,))
+            terms = self._terms(pixel=pair, structure=pair, variation=(output,), grid=(output,))
+            terms |= self._terms(sharpness=pair) if late else {}
             terms |= self._judge(output, aligned) if judged else {}
             report |= terms | {"generator": self._learn("network", terms)}
         if judged and due.discriminator:

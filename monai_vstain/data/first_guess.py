@@ -1,0 +1,72 @@
+"""Bringing a label-free image's grey as near to a stain's as can be told without pairs.
+
+An unpaired generator is held to that grey, so whatever is right in it need not be invented.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+
+from monai_vstain.data.levels import smooth_grey
+from monai_vstain.transforms import PrepareLabelFree
+
+_NUCLEAR_SHARE = 0.15  # Of tissue, the darkest part that stands for nuclei.
+_CLEAR_LEAD = 1.15
+_BLOOMS_PX = (0, 1, 2, 3)
+
+
+def _roundness(greys: np.ndarray, like: np.ndarray) -> float:
+    """How much of the dark parts of (N, H, W) ``greys`` lies in spots of the size that those of ``like`` have."""
+
+    def spots(images: np.ndarray) -> np.ndarray:
+        dark = images < np.quantile(images, _NUCLEAR_SHARE)
+        within_image = np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)])
+        return np.bincount(ndimage.label(dark, within_image)[0].ravel())[1:]
+
+    found, wanted = spots(greys), spots(like)
+    if not (len(found) and len(wanted)):
+        return 0.0
+    usual = np.median(wanted.repeat(wanted))
+    return float(found[(found > usual / 4) & (found < usual * 2)].sum() / found.sum())
+
+
+def _texture(grey: torch.Tensor) -> torch.Tensor:
+    """Quantiles of fixed random filters at the scale of cells, on (N, 1, H, W) of any contrast."""
+    filters = torch.randn(48, 1, 5, 5, generator=torch.Generator().manual_seed(0))
+    filters = filters - filters.mean(dim=(2, 3), keepdim=True)
+    responses = (F.conv2d(F.avg_pool2d(grey, step), filters, stride=3).transpose(0, 1).flatten(1) for step in (2, 4))
+    return torch.stack([(x / (x.std() + 1e-9)).quantile(torch.linspace(0.01, 0.99, 99), dim=1) for x in responses])
+
+
+def _with_histogram(grey: torch.Tensor, of: torch.Tensor) -> torch.Tensor:
+    ranks = np.linspace(0, 1, 65)
+    levels = (np.quantile(x[..., ::4, ::4], ranks) for x in (grey, of))
+    return torch.from_numpy(np.interp(grey, *levels)).float()
+
+
+def fit_first_guess(prepare: PrepareLabelFree, scaled: torch.Tensor, stains: torch.Tensor) -> PrepareLabelFree:
+    """``prepare`` with the nuclear channel and the bloom that make its grey most like that of the stains.
+
+    A channel is the nuclear one if it has clearly more spots of the size of real nuclei than the mean of all has.
+
+    Args:
+        prepare: without either.
+        scaled: (N, C, H, W) patches of label-free tissue.
+        stains: (N, 3, H, W) patches of real stains, in [0, 1].
+    """
+    prepared, nuclei = prepare(scaled), smooth_grey(stains[:, :1])  # Nuclear dyes absorb red, and eosin does not.
+    each = [_roundness(smooth_grey(prepared[:, [channel]]), nuclei) for channel in range(scaled.shape[1])]
+    nuclear = int(np.argmax(each)) if max(each) > _CLEAR_LEAD * _roundness(smooth_grey(prepared), nuclei) else None
+    if not prepare.invert:
+        return prepare.changed(nuclear=nuclear)
+    real = stains.mean(dim=1, keepdim=True)
+    wanted = _texture(real)
+
+    def distance(candidate: PrepareLabelFree) -> float:
+        grey = candidate(scaled).mean(dim=1, keepdim=True)
+        return float((_texture(_with_histogram(grey, real)) - wanted).abs().mean())
+
+    return min((prepare.changed(nuclear=nuclear, bloom_px=bloom) for bloom in _BLOOMS_PX), key=distance)

@@ -1,0 +1,121 @@
+"""The default staining network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from monai_vstain.networks.init import initialise
+from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.storable import storable
+from monai_vstain.networks.tracing import Traceable
+
+_GROUP = 4
+_MIDDLE, _SPREAD = 0.7, 0.25  # Of a brightfield stain.
+
+
+def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2), nn.ReLU(True))
+
+
+@storable
+class CompactUNet(Traceable):
+    """A U-Net of bare convolutions on 4 x 4 pixel groups, from (B, in_channels, H, W) to (B, out_channels, H, W).
+
+    Groups overlap by half in the output, and the finest detail comes straight from the input, so that with a
+    :class:`~monai_vstain.losses.GridLoss` they leave no grid. The output is linear: clip it to [0, 1] for display.
+
+    Args:
+        in_channels: of the scaled label-free image.
+        out_channels: of the stain.
+        channels: the width of each level, from a quarter of the image's size down.
+        depths: the 3 x 3 convolutions of each level on the way down. There is one on the way up.
+        filters: of the first layer, which alone sees single pixels.
+
+    Attributes:
+        stride: shifting the input by a multiple of this shifts the output alike.
+        reach: no output pixel depends on input further away than this, in pixels.
+
+    Example:
+        >>> CompactUNet(2)(torch.rand(1, 2, 37, 45)).shape
+        torch.Size([1, 3, 37, 45])
+    """
+
+    takes_keep = True
+
+    def __init__(
+        self,
+        in_channels: int = 2,
+        out_channels: int = 3,
+        channels: Sequence[int] = (32, 64, 96),
+        depths: Sequence[int] = (0, 1, 2),
+        filters: int = 96,
+    ) -> None:
+        super().__init__()
+        if not channels or len(channels) != len(depths) or min(in_channels, out_channels, filters, *channels) < 1:
+            raise ValueError(f"need a positive width for each depth, got {list(channels)} and {list(depths)}.")
+        self.arguments: dict[str, Any] = {
+            "in_channels": in_channels,
+            "out_channels": out_channels,
+            "channels": list(channels),
+            "depths": list(depths),
+            "filters": filters,
+        }
+        self.in_channels, self._steps = in_channels, [_GROUP << level for level in range(len(channels))]
+        self.stride = self._steps[-1]
+        # The way down, the way up and the place in the coarsest group each add about one stride.
+        self.reach = sum(step * depth for step, depth in zip(self._steps, depths, strict=True)) + 3 * self.stride - 6
+
+        entries = [nn.Sequential(_layer(in_channels, filters, _GROUP + 2, _GROUP), _layer(filters, channels[0], 1))]
+        entries += [_layer(a, b, 3, 2) for a, b in pairwise(channels)]
+        self.down = nn.ModuleList(
+            nn.Sequential(entry, *(_layer(width, width) for _ in range(depth)))
+            for entry, width, depth in zip(entries, channels, depths, strict=True)
+        )
+        self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(channels))
+        self.up = nn.ModuleList(_layer(width, width) for width in channels[:-1])
+        self.head = nn.Conv2d(channels[0], out_channels * _GROUP**2, 2, padding=1)
+        self.detail = nn.Conv2d(in_channels, out_channels, 3, bias=False)
+        self._initialise()
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        """Without norms, a deep stack learns best from near the identity, and the picture starts flat."""
+        initialise(self, nn.init.kaiming_normal_)
+        for conv in [*self.down.modules(), *self.up.modules()]:
+            if isinstance(conv, nn.Conv2d) and conv.in_channels == conv.out_channels and conv.stride == (1, 1):
+                conv.weight.mul_(0.5).add_(nn.init.dirac_(torch.empty_like(conv.weight)), alpha=0.8)
+        for weight in self.narrow.parameters():
+            weight.mul_(0.5)
+        self.head.weight.mul_(0.02)
+        self.detail.weight.mul_(0.02)
+
+    def forward(self, image: torch.Tensor, keep: Sequence[slice] | None = None) -> torch.Tensor:
+        """With ``keep``, only those rows and columns of the output. The way up then skips most of a tile's halo."""
+        if image.ndim != 4 or image.shape[1] != self.in_channels:
+            raise ValueError(f"image must be (B, {self.in_channels}, H, W), got {tuple(image.shape)}.")
+        x = padded = pad_to_multiple(image, self.stride)
+        skips = []
+        for level in self.down:
+            skips.append(x := level(x))
+        wanted = keep or [slice(0, side) for side in image.shape[2:]]
+        if keep:
+            # Pixels within one stride of a cropped edge are wrong, so crop with that margin.
+            cells = [(max(span.start // self.stride - 1, 0), -(-span.stop // self.stride) + 1) for span in keep]
+            padded, *skips = (
+                maps[..., *(slice(a * self.stride // step, b * self.stride // step) for a, b in cells)]
+                for maps, step in zip([padded, *skips], [1, *self._steps], strict=True)
+            )
+            starts = [first * self.stride for first, _ in cells]
+            wanted = [slice(span.start - at, span.stop - at) for span, at in zip(keep, starts, strict=True)]
+        x = skips.pop()
+        for narrow, level in zip(self.narrow[::-1], self.up[::-1], strict=True):
+            x = level(F.interpolate(narrow(x), scale_factor=2.0).add_(skips.pop()))
+        groups = F.pixel_shuffle(self.head(x), _GROUP)[..., _GROUP // 2 : -_GROUP // 2, _GROUP // 2 : -_GROUP // 2]
+        stain = self.detail(F.pad(padded, [1] * 4, "replicate")).add_(groups).float().mul_(_SPREAD).add_(_MIDDLE)
+        return stain[..., wanted[0], wanted[1]]
