@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from monai_vstain import __version__
-from monai_vstain.bundle.graphs import Graph, graph_of
 from monai_vstain.models import TrainedModel, load_model
+from monai_vstain.models.graph import Graph
 from monai_vstain.networks.tracing import trace, tracing
 from monai_vstain.utils import (
     InputError,
@@ -162,8 +162,8 @@ def export_model(
     loaded = model if isinstance(model, TrainedModel) else load_model(model, "cpu")
     if scale is not None and loaded.facts.bundle != "msr":
         raise InputError(f"--scale {scale}: applies to msr models, and this is a {loaded.facts.bundle} one; drop it.")
-    main = graph_of(loaded, scale)
-    jobs = [(part, graph_of(part, None), Path(output_dir) / name) for name, part in main.carried.items()]
+    main = loaded.export_graph(scale)
+    jobs = [(part, part.export_graph(), Path(output_dir) / name) for name, part in main.carried.items()]
     jobs.append((loaded, main, Path(output_dir)))
     with torch.random.fork_rng(devices=[]), ExitStack() as results:
         jobs = [job for job in jobs if not results.enter_context(_result(*job, overwrite)).finished]

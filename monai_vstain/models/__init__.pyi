@@ -7,7 +7,6 @@ from .facts import FACTS_FILE as FACTS_FILE
 from .facts import REGISTRATION_FILE as REGISTRATION_FILE
 from .facts import WEIGHTS_FILE as WEIGHTS_FILE
 from .facts import Facts as Facts
-from .facts import NucleiFacts as NucleiFacts
 from .facts import StainFacts as StainFacts
 from .facts import locate_model as locate_model
 from .facts import read_facts as read_facts
@@ -23,6 +22,7 @@ from .loading import make_model as make_model
 from .loading import select_device as select_device
 from .msr import MsrFacts as MsrFacts
 from .msr import MsrModel as MsrModel
+from .nuclei import NucleiFacts as NucleiFacts
 from .nuclei import NucleiModel as NucleiModel
 from .nuclei_features import NucleiFeatures as NucleiFeatures
 from .registain import Scan as Scan

@@ -15,10 +15,11 @@ from monai_vstain import __version__
 from monai_vstain.analysis import InputFit
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.graph import Graph
 from monai_vstain.models.input_check import read_stored
 from monai_vstain.networks import freeze
 from monai_vstain.slides import ArraySlide, Slide, Source, paths_of
-from monai_vstain.utils import digest_values
+from monai_vstain.utils import InputError, digest_values
 from monai_vstain.utils.choices import on_disk
 
 Channels = Sequence[int | str] | None
@@ -76,6 +77,10 @@ class TrainedModel:
             "model": model,
             "software": f"monai-vstain {__version__}",
         }
+
+    def export_graph(self, scale: int | None = None) -> Graph:
+        """What ``vstain export`` writes of this model; ``scale`` is for one that enlarges."""
+        raise InputError(f"a {self.facts.bundle} model cannot be exported.")
 
     def _remembered(self, slide: Source, mpp: float | None, channels: Channels, prepare: Callable[[], _T]) -> _T:
         """``prepare()``, which masks a whole slide, unless the last call was for the same one."""

@@ -69,6 +69,9 @@ class EcutModel(StainModel, bundle="ecut"):
         """From a scaled input to what ``network`` takes."""
         return PrepareLabelFree(**self.facts.preparation)
 
+    def _behind_preparation(self, network: nn.Module) -> nn.Module:
+        return Prepared(self.prepare, network)
+
     @cached_property
     def frozen(self) -> nn.Module:
         return Prepared(self.prepare, freeze(self.network))

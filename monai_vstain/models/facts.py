@@ -99,17 +99,6 @@ class Facts:
 
 
 @dataclass(kw_only=True)
-class NucleiFacts(Facts, bundle="nuclei"):
-    """Of a model that finds nuclei."""
-
-    split: dict[str, float]
-    oversample: int = 1
-
-    def channel_definitions(self) -> dict[str, list[str]]:
-        return {"pred": ["nucleus"]} if self.network["arguments"]["kind"] == "plain" else {}
-
-
-@dataclass(kw_only=True)
 class StainFacts(Facts, bundle="registain"):
     """Of a model that stains."""
 

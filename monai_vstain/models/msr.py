@@ -17,6 +17,7 @@ from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.graph import RGB, Graph, image_graph, plain_copy, rgb_input
 from monai_vstain.models.input_check import Input, colour_input, judge_input
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.networks import SCALES, AtScale, Enlarger
@@ -91,6 +92,12 @@ class MsrModel(TrainedModel, bundle="msr"):
         """The lazy enlargement of what :meth:`locate_tissue` gave."""
         self.check_scale(scale)
         return EnlargedSlide(on_grid, mask, AtScale(cast(Enlarger, self.frozen), int(scale)), self.inferer)
+
+    def export_graph(self, scale: int | None = None) -> Graph:
+        self.check_scale(scale := scale or max(self.facts.scales))
+        output = {"channels": RGB, "meaning": "a synthetic enlargement; clip it to [0, 1]"}
+        network = AtScale(plain_copy(self.network), scale)
+        return image_graph(network, rgb_input(0, 255), output, synthetic=True, enlargement=scale)
 
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None, scale: int = 8

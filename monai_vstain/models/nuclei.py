@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +27,8 @@ from monai_vstain.inferers import (
     nuclei_paths,
 )
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
-from monai_vstain.models.facts import NucleiFacts
+from monai_vstain.models.facts import Facts
+from monai_vstain.models.graph import Graph, image_graph, plain_copy, rgb_input
 from monai_vstain.models.input_check import Input, colour_input, judge_input, spread_over
 from monai_vstain.slides import Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
 from monai_vstain.slides.views import check_pixel_size
@@ -34,6 +36,17 @@ from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
 from monai_vstain.utils import InputError, Result, digest_values
 
 _SAMPLE_PX, _SAMPLES = 256, 8
+
+
+@dataclass(kw_only=True)
+class NucleiFacts(Facts, bundle="nuclei"):
+    """Of a model that finds nuclei."""
+
+    split: dict[str, float]
+    oversample: int = 1
+
+    def channel_definitions(self) -> dict[str, list[str]]:
+        return {"pred": ["nucleus"]} if self.network["arguments"]["kind"] == "plain" else {}
 
 
 class Segmentation(NamedTuple):
@@ -105,6 +118,12 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         slide = as_slide(array)
         slide.rgb = slide.channels == 3
         return self._segment(self._prepare(open_slide(slide, mpp, channels)), (0, 0), slide.shape)
+
+    def export_graph(self, scale: int | None = None) -> Graph:
+        plain = self.facts.network["arguments"]["kind"] == "plain"
+        output = {"channels": ["nucleus"] if plain else ["nucleus", "depth", "outline"], "meaning": "maps from 0 to 1"}
+        splitting = {"split": self.facts.split, "oversample": self.facts.oversample}
+        return image_graph(plain_copy(self.network), rgb_input(127.5, 127.5), output, **splitting)
 
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None

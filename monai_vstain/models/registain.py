@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.bit_depth import survey_for_model
 from monai_vstain.models.facts import StainFacts
+from monai_vstain.models.graph import RGB, SCALING, Graph, image_graph, plain_copy
 from monai_vstain.models.input_check import read_stored
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.models.stain_trust import calibrate_stain, judge_slide
@@ -150,6 +152,22 @@ class StainModel(TrainedModel, bundle="registain"):
         trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress, self.quality)
         trust.cause, trust.promise = judged or self._judge(stained)
         return trust
+
+    def export_graph(self, scale: int | None = None) -> Graph:
+        facts = self.facts
+        image: dict[str, Any] = {"channels": facts.channel_names, "stored_dtype": facts.dtype, "scaling": SCALING}
+        if facts.scaling == "fixed":
+            image |= {"mean": facts.mean, "std": facts.std}
+        else:
+            image["scaling"] += ", with the mean and std of each slide's own tissue"
+        image |= {"chosen_channels": facts.chosen_channels} if facts.chosen_channels else {}
+        image |= {"flat_field": True} if facts.flat_field else {}
+        output = {"channels": RGB, "meaning": "a synthetic stain; clip it to [0, 1]", "background": facts.background}
+        return image_graph(self._behind_preparation(plain_copy(self.network)), image, output, synthetic=True)
+
+    def _behind_preparation(self, network: nn.Module) -> nn.Module:
+        """``network`` with whatever this method does to its scaled input first."""
+        return network
 
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from monai_vstain.data import Classes, Row, Tile, lay_tiles
 from monai_vstain.data.tiles import file_box, tiles_in_regions
-from monai_vstain.inferers.class_files import ClassFiles, write_class_files
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
+from monai_vstain.models.class_files import ClassFiles, write_class_files
 from monai_vstain.models.facts import Facts
+from monai_vstain.models.graph import Graph, plain_copy
 from monai_vstain.models.input_check import UNJUDGED, judge_input
 from monai_vstain.models.loading import make_model
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
@@ -114,6 +116,25 @@ class StepffModel(TrainedModel, bundle="stepff"):
 
     def _needed(self, image: Any) -> Any:
         return image if len(self.chain.columns) > 1 else None
+
+    def export_graph(self, scale: int | None = None) -> Graph:
+        network, settings = plain_copy(self.network), self.chain.settings
+        first = network.member(network.arms[0], 0)
+        network.members = network.members[
+            : network.folds
+        ]  # The ablations and the carried models stay out of the files.
+        network.helpers = nn.ModuleDict()
+        image = {
+            "channels": [f"{source} {n}" for source, count in first.sources.items() for n in range(count)],
+            "scaling": "label_free channels as the scanner stored them; any others are RGB from 0 to 1",
+        }
+        inputs: dict[str, dict[str, Any]] = {"image": image | ({"flat_field": True} if settings.flat_field else {})}
+        if len(first.feature_mean):
+            inputs["features"] = {"names": list(settings.features), "scaling": "as measured; NaN where missing"}
+        output = {"classes": list(self.classes), "meaning": "probabilities"}
+        sizes = {"field_size": settings.field_size, "side": settings.side}
+        carried = {name: part for name in self.facts.helpers if (part := getattr(self.chain, name))}
+        return Graph(network, inputs, output, network.example_inputs, sizes, carried)
 
     def predict(
         self, array: Array, mpp: float | None = None, channels: Channels = None, image: Array | None = None

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from monai_vstain import load_model, networks
-from monai_vstain.bundle import bundle_folder, export, graphs, run_bundle
+from monai_vstain.bundle import bundle_folder, export, run_bundle
 from monai_vstain.bundle.export import import_onnx
+from monai_vstain.models.graph import image_graph
 from tests.helpers import disk_full_at, fails, painted, scan, scattered, stain, vstain
 from tests.scans import to_bytes
 from tests.trainings import trainings
@@ -63,7 +64,7 @@ def test_the_files_and_their_description_give_the_models_picture(runs, bundle, t
 
 @pytest.mark.parametrize("bundle", ["registain", "ecut"])
 def test_a_tile_with_its_stated_halo_equals_the_whole(runs, bundle):
-    graph = graphs.graph_of(load_model(runs[bundle], "cpu"), None)
+    graph = load_model(runs[bundle], "cpu").export_graph()
     halo, stride = graph.about["halo_px"], graph.about["stride_px"]
     (image,), start = graph.example(1, 32, 320), 14 * stride
     tile = graph.network(image[..., start - halo : start + 32 + halo])[..., halo:-halo]
@@ -109,7 +110,7 @@ def test_ckpt_export_leaves_the_sizes_free(runs, bundle, tmp_path):
 )
 def test_the_other_presets_export_too(build):
     network = build()
-    graph = graphs._image_to_image(network, {"channels": "x" * getattr(network, "in_channels", 3)}, {})
+    graph = image_graph(network, {"channels": "x" * getattr(network, "in_channels", 3)}, {})
     for run in (
         export._onnx_runner(export._to_onnx(graph, ""), ["image"]),
         export.trace(network, graph.example(2, 37, 45)),

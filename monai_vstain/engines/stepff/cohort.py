@@ -10,8 +10,8 @@ from typing import Any
 
 from monai_vstain.data import CohortItem
 from monai_vstain.engines.cohort import CohortRunner
-from monai_vstain.inferers.class_files import ClassFiles
 from monai_vstain.models import StepffModel
+from monai_vstain.models.class_files import ClassFiles
 from monai_vstain.models.input_check import tell_fit
 
 logger = logging.getLogger(__name__)
