@@ -43,8 +43,8 @@ def _texture(grey: torch.Tensor) -> torch.Tensor:
 
 def _with_histogram(grey: torch.Tensor, of: torch.Tensor) -> torch.Tensor:
     ranks = np.linspace(0, 1, 65)
-    levels = (np.quantile(x[..., ::4, ::4], ranks) for x in (grey, of))
-    return torch.from_numpy(np.interp(grey, *levels)).float()
+    before, after = (np.quantile(x[..., ::4, ::4], ranks) for x in (grey, of))
+    return torch.from_numpy(np.interp(grey.numpy(), before, after)).float()
 
 
 def fit_first_guess(prepare: PrepareLabelFree, scaled: torch.Tensor, stains: torch.Tensor) -> PrepareLabelFree:

@@ -80,7 +80,7 @@ class PairedTrainingSet(LabelFreeSet):
         splits, surveyed = checked_splits(rows, lambda row: self._survey(row, len(rows)), group_by, seed)
         self.record = record_of(rows, splits)
         if normalise != "none":
-            surveyed = _normalised(surveyed, splits, normalise)
+            surveyed = list(_normalised(surveyed, splits, normalise))
 
         train, val = ([s for s, split in zip(surveyed, splits, strict=True) if split == w] for w in ("train", "val"))
         self.moments = pool_moments(item.moments for item in train)

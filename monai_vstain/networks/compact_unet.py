@@ -106,13 +106,13 @@ class CompactUNet(Traceable):
         wanted = keep or [slice(0, side) for side in image.shape[2:]]
         if keep:
             # Pixels within one stride of a cropped edge are wrong, so crop with that margin.
-            cells = [(max(span.start // self.stride - 1, 0), -(-span.stop // self.stride) + 1) for span in keep]
+            top, left = (max(span.start // self.stride - 1, 0) * self.stride for span in keep)
+            bottom, right = ((-(-span.stop // self.stride) + 1) * self.stride for span in keep)
             padded, *skips = (
-                maps[..., *(slice(a * self.stride // step, b * self.stride // step) for a, b in cells)]
+                maps[..., top // step : bottom // step, left // step : right // step]
                 for maps, step in zip([padded, *skips], [1, *self._steps], strict=True)
             )
-            starts = [first * self.stride for first, _ in cells]
-            wanted = [slice(span.start - at, span.stop - at) for span, at in zip(keep, starts, strict=True)]
+            wanted = [slice(span.start - at, span.stop - at) for span, at in zip(keep, (top, left), strict=True)]
         x = skips.pop()
         for narrow, level in zip(self.narrow[::-1], self.up[::-1], strict=True):
             x = level(F.interpolate(narrow(x), scale_factor=2.0).add_(skips.pop()))
