@@ -1,5 +1,6 @@
 import argparse
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,23 @@ def test_the_reference_has_every_option_of_every_command_and_no_other():
     listed = {(option, command) for option, names in rows for command in names.split(", ")}
     options = {(word, name) for name, parser in commands(_parser()) for word in parser._option_string_actions}
     assert listed == {(word, name) for word, name in options if word not in ("-h", "--help")}
+
+
+def shown_commands(page):
+    """The arguments of each ``vstain`` command in a page's code blocks."""
+    lines = re.findall(r"^(?: {4})?(?:torchrun .*|on_every_gpu .*|VSTAIN_\S+ )?vstain (.*)", page.read_text(), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_command_shown_is_understood(page):
+    for arguments in shown_commands(page):
+        _parser().parse_args(arguments)
+    for script in re.findall(r"benchmarks/\w+\.py", page.read_text()):
+        assert (ROOT / script).exists(), script
+
+
+def test_the_readme_shows_commands_and_leads_to_every_page():
+    assert ["view", "slide.ome.tif", "--results", "stained"] in shown_commands(ROOT / "README.md")
+    linked = set(re.findall(r"\]\((docs/\w+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
