@@ -1,4 +1,4 @@
-"""Time every command beside the first release, and print the table of docs/speed.md.
+"""Time every command beside the first release, and print the table of docs/benchmarks.md.
 
     python benchmarks/commands.py runs/cmu_small_region.svs runs/speed [--size quick] [--jobs stain qc] [--python]
 
