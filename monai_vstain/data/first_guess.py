@@ -15,7 +15,8 @@ from monai_vstain.transforms import PrepareLabelFree
 
 _NUCLEAR_SHARE = 0.15  # Of tissue, the darkest part that stands for nuclei.
 _CLEAR_LEAD = 1.15
-_BLOOMS_PX = (0, 1, 2, 3)
+_MOST_BLOOM_PX = 3
+_GAP_GREY, _MOST_GAPS = 230, 0.4
 
 
 def _roundness(greys: np.ndarray, like: np.ndarray) -> float:
@@ -60,7 +61,8 @@ def fit_first_guess(prepare: PrepareLabelFree, scaled: torch.Tensor, stains: tor
     prepared, nuclei = prepare(scaled), smooth_grey(stains[:, :1])  # Nuclear dyes absorb red, and eosin does not.
     each = [_roundness(smooth_grey(prepared[:, [channel]]), nuclei) for channel in range(scaled.shape[1])]
     nuclear = int(np.argmax(each)) if max(each) > _CLEAR_LEAD * _roundness(smooth_grey(prepared), nuclei) else None
-    if not prepare.invert:
+    # Where the scan is mostly dark, what glows is the cells themselves, and widening the gaps would shrink them.
+    if not prepare.invert or (smooth_grey(prepared) > _GAP_GREY).mean() > _MOST_GAPS:
         return prepare.changed(nuclear=nuclear)
     real = stains.mean(dim=1, keepdim=True)
     wanted = _texture(real)
@@ -69,4 +71,6 @@ def fit_first_guess(prepare: PrepareLabelFree, scaled: torch.Tensor, stains: tor
         grey = candidate(scaled).mean(dim=1, keepdim=True)
         return float((_texture(_with_histogram(grey, real)) - wanted).abs().mean())
 
-    return min((prepare.changed(nuclear=nuclear, bloom_px=bloom) for bloom in _BLOOMS_PX), key=distance)
+    distances = [distance(prepare.changed(nuclear=nuclear, bloom_px=bloom)) for bloom in range(_MOST_BLOOM_PX + 1)]
+    clear = distances[0] > _CLEAR_LEAD * min(distances)
+    return prepare.changed(nuclear=nuclear, bloom_px=int(np.argmin(distances)) if clear else 0)
