@@ -247,6 +247,8 @@ class UnpairedTrainingSet(LabelFreeSet):
         brightness = source.sampled_means(self.train_scalings).mean(axis=0)
         level = pool_glass_level(brightness[scanned], source.cells[scanned] == Cell.GLASS)
         tissue = _sampled([item.mean.mean(axis=0) for item in source.train])[source.cells == Cell.TISSUE]
+        if level and (solid := ~level.covers(brightness[source.cells == Cell.TISSUE])).any():
+            tissue = tissue[solid]  # The rim of tissue is mostly glass, and would hide another slide's glass.
         self.glass = GlassPrior(
             ("bright" if level.bright else "dark") if level else None,
             np.percentile(tissue, [5, 95]).tolist() if self.scaling == "fixed" else None,

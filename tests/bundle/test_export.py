@@ -66,7 +66,7 @@ def test_the_files_and_their_description_give_the_models_picture(runs, bundle, t
 def test_a_tile_with_its_stated_halo_equals_the_whole(runs, bundle):
     graph = load_model(runs[bundle], "cpu").export_graph()
     halo, stride = graph.about["halo_px"], graph.about["stride_px"]
-    (image,), start = graph.example(1, 32, 320), 14 * stride
+    (image,), start = graph.example(1, 32, 400), 14 * stride
     tile = graph.network(image[..., start - halo : start + 32 + halo])[..., halo:-halo]
     torch.testing.assert_close(tile, graph.network(image)[..., start : start + 32], atol=1e-4, rtol=0)
 

@@ -72,9 +72,10 @@ def test_another_channel_order_or_type_gives_the_same_stain(model, tmp_path):
     swapped = save_scan(tmp_path / "a.ome.tif", pixels[::-1], names=("TRITC", "DAPI"))
     np.testing.assert_array_equal(model.predict_region(swapped, (0, 0), (64, 64)), expected)
     np.testing.assert_array_equal(model.predict(pixels.astype(np.float32), mpp=0.5), expected)
-    for rescaled in (pixels / 65535, (pixels >> 8).astype(np.uint8)):
-        with pytest.raises(InputError, match="the model learned uint16 values"):
-            model.predict(rescaled, mpp=0.5)
+    for rescaled in (pixels / 65535, np.rint(pixels / 256).astype(np.uint8)):
+        assert np.abs(model.predict(rescaled, mpp=0.5) - expected.astype(int)).mean() < 2
+    with pytest.raises(InputError, match="the model learned uint16 values"):
+        model.predict(pixels / 32, mpp=0.5)
 
 
 def test_a_blank_slide_stays_blank(model):

@@ -23,7 +23,7 @@ def test_the_channel_with_spots_like_nuclei_is_found(channel):
 
 @pytest.mark.parametrize("bloom", [0, 2])
 def test_gaps_that_scattered_light_has_narrowed_are_widened_again(bloom):
-    stains, gaps = ((0.4 + 0.5 * patches(4, 0.5, seed)) for seed in (0, 100))
+    gaps = stains = 0.4 + 0.5 * patches(4, 0, 0)
     glowing = F.max_pool2d(1 - gaps, 2 * bloom + 1, 1, bloom)
     fitted = fit_first_guess(PrepareLabelFree([0], [1], True), glowing, stains.repeat(1, 3, 1, 1))
     assert fitted.nuclear is None

@@ -55,7 +55,8 @@ def write_morphometry_report(
             continue
         summary = json.loads(paths["summary"].read_bytes())
         kind, label = row["kind"], str(row.get("label", "")).casefold()
-        rows.append({**row, **summary["morphometry"], "input_fits": summary.get("input_fits")})
+        carried = {name: value for name, value in row.items() if name not in _COUNTS | _TITLES}  # Its cells are text.
+        rows.append({**carried, **summary["morphometry"], "input_fits": summary.get("input_fits")})
         if summary["tiles"]:
             table = pd.read_csv(paths["tiles"])
             tiles.append(table[table["tissue"] > _MIN_TISSUE].assign(group=f"{label}, {kind}" if label else kind))
