@@ -3,7 +3,7 @@ WORKERS ?= 2
 BIN := .venv/bin
 DEMO_SLIDE := runs/cmu_small_region.svs
 
-.PHONY: install demo test check-install gpu-check
+.PHONY: install demo test docs check-install gpu-check
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ install: .venv/installed
 # Apart from the rest, since MONAI imports MLflow at every start if it can.
 .venv/tracking: | .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --target $@ mlflow-skinny SQLAlchemy alembic
+
+.venv/docs: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[docs]"
+	touch $@
 
 $(DEMO_SLIDE): | .venv/installed
 	$(BIN)/python benchmarks/demo_slide.py $@
@@ -29,6 +33,11 @@ test: install .venv/tracking $(DEMO_SLIDE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+
+docs: .venv/docs
+	rm -rf build/manual
+	$(BIN)/python docs/gather.py build/manual
+	$(BIN)/mkdocs build
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py
