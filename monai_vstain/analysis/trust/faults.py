@@ -85,7 +85,7 @@ def _compressed(white: float, quality: float, image: np.ndarray) -> np.ndarray:
     def through(planes: np.ndarray) -> np.ndarray:
         file = io.BytesIO()
         Image.fromarray(planes.transpose(1, 2, 0).squeeze()).save(file, "JPEG", quality=int(quality))
-        return np.atleast_3d(Image.open(file)).transpose(2, 0, 1)
+        return np.atleast_3d(np.asarray(Image.open(file))).transpose(2, 0, 1)
 
     stored = np.rint(image * (255 / white)).clip(0, 255).astype(np.uint8)
     parts = [stored] if len(stored) == 3 else stored[:, None]
