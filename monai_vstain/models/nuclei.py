@@ -30,7 +30,7 @@ from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.graph import Graph, image_graph, plain_copy, rgb_input
 from monai_vstain.models.input_check import Input, colour_input, judge_input, spread_over
-from monai_vstain.slides import Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
+from monai_vstain.slides import GlassPrior, Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
 from monai_vstain.utils import InputError, Result, digest_values
@@ -78,9 +78,9 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
 
     facts: NucleiFacts
 
-    def _prepare(self, stored: Slide, regions: Path | str | None = None) -> _Prepared:
+    def _prepare(self, stored: Slide, regions: Path | str | None = None, stain: bool = False) -> _Prepared:
         check_pixel_size(stored.name, stored.mpp, self.facts.mpp)
-        survey = survey_slide(stored)
+        survey = survey_slide(stored, GlassPrior("bright") if stain else None)
         colour, mask = ToColourRange(stored, survey), within_regions(survey.clear_tissue, regions, stored, stored.shape)
         on_grid = at_pixel_size(colour.slide, self.facts.mpp)
         split = SplitNuclei(**self.facts.split)  # type: ignore[arg-type]
@@ -112,12 +112,15 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         return Segmentation(labels, sink.probability.take(rows // scale, 0).take(columns // scale, 1))
 
     def segment(
-        self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
+        self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None, stain: bool = False
     ) -> Segmentation:
-        """The labels of :meth:`predict`, with the network's probability of nucleus."""
+        """The labels of :meth:`predict`, with the network's probability of nucleus.
+
+        With ``stain``, RGB is taken for a brightfield stain however it looks, as that of a failed model must be.
+        """
         slide = as_slide(array)
         slide.rgb = slide.channels == 3
-        return self._segment(self._prepare(open_slide(slide, mpp, channels)), (0, 0), slide.shape)
+        return self._segment(self._prepare(open_slide(slide, mpp, channels), stain=stain), (0, 0), slide.shape)
 
     def export_graph(self, scale: int | None = None) -> Graph:
         plain = self.facts.network["arguments"]["kind"] == "plain"

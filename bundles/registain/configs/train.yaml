@@ -35,7 +35,8 @@ recipe: $@presets[@preset]
 presets:
   compact:
     steps: 10000
-    validations: 6
+    # Each takes seconds, so a short run has fewer.
+    validations: $3 + int(min(@max_minutes or 6, (@max_steps or 6000) / 1000, 6) / 2)
     patch_size: 144
     batch_size: 3
     drift: true
@@ -304,8 +305,7 @@ train:
     average: $@recipe['average']
     max_steps: $@max_steps if @max_steps or @max_minutes else @recipe['steps']
     max_minutes: "@max_minutes"
-    # Validation takes seconds, so a short run has fewer.
-    max_epochs: $min(@recipe['validations'], 3 + int(min(@max_minutes or 1e9, (@max_steps or 1e12) / 1000) / 2))
+    max_epochs: $@recipe['validations']
     handlers: $[@keep_best, @checkpointer, *@train::handlers]
 
 training_run:

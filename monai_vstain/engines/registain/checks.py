@@ -62,7 +62,7 @@ class NucleiCheck:
 
     def find(self, image: np.ndarray, mpp: float | None, white: Sequence[float]) -> np.ndarray:
         """The (H, W) labels of a (3, H, W) stain in [0, 1], whose glass is ``white``."""
-        return self.model.predict(image, mpp) if self.model else ClassicalNuclei(mpp, white)(image)
+        return self.model.segment(image, mpp, stain=True).labels if self.model else ClassicalNuclei(mpp, white)(image)
 
     def compare(self, virtual: np.ndarray, real: np.ndarray, mpp: float | None) -> NucleiAgreement:
         """Of two aligned (3, H, W) stains in [0, 1]."""
@@ -80,7 +80,7 @@ class NucleiCheck:
         def against(real: np.ndarray, image: np.ndarray) -> NucleiAgreement:
             return NucleiAgreement.of(self.find(image, field.mpp, white), real)
 
-        found = self.model.segment(field.virtual, field.mpp) if self.model else None
+        found = self.model.segment(field.virtual, field.mpp, stain=True) if self.model else None
         agreement = NucleiAgreement.of(found.labels, moved) if found else against(moved, field.virtual)
         field.nuclei, unit = (agreement, found.probability if found else None), field.mpp if self.in_um else None
         scored.scores |= agreement.scores(unit)
