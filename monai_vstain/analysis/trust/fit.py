@@ -18,7 +18,7 @@ from monai_vstain.transforms import ScaleChannels
 
 FORMAT_VERSION = 1
 UNLIKE = "It is unlike the training slides; check that it is the same kind of scan, at the same magnification."
-NO_TISSUE = "It shows no tissue, or too little to judge; if it has some, check its exposure."
+NO_TISSUE = "It shows no tissue, or too little to judge; if it has some, check its exposure, and for ink over it."
 _OTHER_SIZE = "Its structures are far {} than in training; check its magnification and its pixel size (--mpp)."
 _ARRAYS = ("centre", "whitening", "drifts", "budgets", "harms")
 _LEAST_SPREAD, _SHRINKAGE, _DRIFT_SCATTER = 0.02, 0.2, 0.25

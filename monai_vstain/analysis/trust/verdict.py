@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from typing import NamedTuple
 
 from monai_vstain.analysis.trust.quality import MEASURES, Expectation, Quality
@@ -15,8 +14,9 @@ _UNMEASURED = (
 )
 
 
-def _rounded_down(share: float) -> str:
-    return f"{math.floor(round(100 * share, 6)) / 100:.2f}"  # So that a failing 0.797 does not read as 0.80.
+def _shown(share: float, level: float) -> str:
+    """With two decimals, or three where a failing 0.797 would read as 0.80."""
+    return f"{share:.3f}" if share < level <= round(share, 2) else f"{share:.2f}"
 
 
 class Promise(NamedTuple):
@@ -55,13 +55,13 @@ class Promise(NamedTuple):
     def explain(self, input_fits: bool) -> str:
         if self.quality is None:
             return _UNMEASURED.format(paired=" --paired true" * self.unpaired)
-        values = " and ".join(f"{name} {_rounded_down(getattr(self.expected, name))}" for name in self._deciding)
+        values = " and ".join(f"{name} {_shown(getattr(self.expected, name), self.level)}" for name in self._deciding)
         words = f"{'Expected' if input_fits else 'Roughly expected'} {'nuclei ' * (len(self._deciding) > 1)}{values}."
         if not self._model_is_good:
             worst = min(self._deciding, key=self.quality.measured.__getitem__)
             return (
                 f"{words} The model is not good enough: its measured {worst} is "
-                f"{_rounded_down(self.quality.measured[worst])}, and ok needs {self.level:g}; "
+                f"{_shown(self.quality.measured[worst], self.level)}, and ok needs {self.level:g}; "
                 "train it longer or on more slides, or check this stain against a real one."
             )
         if input_fits and not self.holds:

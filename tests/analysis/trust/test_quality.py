@@ -105,7 +105,7 @@ def test_the_corrected_count_holds_the_real_one(quality):
     ("measured", "expected", "level", "words"),
     [
         ((0.9, 0.9, 0.5), (0.8, 0.85, 0.5), 0.8, ""),
-        ((0.9, 0.9, 0.9), (0.797, 0.9, 0.9), 0.8, "recall 0.79 and precision 0.90. That is under 0.8"),
+        ((0.9, 0.9, 0.9), (0.797, 0.9, 0.9), 0.8, "recall 0.797 and precision 0.90. That is under 0.8"),
         ((0.9, 0.78, 0.9), (0.9, 0.82, 0.9), 0.8, "not good enough: its measured precision is 0.78"),
         ((0.6, 0.7, 0.5), (0.6, 0.7, 0.5), 0.6, ""),
         ((None, None, 0.85), (None, None, 0.85), 0.8, ""),
