@@ -10,8 +10,10 @@ from monai.transforms import Compose, MapTransform, Transform
 from monai_vstain import load_model, transforms
 from monai_vstain.bundle import bundle_folder
 from monai_vstain.networks import FlowWarp
+from tests.helpers import stain
 
-ARGUMENTS = {"PrepareLabelFree": ([0] * 3, [1] * 3), "ScaleChannels": ([0.5] * 3, [2] * 3)}
+ARGUMENTS = {"PrepareLabelFree": ([0] * 3, [1] * 3), "ScaleChannels": ([0.5] * 3, [2] * 3), "BeerLambertStain": (0,)}
+ARGUMENTS |= dict.fromkeys(("NormaliseMacenko", "NormaliseReinhard"), (stain((64, 64)),))
 KINDS = {name: kind for name in transforms.__all__ if isinstance(kind := getattr(transforms, name), type)}
 ARRAY = [name for name, kind in KINDS.items() if issubclass(kind, Transform) and not issubclass(kind, MapTransform)]
 
@@ -25,7 +27,7 @@ def test_monai_loads_a_shipped_network(name):
 
 @pytest.mark.parametrize("name", ARRAY)
 def test_an_array_transform_has_a_dictionary_twin_that_keeps_metadata(name):
-    pixels, arguments = torch.rand(3, 32, 32), ARGUMENTS.get(name, ())
+    pixels, arguments = torch.from_numpy(stain((32, 32), 1)), ARGUMENTS.get(name, ())
     image = MetaTensor(pixels.clone(), meta={"mpp": 0.25})
     twin = Compose([KINDS[f"{name}d"](["image", "label"], *arguments)]).set_random_state(3)
     result = twin({"image": image, "label": image, "id": "a"})

@@ -310,11 +310,11 @@ def test_glass_of_two_shades_gets_no_tiles():
 
 
 def test_an_unfamiliar_scan_is_marked_for_review(chain_run, tmp_path):
-    for name, pixels in (("sound", scan((96, 128), 1)), ("dim", scan((96, 128), 1) // 5)):
+    for name, pixels in (("sound", scan((96, 128), 1)), ("swapped", scan((96, 128), 1)[::-1])):
         save_scan(tmp_path / f"{name}.ome.tif", pixels)
     vstain("infer", chain_run, "--input", tmp_path, "--output_dir", tmp_path / "out")
     review = pd.read_csv(tmp_path / "out/predictions.csv", index_col="id", keep_default_na=False).review
-    assert (review["sound"], "cannot be trusted" in review["dim"]) == ("", True)
+    assert (review["sound"], "cannot be trusted" in review["swapped"]) == ("", True)
 
 
 def test_a_generated_image_is_doubted_by_a_model_of_real_ones():
