@@ -103,8 +103,9 @@ class Results:
             raise InputError(
                 f"--results {folder}: holds no result of {first.name}{namesake}; run 'vstain infer' on it first."
             )
-        if self._strangers:
-            names = ", ".join(dict.fromkeys(self._strangers))
+        # A stranger to the first slide may be the result of another slide of that name.
+        owned = {path.with_suffix(".geojson").name for path in found}
+        if names := ", ".join(name for name in dict.fromkeys(self._strangers) if name not in owned):
             self.notes.append(f"Left out, as made from another image of that name: {names}.")
 
     @staticmethod

@@ -238,6 +238,16 @@ def test_results_of_another_image_of_the_same_name_are_left_out(run_folder, tmp_
     )
 
 
+def test_nuclei_of_a_real_stain_that_has_the_scans_name_are_not_said_to_be_left_out(tmp_path):
+    slide = write_results(tmp_path, "a")
+    write_png(real := tmp_path / "a.png", np.zeros((200, 300, 3), np.uint8))
+    write_nuclei(tmp_path / "a.nuclei.geojson", (200, 300), [(9, 9), (50, 50)], origin=open_slide(real).origin)
+    scene = open_scene([slide, real], results=tmp_path)
+    assert "a.nuclei.geojson" in [overlay.about["name"] for overlay in scene.overlays]
+    assert "Left out" not in " ".join(scene.notes)
+    assert "Left out" in " ".join(open_scene([slide], results=tmp_path).notes)
+
+
 def test_of_two_slides_of_one_name_an_overlay_lies_on_the_one_it_was_made_from(he, tmp_path):
     (tmp_path / "turned").mkdir()
     write_png(turned := tmp_path / "turned/he.png", np.rot90(HE))
