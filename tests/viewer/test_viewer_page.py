@@ -297,6 +297,17 @@ def test_the_readout_follows_a_pan_by_keys(page, tmp_path):
         expect(page.locator("#readout")).to_contain_text("id 2,")
 
 
+def test_a_long_cohort_prints_whole_in_dark_letters(page, tmp_path):
+    for number in range(20):
+        (tmp_path / f"slide_{number}.trust.json").write_text("{}")
+    with in_thread(cohort_app(Cohort(tmp_path), "token")) as address:
+        page.goto(f"{address}/token/")
+        expect(page.locator("#cohort .verdict")).to_have_count(20)
+        page.emulate_media(media="print")
+        expect(page.locator("#counts")).to_have_css("color", "rgb(17, 17, 17)")
+        assert page.locator("#cohort").evaluate("(list) => list.scrollHeight === list.clientHeight")
+
+
 def test_a_cohort_is_listed_worst_first_and_a_view_is_saved_with_its_marks(page, tmp_path):
     write_results(tmp_path, "a")
     write_results(tmp_path, "b", verdict="review")
