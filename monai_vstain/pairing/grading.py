@@ -190,13 +190,13 @@ def _judge(
         tissue = measures.tissue * box.width * box.height
         area, poor = area + tissue, poor + tissue * bool(faults)
     share = poor / area if area and thresholds else None
-    summary = (
-        "no tissue" if not area else "not graded" if share is None else f"{share:.0%} of its tissue is poorly stained"
-    )
-    notes = colour_notes(slide.name, odd)
-    if not area or (share or 0) > _MOSTLY:
-        notes.insert(0, "Most of it is poorly stained." if area else "It shows no tissue.")
-    if inked := slide.shares["inked_tissue"]:
+    inked, notes = slide.shares["inked_tissue"], colour_notes(slide.name, odd)
+    summary = "not graded" if share is None else f"{share:.0%} of its tissue is poorly stained"
+    if not (area or inked):
+        summary, notes = "no tissue", ["It shows no tissue.", *notes]
+    if (share or 0) > _MOSTLY:
+        notes.insert(0, "Most of it is poorly stained.")
+    if inked:
         notes.append(f"{inked / (inked + slide.shares['tissue']):.0%} of its tissue lies under ink, and is not graded.")
     return (
         MappedSlide(slide.name, summary, slide.shape, lambda: slide.picture, None, mapped, slide.colour, notes),

@@ -74,6 +74,12 @@ def test_bad_slides_do_not_stop_the_others(slides, tmp_path):
     assert (verdicts["blank"], verdicts["good"]) == ("no tissue", "well stained")
 
 
+def test_tissue_that_is_all_under_ink_is_not_called_absent(tmp_path, capsys):
+    save_stain(tmp_path / "inked.png", section(0, 256, 8) * np.reshape([0.1, 0.7, 0.5], (3, 1, 1)))
+    qc(tmp_path / "inked.png", tmp_path / "out")
+    assert "inked: not graded. 100% of its tissue lies under ink" in capsys.readouterr().out
+
+
 def test_a_manifests_text_stays_text(slides, tmp_path):
     rows = [{"id": "<b>x</b>", "target": "good.png", "site": "=1+1"}, {"id": "y", "target": "<script>.png"}]
     assert "line 3" in fails("qc", write_table(slides / "m.csv", rows), "--output_dir", tmp_path / "out")
