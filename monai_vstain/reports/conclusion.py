@@ -58,7 +58,8 @@ class Mark(NamedTuple):
         if gains.index.nunique() >= _LEAST_PATIENTS:
             gains = gains.groupby(level=0).mean()
         reach = stats.t.isf(0.025, len(gains) - 1) * gains.sem() if len(gains) >= _LEAST_FIELDS else math.nan
-        return cls.of_gain(gains.mean(), gains.mean() - reach, gains.mean() + reach)
+        gain = round(gains.mean(), score.digits) and gains.mean()  # One too small to show on the page is none.
+        return cls.of_gain(gain, gain - reach, gain + reach)
 
 
 def listed_marks(marks: Mapping[str, Mark]) -> str:

@@ -63,6 +63,8 @@ def test_training_beats_bicubic_and_the_report_says_by_how_much(tmp_path):
     assert report["metrics"]["tint"] < 0.2
     assert 0.5 < report["bytes"]["saved"] < 1
     assert 0 < tests["nuclei_f1", "bicubic"]["model"] < 1
+    invented = sum(field["scores"]["nuclei_invented"] for field in report["per_field"])
+    assert f"it invents {invented}; the bicubic zoom" in " ".join(report["conclusion"]["findings"])
 
     high, scores = open_slide(tmp_path / "high3.ome.tif").read(), report["per_field"][0]["scores"]
     bicubic = F.interpolate(torch.from_numpy(reduced(high))[None] / 255, scale_factor=8, mode="bicubic")[0].numpy()

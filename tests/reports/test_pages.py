@@ -105,7 +105,11 @@ def test_a_report_opens_with_its_conclusion_and_reads_on_a_phone(name, level, wo
     assert page.locator("details:not([open])").count() == 0
     assert page.eval_on_selector_all("html, table", "(all) => all.every((e) => e.scrollWidth <= e.clientWidth + 1)")
     page.emulate_media(media="print")
-    for selector, style, value in ((".swatch", "printColorAdjust", "exact"), ("figure", "breakInside", "avoid")):
+    for selector, style, value in (
+        (".swatch", "printColorAdjust", "exact"),
+        ("figure", "breakInside", "avoid"),
+        ("tr:has(th)", "breakAfter", "avoid"),
+    ):
         assert set(page.eval_on_selector_all(selector, f"(all) => all.map((e) => getComputedStyle(e).{style})")) <= {
             value
         }
@@ -125,6 +129,7 @@ def test_the_card_and_the_summary_hold_the_conclusion_too(reports):
         ("psnr", [2, -3, 2.5, 0], "aaaa", "not clearly different"),
         ("sharpness", [2.4, 2.5, 2.6, 2.5], "aaaa", "worse"),
         ("psnr", [2], "a", "better, untested"),
+        ("tint", [0.002] * 4, "aaaa", "not clearly different"),
         ("psnr", [2] * 20 + [-0.1] * 4, "a" * 20 + "bcde", "not clearly different"),
     ],
 )

@@ -36,5 +36,11 @@ def write_msr_report(
     panels = {SCORES[n].title: {label: table[prefix + n] for label, prefix in methods.items()} for n in (*psnr, *ssim)}
     page = {"template": "msr.html", "baseline": "bicubic zoom", "plots": box_plots(panels), "ranked_by": "psnr_x2"}
     deciding, findings = (psnr[-1], ssim[-1], "nuclei_f1"), ["The detail that it adds is a guess."]
+    if "baseline_nuclei_invented" in table:
+        n = table.filter(regex="nuclei_(real|missing|invented)").sum().astype(int)
+        findings.append(
+            f"Of {n.nuclei_real} real nuclei it misses {n.nuclei_missing}, and it invents {n.nuclei_invented}; "
+            f"the bicubic zoom misses {n.baseline_nuclei_missing}, and invents {n.baseline_nuclei_invented}."
+        )
     verdict = {"findings": findings, "remedy": "train or fine-tune it on scans from this scanner, or zoom without it."}
     return write_report(folder, fields, about, psnr, page, deciding, verdict, **options)
