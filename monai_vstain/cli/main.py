@@ -23,7 +23,7 @@ _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
 _TRAINING = ("init", "group_by", "patch_size", "batch_size", "learning_rate", "num_workers")
 _OF_BUNDLES = {
     "registain": ("normalise", "registration", "adversary", "stain", "counter", "license", "scaling"),
-    "ecut": ("nuclei", "method", "thresholds", "preprocess", "target_mpp", "scaling"),
+    "ecut": ("nuclei", "nuclear", "method", "thresholds", "preprocess", "target_mpp", "scaling"),
     "nuclei": ("folds", "license"),
     "stepff": (
         *("stainer", "counter", "nuclei", "nuclei_channel", "arms", "readers", "folds", "field_size"),

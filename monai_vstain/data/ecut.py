@@ -29,7 +29,7 @@ from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.losses import StructureFloorLoss
 from monai_vstain.networks import ToneMap
-from monai_vstain.slides import Cell, GlassPrior, Slide, at_pixel_size, in_srgb, open_slide, survey_slide
+from monai_vstain.slides import Cell, ChannelView, GlassPrior, Slide, at_pixel_size, in_srgb, open_slide, survey_slide
 from monai_vstain.transforms import (
     Moments,
     ScaleChannels,
@@ -144,6 +144,7 @@ class UnpairedTrainingSet(LabelFreeSet):
         target_mpp: the stains' pixel size in µm, for those without one in the manifest.
         group_by: the column that keeps rows together in a split that we make, or ``row``.
         seed: of that split.
+        nuclear: the channel that shows nuclei, by name or index; by default ``guess`` looks for one.
         headroom: of ``PrepareLabelFree``.
         inputs: the arguments of :class:`LabelFreeSet`, but for its rows.
 
@@ -167,6 +168,7 @@ class UnpairedTrainingSet(LabelFreeSet):
         target_mpp: float | None = None,
         group_by: str | None = None,
         seed: int = 0,
+        nuclear: int | str | None = None,
         headroom: float = 0.0,
         **inputs: Any,
     ) -> None:
@@ -195,10 +197,12 @@ class UnpairedTrainingSet(LabelFreeSet):
         patches = UnpairedPatches(self.train, self.train_scalings, self.train_stains, patch_size=64, cache_mb=0)
         sample = torch.utils.data.default_collate([patches[index] for index in range(_SAMPLED_PATCHES)])
         self.prepare = fit_preparation(sample["image"].numpy(), glass, nuclei == "bright", preprocess)
+        index = None if nuclear is None else ChannelView(self.train[0].input, [nuclear], "--nuclear").indices[0]
+        self.prepare = self.prepare.changed(nuclear=index)
         if "guess" in preprocess:
             self.prepare = fit_first_guess(self.prepare, sample["image"], sample["label"])
         if self.prepare.nuclear is not None:
-            self.notes.append(f"Nuclei were taken to show in the channel {self.channel_names[self.prepare.nuclear]!r}.")
+            self.notes.append(f"Nuclei were taken to show in channel {self.prepare.nuclear}; --nuclear names another.")
         self._fit_tones(sample["image"], sample["label"].numpy(), thresholds)
         self.prepare = self.prepare.changed(headroom=headroom)
         if glass and glass.bright == (nuclei == "bright"):

@@ -8,30 +8,23 @@ from __future__ import annotations
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 
 from monai_vstain.data.levels import smooth_grey
 from monai_vstain.transforms import PrepareLabelFree
+from monai_vstain.utils.filters import gaussian_blur
 
-_NUCLEAR_SHARE = 0.15  # Of tissue, the darkest part that stands for nuclei.
-_CLEAR_LEAD = 1.15
+_SPOT_PX = 6
+_CLEAR_LEAD = 1.12
 _MOST_BLOOM_PX = 3
 _GAP_GREY, _MOST_GAPS = 230, 0.4
 
 
-def _roundness(greys: np.ndarray, like: np.ndarray) -> float:
-    """How much of the dark parts of (N, H, W) ``greys`` lies in spots of the size that those of ``like`` have."""
-
-    def spots(images: np.ndarray) -> np.ndarray:
-        dark = images < np.quantile(images, _NUCLEAR_SHARE)
-        within_image = np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)])
-        return np.bincount(ndimage.label(dark, within_image)[0].ravel())[1:]
-
-    found, wanted = spots(greys), spots(like)
-    if not (len(found) and len(wanted)):
-        return 0.0
-    usual = np.median(wanted.repeat(wanted))
-    return float(found[(found > usual / 4) & (found < usual * 2)].sum() / found.sum())
+def _spottiness(greys: np.ndarray) -> float:
+    """How much of (N, H, W) ``greys`` is dark spots of about a nucleus's size: hollows that curve up every way."""
+    dy, dx = np.gradient(gaussian_blur(greys, _SPOT_PX), axis=(1, 2))
+    (yy, xy), xx = np.gradient(dy, axis=(1, 2)), np.gradient(dx, axis=2)
+    least_curvature, inner = (xx + yy) / 2 - np.hypot((xx - yy) / 2, xy), slice(_SPOT_PX + 1, -_SPOT_PX - 1)
+    return float(least_curvature[:, inner, inner].clip(0).mean() / (greys.std() + 1e-9))
 
 
 def _texture(grey: torch.Tensor) -> torch.Tensor:
@@ -51,16 +44,17 @@ def _with_histogram(grey: torch.Tensor, of: torch.Tensor) -> torch.Tensor:
 def fit_first_guess(prepare: PrepareLabelFree, scaled: torch.Tensor, stains: torch.Tensor) -> PrepareLabelFree:
     """``prepare`` with the nuclear channel and the bloom that make its grey most like that of the stains.
 
-    A channel is the nuclear one if it has clearly more spots of the size of real nuclei than the mean of all has.
+    A channel is the nuclear one if it shows round spots clearly better than the mean of all does.
 
     Args:
-        prepare: without either.
+        prepare: without bloom. A nuclear channel that it names is kept.
         scaled: (N, C, H, W) patches of label-free tissue.
         stains: (N, 3, H, W) patches of real stains, in [0, 1].
     """
-    prepared, nuclei = prepare(scaled), smooth_grey(stains[:, :1])  # Nuclear dyes absorb red, and eosin does not.
-    each = [_roundness(smooth_grey(prepared[:, [channel]]), nuclei) for channel in range(scaled.shape[1])]
-    nuclear = int(np.argmax(each)) if max(each) > _CLEAR_LEAD * _roundness(smooth_grey(prepared), nuclei) else None
+    nuclear, prepared = prepare.nuclear, prepare(scaled).numpy()
+    each = [_spottiness(prepared[:, channel]) for channel in range(scaled.shape[1])]
+    if nuclear is None and max(each) > _CLEAR_LEAD * _spottiness(prepared.mean(axis=1)):
+        nuclear = int(np.argmax(each))
     # Where the scan is mostly dark, what glows is the cells themselves, and widening the gaps would shrink them.
     if not prepare.invert or (smooth_grey(prepared) > _GAP_GREY).mean() > _MOST_GAPS:
         return prepare.changed(nuclear=nuclear)

@@ -139,7 +139,7 @@ OPTIONS = {
     "save_flow": Option(flag, "save each field's displacement as NIfTI, with pictures"),
     "field_size": Option(whole(16), "the side of the tiles that are summarised or classified, in the model's pixels"),
     "nuclei": Option(one_of("bright", "dark"), "how nuclei look in the label-free images: bright or dark"),
-    "nuclear": Option(text, "beer_lambert: the channel for haematoxylin, by name or index from 0"),
+    "nuclear": Option(text, "beer_lambert, ecut: the channel for haematoxylin, by name or index from 0"),
     "cytoplasm": Option(names, "beer_lambert: the channels for eosin, joined by commas (default: all others)"),
     "haematoxylin": Option(_strength, "beer_lambert: the strength of that dye (default: 1)"),
     "eosin": Option(_strength, "beer_lambert: the strength of that dye (default: 1)"),

@@ -229,3 +229,9 @@ def test_two_channels_learn_unpaired_and_stand_beside_a_paired_model(pairs, run_
     vstain("evaluate", run_folder, tmp_path / "cycle", *options)
     compared = json.loads((tmp_path / "scores/metrics.json").read_text())["comparison"]
     assert {row["score"] for row in compared if row["model"] == "cycle"} >= {"psnr", "ssim", "nuclei_f1"}
+
+
+def test_a_named_nuclear_channel_is_taken_and_an_unknown_one_refused(pairs):
+    assert UnpairedTrainingSet(pairs, "bright", target_mpp=0.5, nuclear="TRITC").prepare.nuclear == 1
+    with pytest.raises(ValueError, match="DAPI"):
+        UnpairedTrainingSet(pairs, "bright", target_mpp=0.5, nuclear="Cy5")

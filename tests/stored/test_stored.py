@@ -176,4 +176,8 @@ def test_a_study_gives_the_same_answers_and_statistics():
         now = read_table(Path("again", name))
         for row in read_table(Path("results/study", name)):
             cells = {column: cell for column, cell in row.items() if cell and column != "format_version"}
+            if row.get("statistic", "").endswith("paired_t"):  # CHANGELOG.md: it has another interval and test now.
+                cells = {
+                    column: cell for column, cell in cells.items() if column not in ("low", "high", "p", "p_groups")
+                }
             assert any(cells.items() <= other.items() for other in now), row

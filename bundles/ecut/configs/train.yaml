@@ -15,6 +15,7 @@ max_steps: null
 max_minutes: null
 seed: 0
 preprocess: $@recipe['preprocess']
+nuclear: $@initial and @initial.facts.preparation.get('nuclear')
 thresholds: null
 scaling: "$@initial.facts.scaling if @initial else 'fixed'"
 group_by: null
@@ -81,6 +82,7 @@ data:
   nuclei: "@nuclei"
   dataset_dir: "@dataset_dir"
   preprocess: "@preprocess"
+  nuclear: "@nuclear"
   thresholds: "@thresholds"
   channels: "@channels"
   mpp: "@mpp"
