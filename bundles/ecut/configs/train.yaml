@@ -45,8 +45,8 @@ presets:
     discriminator: {_target_: monai_vstain.networks.PatchCritic, _mode_: callable, channels: [24, 48, 64, 64]}
     nce: {width: 64, places: 64}
     saliency: {slope: 8.0, window: 9}
-    contrastive: {adversarial: 1.0, nce: 0.02, nce_identity: 0.02}
-    cyclic: {adversarial: 1.0, cycle: 1.0, identity: 0.0}
+    contrastive: {adversarial: 1.0, nce: 0.02, nce_identity: 0.02, steadiness: 5.0}
+    cyclic: {adversarial: 1.0, cycle: 1.0, identity: 0.0, steadiness: 5.0}
     explainable: {saliency: 0.1, glass: 0.3, structure: 2.0}
     learning_rate: 2.0e-3
     discriminator_rate: 3.0e-3

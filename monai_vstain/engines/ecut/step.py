@@ -34,10 +34,11 @@ class UnpairedTrainer(BudgetTrainer):
         inferer: calls the generator.
         optimizer: the generator's, in place of one from ``make_optimizer``.
         drift: a random transform of each scaled input. The generator sees its result, and is held to the original.
+            The term ``steadiness`` is then the mean difference between the stains of the two.
         shared: the other arguments of :class:`BudgetTrainer`.
     """
 
-    terms: tuple[str, ...] = ("adversarial", *_KEEPING)
+    terms: tuple[str, ...] = ("adversarial", "steadiness", *_KEEPING)
 
     def __init__(
         self,
@@ -85,6 +86,10 @@ class UnpairedTrainer(BudgetTrainer):
             seen = self.prepare(drifted).contiguous(memory_format=torch.channels_last)
         with self.autocast():
             terms, judged = self.translate(seen, source.clamp_min(0), batch["label"])
+            if self.drift is not None and "steadiness" in self.weights:
+                with torch.no_grad():
+                    steady = self.inferer(source, self.networks["network"])
+                terms["steadiness"] = F.l1_loss(judged["discriminator"][0].float(), steady.float())
             scores = [
                 self.learners[name](torch.cat([made.detach(), real]))[-1].float().chunk(2)
                 for name, (made, real) in judged.items()
