@@ -28,7 +28,7 @@ from monai_vstain.transforms import RandSourceJitterd, ToColourRange, instance_m
 from monai_vstain.utils import InputError, digest_files, digest_values
 
 _FIELD_PX = 2048
-_LEAST_JUDGED_PX, _SPECK_PX, _MOST_SPECKS = 32, 3, 50
+_LEAST_CHECKED_PX, _SPECK_PX, _MOST_SPECKS = 32, 3, 50
 _WIDEST_UM, _FINE_MPP = 60, 0.2
 
 
@@ -65,7 +65,7 @@ def _open_labels(path: Path, image: Slide) -> Slide:
 
 def _check_patches(values: np.ndarray, name: str) -> None:
     """Refuse (H, W) labels whose background is not 0, or whose edges were smoothed."""
-    if min(values.shape) < _LEAST_JUDGED_PX:  # A sliver at a slide's edge may lie within one nucleus.
+    if min(values.shape) < _LEAST_CHECKED_PX:  # A sliver at a slide's edge may lie within one nucleus.
         return
     patches = measure.label(values)
     sizes = np.bincount(patches.ravel())[1:]

@@ -134,7 +134,7 @@ class BudgetTrainer(Trainer):
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.half)
 
     @contextmanager
-    def judging(self, name: str) -> Iterator[nn.Module]:
+    def frozen(self, name: str) -> Iterator[nn.Module]:
         """The discriminator of that name, for a pass whose gradient is to reach its input and not its weights."""
         try:
             yield self.networks[name].requires_grad_(False)

@@ -22,13 +22,13 @@ from monai_vstain.utils import InputError
 
 logger = logging.getLogger(__name__)
 
-UNJUDGED = {"input_fits": None, "input_reason": ""}
+UNCHECKED = {"input_fits": None, "input_reason": ""}
 _T = TypeVar("_T")
 _USUAL_GREY, _USUAL_SPREAD, _DARKEST_STAIN = 0.6, 0.15, 0.5
 _SLACK = 1.45  # Another lab's stain differs more than a lab's own slides do, and still suits these models.
 _MOST_SIDE_PX, _LEAST_SIDE_PX = 512, 128
 _LEAST_FIELDS, _MOST_FIELDS, _MOST_VALUES = 24, 160, 1e8
-_JUDGED_SHARE, _LEAST_JUDGED, _MOST_JUDGED = 1 / 32, 8, 48
+_CHECKED_SHARE, _LEAST_CHECKED, _MOST_CHECKED = 1 / 32, 8, 48
 
 
 class Input(NamedTuple):
@@ -72,7 +72,7 @@ class Input(NamedTuple):
     def sample(self, side_px: int) -> list[Sample]:
         """The fields that the slide is judged by: a thirty-second of its tissue, but at least 8 and at most 48."""
         windows = self.windows(side_px)
-        return self.samples(spread_over(windows, np.clip(len(windows) * _JUDGED_SHARE, _LEAST_JUDGED, _MOST_JUDGED)))
+        return self.samples(spread_over(windows, np.clip(len(windows) * _CHECKED_SHARE, _LEAST_CHECKED, _MOST_CHECKED)))
 
 
 def spread_over(items: Sequence[_T], most: float) -> list[_T]:
@@ -111,10 +111,10 @@ def calibrate_input(inputs: Sequence[Input], own_scale: bool = False) -> dict[st
     return InputFit.calibrate(samples, FaultTrials(samples, None, own_scale).results, _SLACK).as_data()
 
 
-def judge_input(fit: InputFit | None, given: Input, own_scale: bool = False) -> dict[str, Any]:
+def check_input(fit: InputFit | None, given: Input, own_scale: bool = False) -> dict[str, Any]:
     """``input_fits`` and ``input_reason`` of a slide. A model without a calibration cannot tell, and gives None."""
     if fit is None:
-        return UNJUDGED
+        return UNCHECKED
     samples = given.sample(fit.side_px)
     if given.stained and samples:
         lightest = np.median([np.quantile(one.pixels[:, ::4, ::4].mean(axis=0), 0.95) for one in samples])
@@ -122,11 +122,11 @@ def judge_input(fit: InputFit | None, given: Input, own_scale: bool = False) -> 
             return Finding(
                 np.inf, "It is too dark for a stain in transmitted light; give a brightfield scan."
             ).as_data()
-    return fit.judge(samples, own_scale).as_data()
+    return fit.check(samples, own_scale).as_data()
 
 
 def tell_fit(name: str, summary: Mapping[str, Any]) -> None:
-    """Print what :func:`judge_input` put in a result's summary."""
+    """Print what :func:`check_input` put in a result's summary."""
     if (fits := summary.get("input_fits")) is not None:
         logger.log(logging.INFO if fits else logging.WARNING, "%s: %s", name, describe_fit(summary["input_reason"]))
 

@@ -18,7 +18,7 @@ from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.enlarged import EnlargedSlide
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.graph import RGB, Graph, image_graph, plain_copy, rgb_input
-from monai_vstain.models.input_check import Input, colour_input, judge_input
+from monai_vstain.models.input_check import Input, check_input, colour_input
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.networks import SCALES, AtScale, Enlarger
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size
@@ -147,7 +147,7 @@ class MsrModel(TrainedModel, bundle="msr"):
             and any(stored_value(path, key) != about[key] for key in ("model", "origin"))
         ):
             raise InputError(f"{path}: exists, and was not made from this input and model; {OVERWRITE}")
-        write_json(path, {"format_version": 1, **judge_input(self.input_fit, given), **about})
+        write_json(path, {"format_version": 1, **check_input(self.input_fit, given), **about})
 
     def predict_slide(
         self,

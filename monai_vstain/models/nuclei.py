@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from monai_vstain.analysis.trust.fit import judge_nuclei
+from monai_vstain.analysis.trust.fit import check_nuclei
 from monai_vstain.analysis.trust.real_nuclei import USUAL_MPP, RealNuclei, nucleus_features
 from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.inferers import (
@@ -29,7 +29,7 @@ from monai_vstain.inferers import (
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.graph import Graph, image_graph, plain_copy, rgb_input
-from monai_vstain.models.input_check import Input, colour_input, judge_input, spread_over
+from monai_vstain.models.input_check import Input, check_input, colour_input, spread_over
 from monai_vstain.slides import GlassPrior, Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
@@ -166,14 +166,14 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         """A stain must be like those that the model learned from. One channel must show nuclei of a likely size."""
         given = colour_input(job.on_grid, job.finder.mask)
         if job.colour.span is None:
-            return judge_input(self.input_fit, given)
+            return check_input(self.input_fit, given)
         areas, tissue = [np.zeros(0)], 0.0
         for window in spread_over(given.windows(_SAMPLE_PX), _SAMPLES):
             sink = LabelSink(window, job.finder)
             self._stream(job, sink, window)
             areas.append(np.unique(sink.labels[sink.labels > 0], return_counts=True)[1] / job.finder.oversample**2)
             tissue += given.mask.area(window.location, window.size)
-        return judge_nuclei(np.concatenate(areas), tissue, self.facts.mpp).as_data()
+        return check_nuclei(np.concatenate(areas), tissue, self.facts.mpp).as_data()
 
     def predict_slide(
         self,

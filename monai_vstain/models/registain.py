@@ -23,7 +23,7 @@ from monai_vstain.models.facts import StainFacts
 from monai_vstain.models.graph import RGB, SCALING, Graph, image_graph, plain_copy
 from monai_vstain.models.input_check import read_stored
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
-from monai_vstain.models.stain_trust import calibrate_stain, judge_slide
+from monai_vstain.models.stain_trust import calibrate_stain, check_slide
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import map_trust
 from monai_vstain.networks import ColourMap
@@ -129,10 +129,10 @@ class StainModel(TrainedModel, bundle="registain"):
         source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
         with self.open(source, mpp, channels) as opened:
             stained = self.stain(*self.locate_tissue(opened), scale)
-            return self.trust_of(stained, opened.shape, judged=self._judge(stained, min_quality))
+            return self.trust_of(stained, opened.shape, checked=self._check(stained, min_quality))
 
-    def _judge(self, stained: StainedSlide, level: float = MIN_QUALITY) -> tuple[str, Promise]:
-        cause, expected = judge_slide(stained, self.input_fit, self.quality, self.facts.scaling == "slide")
+    def _check(self, stained: StainedSlide, level: float = MIN_QUALITY) -> tuple[str, Promise]:
+        cause, expected = check_slide(stained, self.input_fit, self.quality, self.facts.scaling == "slide")
         return cause, Promise(self.quality, expected, level, self.facts.bundle == "ecut")
 
     def trust_of(
@@ -141,7 +141,7 @@ class StainModel(TrainedModel, bundle="registain"):
         shape: Sequence[int],
         checkpoint: ResumeFile | None = None,
         progress: bool = False,
-        judged: tuple[str, Promise] | None = None,
+        checked: tuple[str, Promise] | None = None,
     ) -> TrustMap:
         """The trust map of what :meth:`stain` gave, for an input file of that shape."""
         if self.calibration is None:
@@ -150,7 +150,7 @@ class StainModel(TrainedModel, bundle="registain"):
         if self.facts.input_background != "bright":
             mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # A hole may be burnt-out tissue.
         trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress, self.quality)
-        trust.cause, trust.promise = judged or self._judge(stained)
+        trust.cause, trust.promise = checked or self._check(stained)
         return trust
 
     def export_graph(self, scale: int | None = None) -> Graph:
@@ -251,11 +251,11 @@ class StainModel(TrainedModel, bundle="registain"):
                 on_grid, mask = self.locate_tissue(opened)
                 stained = self.stain(on_grid, within_regions(mask, regions, opened, on_grid.shape), scale)
                 checkpoint = ResumeFile(files.summary.with_suffix(""), job)
-                judged = self._judge(stained, min_quality) if trust or self.facts.quality else ("", Promise())
-                saving = stained.saving(output, compression, provenance | judged[1].metadata(), progress, study)
+                checked = self._check(stained, min_quality) if trust or self.facts.quality else ("", Promise())
+                saving = stained.saving(output, compression, provenance | checked[1].metadata(), progress, study)
                 with nullcontext() if stain.finished else saving as finish:
                     if trust:
-                        files.write(self.trust_of(stained, opened.shape, checkpoint, progress, judged), about, job)
+                        files.write(self.trust_of(stained, opened.shape, checkpoint, progress, checked), about, job)
                     if finish:
                         finish()
                 stage(None, checkpoint.path)

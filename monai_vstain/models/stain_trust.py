@@ -66,12 +66,12 @@ def calibrate_stain(
     }
 
 
-def judge_slide(
+def check_slide(
     stained: StainedSlide, fit: InputFit | None, quality: Quality | None, own_scale: bool
 ) -> tuple[str, Expectation]:
     """What is wrong with a slide as a whole, if anything, and what to expect of its stain. Both go by a sample."""
     samples = as_input(stained).sample(fit.side_px if fit else _USUAL_SIDE_PX) if fit or quality else []
-    finding, expected = fit.judge(samples, own_scale) if fit and samples else Finding(0), Expectation()
+    finding, expected = fit.check(samples, own_scale) if fit and samples else Finding(0), Expectation()
     if quality and samples:
         run, mpp, cells = _on_cpu(stained), stained.mpp and float(np.mean(stained.mpp)), []
         for sample in samples if len(samples) <= _WHOLE_UP_TO else (one.crop(_STAINED_PX) for one in samples):

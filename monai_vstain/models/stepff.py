@@ -20,7 +20,7 @@ from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.class_files import ClassFiles, write_class_files
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.graph import Graph, plain_copy
-from monai_vstain.models.input_check import UNJUDGED, judge_input
+from monai_vstain.models.input_check import UNCHECKED, check_input
 from monai_vstain.models.loading import make_model
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
 from monai_vstain.slides import Slide, Source, paths_of
@@ -216,9 +216,9 @@ class StepffModel(TrainedModel, bundle="stepff"):
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)
-            fit = self._fit(specimen, progress) if trust and lines else UNJUDGED
-            doubt = "Its stain cannot be trusted:" if self.chain.stainer else "It does not fit the model."
-            review = self.chain.generated(specimen) + [f"{doubt} {fit['input_reason']}"] * (fit["input_fits"] is False)
+            fit = self._fit(specimen, progress) if trust and lines else UNCHECKED
+            caveat = "Its stain cannot be trusted:" if self.chain.stainer else "It does not fit the model."
+            review = self.chain.generated(specimen) + [f"{caveat} {fit['input_reason']}"] * (fit["input_fits"] is False)
             about = {"review": review, **fit, "origin": specimen.stored.origin, "fingerprint": fingerprint}
             write_class_files(files, specimen.stored, lines, self._summary(lines) | about)
         return files.tiles
@@ -233,7 +233,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
             mapped = stainer.trust_of(specimen.views["virtual"], specimen.stored.shape, progress=progress)  # type: ignore[arg-type]
             return {"input_fits": mapped.input_fits, "input_reason": mapped.input_reason}
         fixed = (self.facts.input_fit or {}).get("scale")
-        return judge_input(self.input_fit, specimen.as_input(fixed and ScaleChannels(*fixed)), bool(specimen.scale))
+        return check_input(self.input_fit, specimen.as_input(fixed and ScaleChannels(*fixed)), bool(specimen.scale))
 
     def _summary(self, lines: Sequence[dict[str, Any]]) -> dict[str, Any]:
         mean, labels = self._mean(lines), [line["label"] for line in lines]

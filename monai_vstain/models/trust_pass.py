@@ -66,11 +66,13 @@ class _Gauge:
             judged &= (image[:, ::SPOT_PX, ::SPOT_PX].amin(dim=0) > _BURNT_OUT).cpu().numpy()
         area = np.outer(*sides) * (judged | self.spots.covers(*spots))
         network = self.stained.network
-        doubt = flip_disagreement(
+        uncertainty = flip_disagreement(
             image, getattr(network, "unpadded", network), getattr(network, "stride", 1), self.spacing
         )
         tissue = pool_spots(area, step_px)
-        return measure_cells(image, area, doubt, step_px, self.every), np.where(tissue >= _LEAST_TISSUE_PX, tissue, 0)
+        return measure_cells(image, area, uncertainty, step_px, self.every), np.where(
+            tissue >= _LEAST_TISSUE_PX, tissue, 0
+        )
 
     def inked(self, window: Window) -> np.ndarray:
         """Which 64 px cells have much of their tissue under ink."""
@@ -86,7 +88,7 @@ def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> Cell
             gauge = _Gauge(stained, stained.mask, _SPACINGS["calibration"])
             for window in spread_over(list(gauge.windows(_SAMPLE_PX)), megapixels_each * 1e6 / _SAMPLE_PX**2):
                 cells, tissue = gauge.measure(window, gauge.read(window), CELL_PX // 2)
-                usable = (tissue > 0) & np.isfinite(cells.doubt)
+                usable = (tissue > 0) & np.isfinite(cells.uncertainty)
                 parts += [[signal[usable] for signal in cells]] if usable.any() else []
     return CellSignals(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 

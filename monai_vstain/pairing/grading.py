@@ -172,7 +172,7 @@ def _fit(slides: Sequence[_Measured], grades: Sequence[tuple[Row, bool]]) -> tup
     }
 
 
-def _judge(
+def _grade(
     slide: _Measured, thresholds: StainThresholds | None, grades: dict[str, str], odd: dict[str, float]
 ) -> tuple[MappedSlide, list[dict[str, Any]], float | None]:
     """A slide's part of the report, its lines of ``qc.csv``, and the poorly stained share of its tissue."""
@@ -251,7 +251,7 @@ def grade_slides(
             )
         odd = odd_colours({slide.name: slide.colour for slide in slides if slide.colour})
         words = {row.get("id"): "well" if well else "poor" for row, well in grades}
-        mapped, tables, shares = zip(*(_judge(slide, thresholds, words, odd) for slide in slides), strict=True)
+        mapped, tables, shares = zip(*(_grade(slide, thresholds, words, odd) for slide in slides), strict=True)
         lines = [
             line
             for slide, table in zip(slides, tables, strict=True)

@@ -23,7 +23,7 @@ from monai_vstain.registration.matching import (
 from monai_vstain.registration.mutual_information import maximise_mutual_information
 from monai_vstain.registration.scan import Scan
 
-_COARSE_PX, _JUDGED_PX = 160, 768
+_COARSE_PX, _CHECKED_PX = 160, 768
 _MAX_STRETCH = 1.12
 _SETTLED_SHARE = 0.5
 """Where this share of blocks agrees at full resolution, mutual information has nothing to add."""
@@ -71,14 +71,14 @@ def likeness(fixed: Scan, moving: Scan, matrices: Sequence[np.ndarray], box: Box
 
 def _by_mutual_information(fixed: Scan, moving: Scan, match: Match, field: Box, around: Box) -> np.ndarray | None:
     """ITK's refinement of a match, if the field itself then agrees better."""
-    step = max(match.step, around.side / _JUDGED_PX)
+    step = max(match.step, around.side / _CHECKED_PX)
     to_fixed, shape = around.within(moving.frame.moved(match.matrix)).grid(step)
     here, there = fixed.planes(to_fixed, shape)[0], moving.planes(np.linalg.inv(match.matrix) @ to_fixed, shape)[0]
     found = maximise_mutual_information(here[0], there[0])
     if found is None:
         return None
     matrix = to_fixed @ found[0] @ np.linalg.inv(to_fixed) @ match.matrix
-    before, after = likeness(fixed, moving, [match.matrix, matrix], field, max(match.step, field.side / _JUDGED_PX))
+    before, after = likeness(fixed, moving, [match.matrix, matrix], field, max(match.step, field.side / _CHECKED_PX))
     return matrix if after > before else None
 
 

@@ -74,7 +74,7 @@ def conclude_on_model(
     rows: str,
     patients: int,
     findings: Sequence[str] = (),
-    doubts: Sequence[str] = (),
+    caveats: Sequence[str] = (),
     failure: str = "",
     remedy: str = "train for longer or on more patients, and look at the worst fields for a cause.",
 ) -> Conclusion:
@@ -86,15 +86,15 @@ def conclude_on_model(
         rows: which were scored, such as ``val``.
         patients: how many were.
         findings: what else a reader needs.
-        doubts: why it is not to be relied on, even if it beats the baseline.
+        caveats: why it is not to be relied on, even if it beats the baseline.
         failure: why it is not to be used, whatever it scores.
         remedy: the next step for a model that is not good.
     """
     levels = {mark.level for mark in marks.values()}
     if not all(mark.tested for mark in marks.values()):
-        remedy = "score more fields and patients." if levels == {"good"} and not (doubts or failure) else remedy
-        doubts = [*doubts, "Too little was scored for a test, so these marks may be chance."]
-    found = [f"Against the {baseline}: {listed_marks(marks)}."] * bool(marks) + [*findings, *doubts]
+        remedy = "score more fields and patients." if levels == {"good"} and not (caveats or failure) else remedy
+        caveats = [*caveats, "Too little was scored for a test, so these marks may be chance."]
+    found = [f"Against the {baseline}: {listed_marks(marks)}."] * bool(marks) + [*findings, *caveats]
     if patients < _LEAST_PATIENTS:
         found.append(f"This rests on {count_of(patients, 'patient')}, and may not hold for others.")
     if failure:
@@ -104,7 +104,7 @@ def conclude_on_model(
     if "good" not in levels:
         headline = f"This model is not shown to be usable: it does not clearly beat the {baseline}."
         return Conclusion("bad", headline, found, f"score more patients, if these are few; otherwise {remedy}")
-    if doubts or "bad" in levels:
+    if caveats or "bad" in levels:
         beats = f"it beats the {baseline}{' only in part' * ('bad' in levels)}"
         return Conclusion("doubtful", f"Use this model only with review: {beats}, and doubts remain.", found, remedy)
     step = "use it on tissue and scans like these, and look at what it marks for review."

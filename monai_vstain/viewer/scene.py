@@ -117,17 +117,17 @@ def _pane(slide: Slide, slides: Sequence[Slide], frame: Slide, transform: Path |
 
     name = file_name(slide) if [*map(file_name, slides)].count(file_name(slide)) == 1 else slide.name
     to_frame, same_area = _placed(slide, frame)
-    doubts = [
+    caveats = [
         f"{Path(slide.name).name} covers another area than the first slide, so the two are not aligned; "
         "run 'vstain register', and give its --transform."
     ] * (not same_area)
     deformation = None
     if transform:
-        found, doubts = read_transform(transform, frame, slide), _transform_cautions(transform, frame, slide)
+        found, caveats = read_transform(transform, frame, slide), _transform_cautions(transform, frame, slide)
         to_frame, deformation = found.matrix, found.deformation
     pane = Pane(ReducedSlide(slide), to_frame, name, deformation)
-    pane.aligned = not doubts
-    scene.cautions += doubts
+    pane.aligned = not caveats
+    scene.cautions += caveats
     if path := verdict_file(slide.files[0], bool(pane.origin)):
         pane.verdict = Verdict.read(path, slide.provenance)
         scene.files.append(path)

@@ -80,7 +80,7 @@ def test_out_of_memory_halves_the_batch_and_goes_on(data, error):
         def allocate(trainer, batch):
             sizes.append(len(batch["image"]))
             if sizes[-1] > most:
-                with trainer.judging("network"):
+                with trainer.frozen("network"):
                     raise error
             return 1
 

@@ -80,7 +80,7 @@ class TrustCalibration:
 
     def scores(self, cells: CellSignals) -> np.ndarray:
         """(reasons, ...) the score of each cell by each signal. What cannot be measured scores high."""
-        signals = np.stack([cells.clipping, cells.blur, self.distance(cells.appearance), cells.doubt], axis=-1)
+        signals = np.stack([cells.clipping, cells.blur, self.distance(cells.appearance), cells.uncertainty], axis=-1)
         scores = np.nan_to_num((signals - self.typical) / (self.limit - self.typical), nan=1e3)
         return np.moveaxis(scores.clip(-1e3, 1e3), -1, 0)
 

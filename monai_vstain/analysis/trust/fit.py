@@ -57,7 +57,7 @@ def describe_fit(cause: str) -> str:
     return f"The input does not fit the model. {cause}" if cause else "The input fits the model."
 
 
-def judge_nuclei(areas_px: np.ndarray, tissue_px: float, mpp: float | None) -> Finding:
+def check_nuclei(areas_px: np.ndarray, tissue_px: float, mpp: float | None) -> Finding:
     """Of one channel, which may come from any instrument, by the nuclei that were found in some of its tissue."""
     if not tissue_px:
         return Finding(np.inf, NO_TISSUE)
@@ -207,7 +207,7 @@ class InputFit:
         evidence = along / np.sqrt((_TAIL + (distance**2 - along**2).clip(0)) / (_TAIL + len(residual)))
         return np.array([distance, evidence[along > _LEAST_SHARE * lengths].max(initial=0)])
 
-    def judge(self, samples: Sequence[Sample], own_scale: bool = False) -> Finding:
+    def check(self, samples: Sequence[Sample], own_scale: bool = False) -> Finding:
         """Of one slide, from fields spread over it. It does not fit if about a third of them do not.
 
         ``own_scale`` says that their scaling was fitted to that slide.

@@ -24,13 +24,13 @@ class CellSignals(NamedTuple):
             of its correlation with the next channel.
         clipping: the share of pixels on a bright plateau, in the worst channel.
         blur: the log ratio of contrast at 4 px to that at 1 px.
-        doubt: how much the stain changes when the input is flipped, as a share of white.
+        uncertainty: how much the stain changes when the input is flipped, as a share of white.
     """
 
     appearance: np.ndarray
     clipping: np.ndarray
     blur: np.ndarray
-    doubt: np.ndarray
+    uncertainty: np.ndarray
 
 
 def feature_count(channels: int) -> int:
@@ -74,14 +74,18 @@ def pool_spots(values: np.ndarray, step_px: int = CELL_PX) -> np.ndarray:
 
 
 def measure_cells(
-    image: torch.Tensor, weights: np.ndarray, doubt: np.ndarray | float = 0.0, step_px: int = CELL_PX, every: int = 1
+    image: torch.Tensor,
+    weights: np.ndarray,
+    uncertainty: np.ndarray | float = 0.0,
+    step_px: int = CELL_PX,
+    every: int = 1,
 ) -> CellSignals:
     """The signals of each 64 px cell of a network's input.
 
     Args:
         image: (C, H, W), scaled so that training tissue has zero mean and unit spread.
         weights: (H / 16, W / 16), rounded up: how much each 16 px spot counts in its cell.
-        doubt: of each spot, from :func:`flip_disagreement`.
+        uncertainty: of each spot, from :func:`flip_disagreement`.
         step_px: between cells; a multiple of 16.
         every: 2 measures only every second spot along each axis, for a quarter of the time.
     """
@@ -95,7 +99,7 @@ def measure_cells(
     appearance = cells[:features].transpose(1, 2, 0)
     # One probe speaks for a cell. A mean of several would calibrate limits that single probes overstep.
     corners = np.ix_(*(np.arange(count) * step_px // SPOT_PX for count in cells.shape[1:]))
-    own = np.broadcast_to(np.asarray(doubt, np.float64), weights.shape)[corners]
+    own = np.broadcast_to(np.asarray(uncertainty, np.float64), weights.shape)[corners]
     return CellSignals(appearance, cells[features:].max(axis=0), contrast[2] - contrast[0], own)
 
 

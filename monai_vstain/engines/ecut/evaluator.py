@@ -185,8 +185,8 @@ class UnpairedEvaluator(FieldEvaluator):
             "Masks of the input": mask_picture(prepared, facts.thresholds[0], GLASS_GREY),
             "Masks of the stain": mask_picture(images[""], facts.thresholds[1], stain_glass_grey(facts.background)),
         }
-        box, standing = section.stored_box(location, size), float(np.nan_to_num(scores["structure"]))
-        return _SampledField(position, section.row, box, scores, standing, pictures, samples=samples)
+        box, rank = section.stored_box(location, size), float(np.nan_to_num(scores["structure"]))
+        return _SampledField(position, section.row, box, scores, rank, pictures, samples=samples)
 
     def summarise(self) -> dict[str, float]:
         scored: Sequence[Any] = self.scored

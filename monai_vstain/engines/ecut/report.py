@@ -51,10 +51,10 @@ def write_unpaired_report(
         )
     gain = sets["tone_map"]["patch_distance"] - distance
     deciding = {"patch_distance": Mark.of_gain(gain, gain - _CLEAR * distance, gain + _CLEAR * distance)}
-    doubts = ["It was scored without pairs, so nothing shows whether its nuclei are the real ones."]
+    caveats = ["It was scored without pairs, so nothing shows whether its nuclei are the real ones."]
     panels = {SCORES[n].title: {"Model": table[n], "Baseline": table[f"baseline_{n}"]} for n in _MAIN}
     page: dict[str, Any] = {"template": "unpaired.html", "baseline": "histogram-matched colour map"}
     page |= {"ranked_by": "structure", "marks": deciding, "sets": _SETS, "panels": PANELS}
     page |= {"strips": strips, "real_stains": real_stains, "plots": box_plots(panels)}
-    verdict = {"doubts": doubts, "failure": failure, "remedy": remedy}
+    verdict = {"caveats": caveats, "failure": failure, "remedy": remedy}
     return write_report(folder, fields, about, _MAIN, page, deciding, verdict, **options)

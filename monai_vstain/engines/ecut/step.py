@@ -85,21 +85,21 @@ class UnpairedTrainer(BudgetTrainer):
             drifted = torch.stack([self.drift(image) for image in batch["image"]])
             seen = self.prepare(drifted).contiguous(memory_format=torch.channels_last)
         with self.autocast():
-            terms, judged = self.translate(seen, source.clamp_min(0), batch["label"])
+            terms, pairs = self.translate(seen, source.clamp_min(0), batch["label"])
             if self.drift is not None and "steadiness" in self.weights:
                 with torch.no_grad():
                     steady = self.inferer(source, self.networks["network"])
-                terms["steadiness"] = F.l1_loss(judged["discriminator"][0].float(), steady.float())
+                terms["steadiness"] = F.l1_loss(pairs["discriminator"][0].float(), steady.float())
             scores = [
                 self.learners[name](torch.cat([made.detach(), real]))[-1].float().chunk(2)
-                for name, (made, real) in judged.items()
+                for name, (made, real) in pairs.items()
             ]
         critique = torch.stack([adversarial(a, False, True) + adversarial(b, True, True) for a, b in scores]).sum() / 2
         self.update(self._critics, critique)
 
         verdicts = []
-        for name, (made, _) in judged.items():
-            with self.judging(name) as critic, self.autocast():
+        for name, (made, _) in pairs.items():
+            with self.frozen(name) as critic, self.autocast():
                 verdicts.append(critic(made)[-1].float())
         terms["adversarial"] = torch.stack([adversarial(score, True, False) for score in verdicts]).sum()
         total = torch.stack([weight * terms[name] for name, weight in self.weights.items() if name in terms]).sum()
@@ -145,8 +145,8 @@ class CycleTrainer(UnpairedTrainer):
                 terms["identity"] = terms["identity"] + F.l1_loss(back(source), source)
         terms = {name: 2 * loss for name, loss in terms.items()}  # The published weights are for images in [-1, 1].
         ours, theirs = self._kept(stained, source), self._kept(stain, unstained)
-        judged = {"discriminator": (stained, stain), "reverse_discriminator": (unstained, source)}
-        return terms | {name: ours[name] + theirs[name] for name in ours}, judged
+        pairs = {"discriminator": (stained, stain), "reverse_discriminator": (unstained, source)}
+        return terms | {name: ours[name] + theirs[name] for name in ours}, pairs
 
 
 def unpaired_trainer(cyclic: bool, **arguments: Any) -> UnpairedTrainer:

@@ -9,7 +9,7 @@ from typing import Any
 from monai_vstain.data import CohortItem
 from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.models import MsrModel
-from monai_vstain.models.input_check import UNJUDGED, tell_fit
+from monai_vstain.models.input_check import UNCHECKED, tell_fit
 from monai_vstain.models.msr import fit_file
 from monai_vstain.utils import stored_value
 
@@ -46,7 +46,7 @@ class CohortEnlarger(CohortRunner):
         return [fit_file(output)]
 
     def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
-        return {key: stored_value(fit_file(output), key) for key in UNJUDGED}
+        return {key: stored_value(fit_file(output), key) for key in UNCHECKED}
 
     def tell(self, item: CohortItem, output: Path) -> None:
         tell_fit(item.name, self.measures(item, output))

@@ -83,14 +83,16 @@ class MsrTrainer(BudgetTrainer):
                     terms["perceptual"] = over_scales(self.perceptual_loss, self.perceptual_weights)
             if "discriminator" in self.networks:
                 report["discriminator"] = self._teach({True: targets[-1], False: outputs[-1].detach()}, known[-1])
-                with self.judging("discriminator") as critic:
-                    verdict = self._judge(critic, outputs[-1], known[-1], True, False)
+                with self.frozen("discriminator") as critic:
+                    verdict = self._adversarial_loss(critic, outputs[-1], known[-1], True, False)
                 terms["adversarial"] = self.adversarial_weight * verdict
         total = torch.stack(list(terms.values())).sum()
         self.update("network", total)
         return report | terms | {"generator": total}
 
-    def _judge(self, critic: nn.Module, images: torch.Tensor, known: torch.Tensor, *roles: bool) -> torch.Tensor:
+    def _adversarial_loss(
+        self, critic: nn.Module, images: torch.Tensor, known: torch.Tensor, *roles: bool
+    ) -> torch.Tensor:
         with self.autocast():
             logits = critic(images)[-1]
         (losses,) = self.adversarial_loss(logits.float(), *roles)
@@ -100,7 +102,7 @@ class MsrTrainer(BudgetTrainer):
         """A step on real images and one on generated ones, as the paper's discriminator takes them."""
         total = torch.zeros((), device=self.device)
         for real, batch in images.items():
-            loss = self._judge(self.learners["discriminator"], batch, known, real, True)
+            loss = self._adversarial_loss(self.learners["discriminator"], batch, known, real, True)
             self.update("discriminator", loss)
             total += loss.detach()
         return total

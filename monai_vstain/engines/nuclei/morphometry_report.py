@@ -32,12 +32,12 @@ _TITLES = {
 
 
 def _conclusion(rows: Sequence[Mapping[str, Any]], failures: Mapping[str, str]) -> Conclusion:
-    doubts = {
+    caveats = {
         "Left out, because they failed": list(failures),
         "No nuclei were found on": [row["name"] for row in rows if not row["count"]],
         "Not what the nuclei model learned from": [row["name"] for row in rows if row["input_fits"] is False],
     }
-    findings = [f"{title}: {', '.join(names)}." for title, names in doubts.items() if names]
+    findings = [f"{title}: {', '.join(names)}." for title, names in caveats.items() if names]
     headline = f"Nuclei were measured on {len(rows)} of {count_of(len(rows) + len(failures), 'slide')}."
     if findings:
         return Conclusion("doubtful" if rows else "bad", headline, findings, "look at those slides before comparing.")

@@ -25,5 +25,5 @@ def write_nuclei_report(
     page = {"template": "nuclei.html", "baseline": "classical counter", "plots": box_plots(panels), "ranked_by": "aji"}
     about = {**about, "notes": [*about["notes"], *notes], "empty_fields": empty}
     f1 = table["f1"].mean()
-    doubts = [f"Its detection F1 is {f1:.2f}, so many nuclei are missed or false."] * bool(f1 < _RELIABLE_F1)
-    return write_report(folder, fields, about, _MAIN, page, ("aji", "pq", "f1"), {"doubts": doubts}, **options)
+    caveats = [f"Its detection F1 is {f1:.2f}, so many nuclei are missed or false."] * bool(f1 < _RELIABLE_F1)
+    return write_report(folder, fields, about, _MAIN, page, ("aji", "pq", "f1"), {"caveats": caveats}, **options)

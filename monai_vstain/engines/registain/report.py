@@ -26,14 +26,14 @@ _NUCLEI = {"count": ("Nuclei a field", "nuclei"), "area": ("Mean area of a nucle
 def _verdict(table: pd.DataFrame, main: Sequence[str]) -> dict[str, Any]:
     """A stain can be relied on if it shows most real nuclei, and few others."""
     if "nuclei_recall" not in main:
-        return {"doubts": ["No nuclei were counted, so nothing shows whether it invents or drops them."]}
+        return {"caveats": ["No nuclei were counted, so nothing shows whether it invents or drops them."]}
     recall, precision = table["nuclei_recall"].mean(), np.nan_to_num(table["nuclei_precision"].mean())
     found = f"It shows {recall:.0%} of the real nuclei, and {precision:.0%} of its nuclei are real"
     if min(recall, precision) >= _RELIABLE:
         return {"findings": [f"{found}."]}
     failure = "most real nuclei are missing from it" if recall < _USELESS else "most of its nuclei are invented"
-    doubt = f"{found}; {_RELIABLE:.0%} of each is the least to rely on."
-    return {"doubts": [doubt], "failure": failure * bool(min(recall, precision) < _USELESS)}
+    caveat = f"{found}; {_RELIABLE:.0%} of each is the least to rely on."
+    return {"caveats": [caveat], "failure": failure * bool(min(recall, precision) < _USELESS)}
 
 
 def write_stain_report(

@@ -109,13 +109,13 @@ class RegiStainTrainer(BudgetTrainer):
 
         aligned, mask, report = self._register(target, output.detach(), due)
         late, pair = self.state.progress >= self.adversary_from, (output, aligned, mask)
-        judged = late and "discriminator" in self.networks
+        adversarial = late and "discriminator" in self.networks
         if due.generator:
             terms = self._terms(pixel=pair, structure=pair, variation=(output,), grid=(output,))
             terms |= self._terms(sharpness=pair) if late else {}
-            terms |= self._judge(output, aligned) if judged else {}
+            terms |= self._adversarial_terms(output, aligned) if adversarial else {}
             report |= terms | {"generator": self._learn("network", terms)}
-        if judged and due.discriminator:
+        if adversarial and due.discriminator:
             report["discriminator"] = self._teach_discriminator(output.detach(), target)
         return report
 
@@ -135,8 +135,8 @@ class RegiStainTrainer(BudgetTrainer):
             report |= terms | {"registration": self._learn("registration", terms)}
         return (*self.registration.align(target, flow), report) if warping else (target, None, report)
 
-    def _judge(self, output: torch.Tensor, aligned: torch.Tensor) -> dict[str, torch.Tensor]:
-        with self.judging("discriminator") as critic, self.autocast():
+    def _adversarial_terms(self, output: torch.Tensor, aligned: torch.Tensor) -> dict[str, torch.Tensor]:
+        with self.frozen("discriminator") as critic, self.autocast():
             *features, score = critic(output)
             real_features = critic(aligned)[:-1] if "features" in self.weights else []
         return self._terms(adversarial=(score.float(), True, False), features=(features, real_features))

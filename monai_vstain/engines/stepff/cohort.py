@@ -60,8 +60,8 @@ class CohortClassifier(CohortRunner):
             logger.warning("%s: has no tile with enough tissue, so it gets no label.", item.paths[0])
         if not summary["review"]:
             tell_fit(item.name, summary)
-        for doubt in summary["review"]:
-            logger.warning("%s: review. %s", item.name, doubt)
+        for caveat in summary["review"]:
+            logger.warning("%s: review. %s", item.name, caveat)
 
     def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
         summary = json.loads(ClassFiles.beside(output).summary.read_bytes())

@@ -71,7 +71,7 @@ def _conclusion(summary: Mapping[str, Any]) -> Conclusion:
         summary["rows"],
         summary["groups"],
         findings=[f"It gets {ours:.0%} of the tiles right; the commonest class gets {theirs:.0%}."],
-        doubts=["It errs too often to be relied on."] * bool(ours < _RELIABLE or marks["accuracy"].level != "good"),
+        caveats=["It errs too often to be relied on."] * bool(ours < _RELIABLE or marks["accuracy"].level != "good"),
         failure="its answers do not clearly beat the commonest class" * guesses,
         remedy="check the labels and the worst tiles below, then train on more patients.",
     )

@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 
 from monai_vstain.analysis import InputFit
-from monai_vstain.analysis.trust.fit import NO_TISSUE, judge_nuclei
+from monai_vstain.analysis.trust.fit import NO_TISSUE, check_nuclei
 from monai_vstain.analysis.trust.gauges import cut_pieces, gauge, gauge_vectors, places
 from monai_vstain.analysis.trust.trials import FaultTrials, Sample, stain_change
 from monai_vstain.transforms import ScaleChannels
@@ -76,11 +76,11 @@ def test_the_change_of_a_stain_counts_colour_and_detail():
 
 
 def test_sound_new_fields_fit(fits):
-    assert np.mean([fit.judge([sample(field(seed))]).fits for fit in fits for seed in range(100, 120)]) >= 0.95
+    assert np.mean([fit.check([sample(field(seed))]).fits for fit in fits for seed in range(100, 120)]) >= 0.95
 
 
 def test_an_exposure_is_flagged_only_for_the_model_that_it_harms(fits):
-    robust, fragile = (fit.judge([sample(0.55 * field(100))]) for fit in fits)
+    robust, fragile = (fit.check([sample(0.55 * field(100))]) for fit in fits)
     assert robust.fits
     assert "exposure seems about 0.5 times" in fragile.cause
 
@@ -97,19 +97,19 @@ def test_an_exposure_is_flagged_only_for_the_model_that_it_harms(fits):
     ],
 )
 def test_faults_are_caught_and_named(fits, fault, words):
-    assert words in fits[0].judge([sample(fault(field(101)))]).cause
+    assert words in fits[0].check([sample(fault(field(101)))]).cause
 
 
 def test_a_slide_fails_by_a_third_of_its_fields_and_not_by_one(fits):
     sound, swapped = ([sample(field(seed)[::step]) for seed in range(100, 110)] for step in (1, -1))
-    assert fits[0].judge(sound[1:] + swapped[:1]).fits
-    assert not fits[0].judge(sound[4:] + swapped[:4]).fits
-    assert fits[0].judge([]).cause == NO_TISSUE
+    assert fits[0].check(sound[1:] + swapped[:1]).fits
+    assert not fits[0].check(sound[4:] + swapped[:4]).fits
+    assert fits[0].check([]).cause == NO_TISSUE
 
 
 def test_one_field_can_calibrate():
     only = [sample(field(0))]
-    assert InputFit.calibrate(only, FaultTrials(only).results).judge(only).fits
+    assert InputFit.calibrate(only, FaultTrials(only).results).check(only).fits
 
 
 @pytest.mark.parametrize(
@@ -121,6 +121,6 @@ def test_a_damaged_calibration_is_refused(fits, change):
 
 
 def test_one_channel_must_show_nuclei_of_a_likely_size():
-    assert judge_nuclei(np.full(30, 120), 256**2, 0.5).fits
-    assert "no nuclei" in judge_nuclei(np.full(2, 120), 256**2, 0.5).cause
-    assert "about 5 µm²" in judge_nuclei(np.full(300, 20), 256**2, 0.5).cause
+    assert check_nuclei(np.full(30, 120), 256**2, 0.5).fits
+    assert "no nuclei" in check_nuclei(np.full(2, 120), 256**2, 0.5).cause
+    assert "about 5 µm²" in check_nuclei(np.full(300, 20), 256**2, 0.5).cause

@@ -97,7 +97,7 @@ def test_validation_data_sets_the_limits():
     assert narrow.limit[1] == pytest.approx(1.25 * 2.326, rel=0.08)
     assert (narrow.scores(fresh).max(axis=0) > 1).mean() < 0.02
     assert (narrow.scores(wider[1])[1] > 1).mean() > 0.1 > 0.01 > (wide.scores(wider[1])[1] > 1).mean()
-    assert narrow.scores(fresh._replace(doubt=np.full(4000, np.nan)))[3].min() > 1
+    assert narrow.scores(fresh._replace(uncertainty=np.full(4000, np.nan)))[3].min() > 1
 
 
 def test_harmless_drift_widens_the_limits():
