@@ -1,7 +1,7 @@
 """Simulated changes of a scan. Each takes (channels, rows, columns) floats from 0 to 255.
 
-``TUNING`` chose the trust check's gauges and constants. ``HELD_OUT`` is only measured on: none of its kinds is among
-the faults that a model is calibrated with. ``DRIFT`` is what a model should withstand, and the check let pass.
+``TUNING`` chose the trust check's design and constants. ``HELD_OUT`` was written before that, and is only measured on.
+Whoever tunes on it moves it into ``TUNING``, and writes another. ``DRIFT`` is what a model should withstand.
 """
 
 import io
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 from skimage.exposure import equalize_adapthist
+from skimage.restoration import denoise_tv_chambolle
 
 _RANDOM = np.random.default_rng(0)
 
@@ -61,6 +62,49 @@ def _disc(x, radius):
     return np.hypot(y[:, None], z) < radius
 
 
+def _blotches(x, sigma_px):
+    """A smooth random plane with unit spread."""
+    plane = smooth(_RANDOM.normal(size=x.shape[1:]), sigma_px)
+    return plane / plane.std()
+
+
+def _moved(x, down, across):
+    rows, columns = np.indices(x.shape[1:])
+    places = [rows + down, columns + across]
+    return np.stack([ndimage.map_coordinates(plane, places, order=1, mode="mirror") for plane in x])
+
+
+def _rows(x):
+    return np.arange(x.shape[1])[:, None]
+
+
+def _magnified(x, share):
+    rows, columns = np.indices(x.shape[1:]) - np.divide(x.shape[1:], 2)[:, None, None]
+    return _moved(x, -share * rows, -share * columns)
+
+
+def _ringing(x, cycles_a_px):
+    radius = np.hypot(np.fft.fftfreq(x.shape[1])[:, None], np.fft.rfftfreq(x.shape[2]))
+    return np.fft.irfft2(np.fft.rfft2(x) * np.where(radius < cycles_a_px, 1 + radius / cycles_a_px, 0), x.shape[1:])
+
+
+def _wavelets(x, ratio):
+    file = io.BytesIO()
+    picture = Image.fromarray(stored(x).transpose(1, 2, 0).squeeze())
+    picture.save(file, "JPEG2000", quality_layers=[ratio], irreversible=True)
+    return np.atleast_3d(Image.open(file)).transpose(2, 0, 1)
+
+
+def _palette(x, colours):
+    picture = Image.fromarray(stored(x).transpose(1, 2, 0).squeeze())
+    return np.atleast_3d(picture.quantize(colours).convert(picture.mode)).transpose(2, 0, 1)
+
+
+def _stitched(x, side_px):
+    gains = 2 ** _RANDOM.uniform(-1, 1, np.floor_divide(x.shape[1:], side_px) + 1)
+    return x * gains.repeat(side_px, 0).repeat(side_px, 1)[: x.shape[1], : x.shape[2]]
+
+
 DRIFT = {
     "Exposure × 0.55": lambda x: x * 0.55,
     "Exposure × 1.25": lambda x: x * 1.25,
@@ -94,8 +138,6 @@ TUNING = {
     "Pixel size: × 1.5": lambda x: zoomed(x, 1.5),
     "Fold": lambda x: x + 0.6 * smooth(x[:, ::-1], 2),
     "Another day, strong": lambda x: another_day(x, 1.5),
-}
-HELD_OUT = {
     "Shot noise": lambda x: _RANDOM.poisson(x / 2) * 2.0,
     "Hot pixels": lambda x: np.where(_RANDOM.random(x.shape) < 0.005, 255, x),
     "Motion blur of 9 px": lambda x: ndimage.uniform_filter1d(x, 9, axis=2),
@@ -113,4 +155,25 @@ HELD_OUT = {
     "Tilted out of focus": lambda x: np.where(_ramp(x) > 0.5, smooth(x, 3), x),
     "Bubble": lambda x: np.where(_disc(x, 0.6), 0.5 * smooth(x, 4) + 20, x),
     "Stretched × 1.5 across": lambda x: zoomed(x, 1, 1.5),
+}
+HELD_OUT = {
+    "Ghost image": lambda x: 0.6 * x + 0.4 * _moved(x, 6, 9),
+    "Odd rows 5 px off": lambda x: _moved(x, 0, 5 * (_rows(x) % 2)),
+    "Vibration": lambda x: _moved(x, 0, 4 * np.sin(_rows(x) / 2.5)),
+    "Dropped lines": lambda x: x[:, np.where(_rows(x) % 40 < 14, _rows(x) // 40 * 40, _rows(x)).ravel()],
+    "First channel magnified 4%": lambda x: replaced(x, 0, _magnified(x[:1], 0.04)),
+    "Knife chatter": lambda x: x * (1 + 0.5 * np.sin((_rows(x) + 0.4 * np.arange(x.shape[2])) / 8)),
+    "Bright debris": lambda x: x + 250 * (_blotches(x, 5) - 1.5).clip(0, 0.6),
+    "Patchy first dye": lambda x: replaced(x, 0, x[0] * (0.7 + 0.5 * _blotches(x, 20)).clip(0.1, 1)),
+    "Autofluorescence in the first": lambda x: replaced(x, 0, x[0] + 25 * (1 + _blotches(x, 4)).clip(0)),
+    "Unmixed too far": lambda x: replaced(x, 0, x[0] - 0.6 * x[-1]),
+    "Colours boosted": lambda x: x + 0.8 * (x - x.mean(axis=0)),
+    "S-shaped curve": lambda x: 255 * (x / 255) ** 2 / ((x / 255) ** 2 + 0.3 * (1 - x / 255) ** 2),
+    "Overflow": lambda x: 2 * x % 256,
+    "Tiles of unequal exposure": lambda x: _stitched(x, 100),
+    "Speckle": lambda x: x * (1 + 0.25 * _blotches(x, 1.2)),
+    "Deconvolved, with ringing": lambda x: _ringing(x, 0.1),
+    "Denoised": lambda x: denoise_tv_chambolle(x, 25, max_num_iter=20, channel_axis=0),
+    "JPEG 2000 at 1:80": lambda x: _wavelets(x, 80),
+    "Palette of 24 colours": lambda x: _palette(x, 24),
 }
