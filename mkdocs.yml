@@ -42,21 +42,17 @@ nav:
       - docs/stepff.md
       - docs/msr.md
       - docs/qc.md
-      - docs/normalisation.md
       - docs/viewer.md
       - docs/study.md
   - Other systems:
       - docs/formats.md
-      - docs/results.md
-      - docs/speed.md
+      - docs/cluster.md
       - docs/sharing.md
-      - docs/export.md
-      - docs/components.md
-      - docs/overrides.md
+      - docs/monai.md
   - Reference:
       - docs/inputs.md
-      - docs/survey.md
       - docs/options.md
+      - docs/details.md
       - reference.md
       - docs/benchmarks.md
   - tutorials/README.md

@@ -1,4 +1,4 @@
-"""Checks every bundle on the first GPU, times it, and writes one table. See docs/speed.md.
+"""Checks every bundle on the first GPU, times it, and writes one table. See docs/cluster.md.
 
     make gpu-check
 

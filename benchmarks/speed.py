@@ -1,4 +1,4 @@
-"""How fast this machine stains and trains, beside the stock ways. See docs/speed.md.
+"""How fast this machine stains and trains, beside the stock ways. See docs/cluster.md.
 
     python benchmarks/speed.py
 

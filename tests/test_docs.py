@@ -1,5 +1,5 @@
-import argparse
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -26,25 +26,15 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
-def commands(parser, name="vstain"):
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for word, child in action.choices.items():
-                yield f"{name} {word}".removeprefix("vstain "), child
-                yield from commands(child, f"{name} {word}")
-
-
-def test_the_reference_has_every_option_of_every_command_and_no_other():
-    rows = re.findall(r"^\| `(--\w+)` \| ([^|]+) \|", (ROOT / "docs/options.md").read_text(), re.MULTILINE)
-    listed = {(option, command) for option, names in rows for command in names.split(", ")}
-    options = {(word, name) for name, parser in commands(_parser()) for word in parser._option_string_actions}
-    assert listed == {(word, name) for word, name in options if word not in ("-h", "--help")}
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert path.read_text() == text, "Run python docs/generate.py."
 
 
 def shown_commands(page):
     """The arguments of each ``vstain`` command in a page's code blocks."""
-    lines = re.findall(r"^(?: {4})?(?:torchrun .*|on_every_gpu .*|VSTAIN_\S+ )?vstain (.*)", page.read_text(), re.M)
-    return [shlex.split(line, comments=True) for line in lines]
+    lines = re.findall(r"^(?: {4})?(?:torchrun .*)?vstain (.*)", page.read_text(), re.M)
+    return [shlex.split(line.replace("$SLURM_ARRAY_TASK_ID", "0"), comments=True) for line in lines]
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,8 +1,23 @@
 """The statistics of a reader study. Whatever too few or too uniform answers leave undefined is NaN.
 
-Answers come as a table with a row for each reader and image: ``reader``; ``id``, which a case's two images share;
-``group``; and ``kind``, which is ``real`` or ``generated``. Statistics go out as dictionaries that name their
-``statistic``, and where they apply to one, their ``reader`` and ``kind``. docs/study.md lists them.
+They come from a table with a row for each reader and image: ``reader``; ``id``, which a case's two images share;
+``group``; and ``kind``, which is ``real`` or ``generated``. Each names its ``statistic``:
+
+- ``mean``, with the sample deviation ``sd``.
+- ``paired_t``, ``welch_t``, ``partly_paired_t``: generated minus real, where all, no or some cases have both images.
+  The two-tailed ``p`` takes a case's answers as one; ``p_groups`` and the 95% interval, ``low`` to ``high``, a group's.
+- ``non_inferiority``: that difference, with the one-tailed ``p`` against the ``margin``; it passes below 0.025. The
+  report passes no scale on which generated images more often had no score.
+- ``preferred``: the share and ``count`` of pairs in which that ``kind`` was chosen, with sign tests.
+- ``anova``: F of a one-way ANOVA between readers.
+- ``accuracy``, ``reference_kappa``, ``mcnemar``: against the reference. Shares have Wilson's interval, widened as far
+  as a group's answers are alike.
+- ``versions_kappa``, ``readers_kappa``: Cohen's, between a case's two images and between two readers. Scales also get
+  ``*_weighted_kappa``, with quadratic weights. ``fleiss_kappa`` is between all readers.
+- ``seconds_*``: the same for the time from when an image shows to its first answer, less pauses. Trials that were
+  opened twice are ``interrupted``, and left out.
+
+No p is corrected for the number of tests, and all hold for the study's own readers.
 """
 
 from __future__ import annotations

@@ -1,4 +1,12 @@
-"""Telling well-stained H&E from poorly stained, by the two measures of Li et al. (Nat. Commun. 2024)."""
+"""Telling well-stained H&E from poorly stained, by the two measures of Li et al. (Nat. Commun. 2024).
+
+- ``nuclear_fraction`` is the share of tissue whose unmixed haematoxylin lies above Otsu's threshold, opened and closed.
+  The threshold is at least 0.2, so tissue without nuclei gives none.
+- ``eosin_intensity`` is the mean optical density (base 10) of unmixed eosin in the rest of the tissue.
+
+Densities are relative to the slide's own glass, and pixels above 0.03 in some colour count. The stain vectors are those
+for H&E in ImageJ's Colour Deconvolution.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""From a config's ``network_def`` to the network that its bundle trains."""
+"""From a config's ``network_def`` to the network that its bundle trains.
+
+``network_def`` takes numbers, text and lists as its arguments. Its stride and reach are measured, and its instance and
+group norms are frozen for inference, so that tiling stays invisible.
+
+- For ``registain``, it maps the input's channels to the target's.
+- For ``ecut``, it maps the input's channels, and at least 3, to 3, which are added to the input's grey.
+- For ``nuclei``, it maps 3 channels to 1, or to 3 for nucleus, depth and outline.
+- For ``msr``, it maps 3 channels to 3 at the output's size, or to 192 at the input's, which is far faster. They are
+  added to a bicubic enlargement.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Writing a trained model as a bundle of its own."""
+"""Writing a trained model as a bundle of its own.
+
+- ``configs/model.json`` and ``models/model.pt`` are the model: all that ``vstain`` and ``load_model`` read.
+- ``models/registration.pt`` serves ``--save_flow``, and ``models/discriminator.pt`` serves ``vstain explain``.
+- The other ``configs`` are for MONAI's commands, and find their own folder.
+- ``docs/README.md`` and ``LICENSE`` are the model's card and terms.
+- ``report/`` and ``checkpoints/`` alone hold pixels, or names of patients and files. Both can be deleted.
+"""
 
 from __future__ import annotations
 

@@ -108,12 +108,12 @@ def _parser() -> _Parser:
     sub.add_argument("model", metavar="MODEL", help=_MODEL)
 
     sub = command("info", "info:info", "describe an image, and what it shows", "overwrite")
-    sub.add_argument("file", metavar="FILE", type=Path)
+    sub.add_argument("file", metavar="FILE", type=Path, help="an image, or channel files joined by |")
     sub.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     sub.add_argument("--picture", metavar="PNG", type=Path, help="save the survey: glass, ink and unscanned area")
 
     sub = command("bundle", "bundles:copy_out", "copy a bundle out, to read or change", "output_dir", "overwrite")
-    sub.add_argument("name", metavar="NAME")
+    sub.add_argument("name", metavar="NAME", help="a method or a model that ships, such as registain")
 
     about = "train, stain and score on a scan simulated from a real stained image"
     sub = command("demo", "demo:demo", about, *_BUDGET, "device", "output_dir", "overwrite")

@@ -23,7 +23,7 @@ _PAIR: OwnOptions = {
     "aligned": (flag, "the pairs are aligned already; an 'aligned' column says so row by row"),
     "field_size": (whole(64), "pixels a side (default: 2048, less on small slides)"),
     "margin": (whole(0), "pixels around a field that help to align it (default: 600 for 2048)"),
-    "mutual_information": (flag, "false leaves out ITK's refinement of each field"),
+    "mutual_information": (flag, "false leaves out ITK's refinement of doubtful fields, and its 1 GB a process"),
     "scale": (OPTIONS["scale"].convert, "also cut each target 2, 4 or 8 times as fine as its input, to train msr"),
     "jobs": (whole(1), "pairs at once, with about 2 GB each (default: the cores, at most 4)"),
     "min_tissue": (_SHARE, "drop fields with less tissue than this share (default: 0.25)"),

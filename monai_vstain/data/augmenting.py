@@ -1,4 +1,12 @@
-"""Applying a config's ``augmentation`` to a patch, so that the result follows from the patch's seed alone."""
+"""Applying a config's ``augmentation`` to a patch, so that the result follows from the patch's seed alone.
+
+It must keep the patch's shape. What it gets as ``image`` and ``label``:
+
+- ``registain``, ``ecut``: the input at zero mean and unit spread; the stain in [0, 1], which is unrelated in ``ecut``.
+- ``nuclei``: RGB in [0, 1], cut at a random angle and zoom; the maps, and then the mask of labelled pixels.
+- ``msr``: the simulated input in [0, 1]; the finest truth, up to 8 times as large.
+- ``stepff``: each source in turn, with the same random draws; the class.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,18 @@
-"""E-CUT's data: a manifest's ``input`` and ``target`` columns as two independent lists."""
+"""E-CUT's data: a manifest's ``input`` and ``target`` columns as two independent lists.
+
+An unpaired model stores these steps, and repeats them on every slide. ``--preprocess`` picks among them.
+
+- ``contrast`` stretches each channel between its 0.1 and 99.9 percentiles, or up to the glass level. Bright nuclei are
+  then inverted.
+- ``denoise`` takes a median of 3 x 3 px.
+- ``background`` whitens areas of 9 px or more at the glass level. Glass that is as dark as nuclei must be 41 px wide,
+  and its level follows each slide's own.
+- ``guess`` lets the channel that shows round spots best, or ``--nuclear``, outweigh the others. With bright nuclei it
+  may widen gaps by up to 3 px, since glowing tissue seems to fill them.
+
+Nuclei in the stain are the darkest of three Otsu classes, and the input's threshold takes the same share of its tissue.
+Stains are resampled to the inputs' pixel size. A row's ``mpp`` and ``regions`` belong to its input.
+"""
 
 from __future__ import annotations
 

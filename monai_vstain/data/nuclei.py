@@ -1,4 +1,14 @@
-"""The nuclei model's data: images with label images, binary masks or QuPath GeoJSON, and their patches."""
+"""The nuclei model's data: images with label images, binary masks or QuPath GeoJSON, and their patches.
+
+- In a label image, 0 or black is background, and each number or colour is a nucleus.
+- In a binary mask, each connected patch on black is a nucleus, so touching ones need a gap.
+- Of QuPath GeoJSON, detections, cells' nuclei and annotations of a nucleus's size count, inside the larger annotations
+  if there are any. An annotation marks an area if its box is over 10 times the median nucleus's; in a file without
+  detections, it must also hold another outline or be over 50 times.
+
+Inverted masks, masks with smoothed edges, points alone, and outlines of a median width above 60 µm are refused.
+Labelled fields are held in memory, at 15 bytes a pixel.
+"""
 
 from __future__ import annotations
 

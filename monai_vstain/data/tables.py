@@ -1,4 +1,18 @@
-"""Tables as spreadsheets save them: CSV with any usual separator, and .xlsx. Every cell stays text."""
+"""Tables as spreadsheets save them: CSV with any usual separator, and .xlsx. Every cell stays text.
+
+These rules hold for manifests, landmarks, ``qc.csv`` and ``fields.csv``.
+
+- Text may be UTF-8, or Excel's "Unicode Text" or Western "CSV" (cp1252), with commas, semicolons or tabs. Other code
+  pages are misread or refused. ``.xls`` and ``.ods`` are refused.
+- Of an ``.xlsx``, the one visible sheet with the needed columns is read, or ``m.xlsx::sheet=NAME``. Merged rows share
+  their value, and formulas need stored results.
+- Titles above the header, empty rows, a repeated header and stray spaces are passed over. Letter case, spaces and
+  hyphens in column names do not count.
+- Ids such as ``007`` or ``NA`` stay text. Decimal commas are read, but a landmark such as ``1.200`` is refused unless
+  the table's other numbers settle it.
+- A path may have backslashes, or another letter case or accent encoding, where exactly one file fits.
+  ``D:/study/af/a.tif`` is found if the manifest's folder, or ``--dataset_dir``, is named ``study`` or ``af``.
+"""
 
 from __future__ import annotations
 

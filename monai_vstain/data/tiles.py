@@ -1,4 +1,9 @@
-"""The square tiles that a classifier sees, and the labels that a manifest gives them."""
+"""The square tiles that a classifier sees, and the labels that a manifest gives them.
+
+Tiles lie side by side over the image, or over each region. A region's class overrides the row's ``label``, unless it
+ends in ``*``. A tile is left out if it has 20% tissue or less, if under half of it lies in its class, or if over a
+tenth lies in another class or an excluded area. A last strip of up to a quarter tile is not classified.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""A classified slide's results: tiles for QuPath, a table, a map and a summary."""
+"""A classified slide's results: tiles for QuPath, a table, a map and a summary.
+
+- ``NAME.classes.png`` is the map, whose colours fade to pale yellow where the model is undecided.
+- ``NAME.classes.geojson`` has a QuPath tile per polygon, with its class and ``p_CLASS`` measurements.
+- ``NAME.classes.csv`` adds each tile's tissue share, and its nuclei's ``count``, mean ``area`` and mean ``distance``.
+- ``NAME.classes.json`` has the ``label``, mean ``probabilities``, ``counts`` and ``review``, as ``predictions.csv`` has
+  for every input. Without tissue, the label and probabilities are empty.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,20 @@
-"""``configs/model.json``: everything about a model but its weights, as data alone."""
+"""``configs/model.json``: everything about a model but its weights, as data alone.
+
+Its ``format_version`` is 2; version 1, with names in ``trained_on``, is still read.
+
+- All have ``bundle``, ``preset``, ``network`` (a class and its arguments), ``mpp``, ``training``, ``license``, and in
+  ``trained_on`` each row's ``split``, ``digest`` and ``codes``. ``input_fit`` judges an input; its arrays are
+  little-endian float32 in Base64.
+- A stain adds its input's ``channel_names``, ``chosen_channels``, ``dtype``, ``flat_field``, ``scaling``, ``mean``,
+  ``std``, ``input_background`` and ``tissue_range``; the colour of glass as ``background``; the baseline
+  ``colour_map``; the ``registration`` network; the cells' ``trust`` limits; the measured ``quality``; and any
+  ``failure``. The last two and ``input_fit`` are no part of the model's id.
+- ``ecut`` adds ``method``, ``preparation``, ``thresholds``, the baseline ``tone_map`` and ``discriminator``.
+- ``nuclei`` adds the watershed's settings as ``split``, and the ``oversample`` of its maps.
+- ``msr`` adds ``scales``, ``degradation`` and ``losses``. Its ``mpp`` is the input's.
+- ``stepff`` adds ``classes``; ``helpers``, the facts of its stainer and counter, whose weights are in ``model.pt``; and
+  ``chain``, how it reads its tiles. ``training.input_weights`` has each fold's weights of label-free, H&E and features.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +67,7 @@ def _anonymous(content: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(kw_only=True)
 class Facts:
-    """What every model needs beside its weights. docs/formats.md describes each field.
+    """What every model needs beside its weights.
 
     A subclass names the bundle whose facts it holds: ``class NucleiFacts(Facts, bundle="nuclei")``.
     """

@@ -1,4 +1,18 @@
-"""A network to export, and how to feed it. docs/export.md describes the fields."""
+"""A network to export, and how to feed it.
+
+Inputs are float32. ``export.json`` is also stored inside both files, without ``largest_error``.
+
+- ``inputs`` gives each one's ``channels``, ``stored_dtype`` and ``scaling`` in words, with ``mean`` and ``std``. With
+  ``--scaling slide``, take those from each slide's tissue; with ``flat_field``, correct the shading first.
+- ``outputs`` gives the ``channels`` or ``classes`` of ``pred``, its ``meaning``, and a stain's ``background``.
+- ``mpp`` is the input's pixel size, and ``halo_px`` and ``stride_px`` are in its pixels.
+- ``synthetic`` and ``enlargement`` describe the output; ``model``, ``license`` and ``intended_use`` the model.
+- ``nuclei`` adds the watershed's ``split`` and ``oversample``. ``stepff`` adds a tile's ``field_size`` and the ``side``
+  that it is reduced to, and exports its helpers into ``stainer/`` and ``counter/``.
+
+MONAI's ``ckpt_export`` gives the bare network instead: ``ecut``'s takes the prepared image, and ``msr``'s gives all
+three scales, before colours are matched.
+"""
 
 from __future__ import annotations
 

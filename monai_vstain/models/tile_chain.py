@@ -52,7 +52,7 @@ _AREA_TOLERANCE = 0.02
 
 @dataclass(frozen=True, kw_only=True)
 class ChainSettings:
-    """How a model reads its tiles, as plain values. docs/stepff.md describes each."""
+    """How a model reads its tiles, as plain values."""
 
     sources: Sequence[str]
     field_size: int

@@ -1,4 +1,11 @@
-"""Grading the stain of whole slides, field by field: ``vstain qc``."""
+"""Grading the stain of whole slides, field by field: ``vstain qc``.
+
+- ``qc.csv`` has a line per field with at least 5% tissue: its ``verdict``, ``reason``, position and measures.
+- ``qc.json`` has the thresholds, each slide's ``poorly_stained_share`` by tissue area, and the slides whose colour
+  stands out.
+
+In a manifest of pairs, ``target_regions`` comes first, and ``regions`` hold only where input and stain have one size.
+"""
 
 from __future__ import annotations
 

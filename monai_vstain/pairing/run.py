@@ -1,4 +1,14 @@
-"""From a manifest of raw slide pairs to a screened training set."""
+"""From a manifest of raw slide pairs to a screened training set.
+
+- ``manifest.csv`` lists the kept fields, with the ``group``, ``split`` and own columns of their slides. Without a
+  group, each slide is one.
+- ``fields.csv`` has every field with tissue: its ``status``, ``reason`` and measures, and the user's ``overrule``.
+- ``aligned/NAME/`` holds the transform, the overlay, all fields, and the ``record.json`` that a rerun resumes from.
+- ``pairing.json`` has the limits that were used, counts and failures.
+
+Fields are 2048 px, halved down to 256 px until the slide holds 16. The input is cut as it is, with all channels;
+``--channels`` only picks those to align and screen by. The stain is resampled once, bicubically.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Which fields are fit to train on, and why not."""
+"""Which fields are fit to train on, and why not.
+
+A field is dropped for one of these reasons. The options of ``vstain pair`` give the limits.
+
+- ``too little tissue``, or ``outside the stained scan`` where trimming would leave under half.
+- ``saturated``: at an input channel's ceiling, or burnt out or black in the stain.
+- ``lost tissue``: tissue in the input, and glass in the stain.
+- ``fold``: far denser, in eosin too, than the slide's usual tissue.
+- ``out of focus``: either image has too little of the fine detail of the slide's median field.
+- ``not aligned``: under half of the field's own blocks agree with its affine.
+- ``poorly stained``: it fails the test of ``vstain qc``.
+- ``low model score``: with ``--model``. The paper's limits suit a long-trained model, so nothing is changed if they
+  would drop over 80% of the fields. ``test`` rows are never scored.
+"""
 
 from __future__ import annotations
 

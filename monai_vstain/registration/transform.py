@@ -1,4 +1,16 @@
-"""A registration's result, and its files: ``transform.json``, ``deformation.json`` and ITK's ``.tfm``."""
+"""A registration's result, and its files: ``transform.json``, ``deformation.json`` and ITK's ``.tfm``.
+
+- ``transform.json`` has ``moving_to_fixed``, a 2 x 3 matrix on (x, y) in full-size pixels; ``mirrored``,
+  ``rotation_deg`` (clockwise, after the mirror) and ``scale``; ``resolution_px``, the finest pixel size at which the
+  tissue agreed; ``agreement``, the share of tissue that it fits; ``other_pieces``; ``confirmed``; and ``notes``. Of
+  another tool's, only the matrix is needed.
+- ``deformation.json`` has ``shift_x`` and ``shift_y`` in fixed pixels, linear between knots that lie ``spacing_px``
+  apart from ``first_knot``. What belongs at the fixed point p lies at p + shift after the affine.
+- ``transform.tfm`` is the affine for ITK: from fixed to moving, for images with spacing 1 and origin 0.
+
+As in QuPath, the first pixel's centre is (0.5, 0.5). For SciPy's or OpenCV's indices, add 0.5 before the matrix and
+subtract it after. ``read_transform`` gives ``to_fixed(points)`` and ``to_moving(points)``.
+"""
 
 from __future__ import annotations
 

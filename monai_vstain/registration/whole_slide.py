@@ -1,4 +1,10 @@
-"""Aligning two whole slides, or refusing to."""
+"""Aligning two whole slides, or refusing to.
+
+Small pictures are correlated over all shifts and angles, both mirrors, and scales within 25% of what the pixel sizes
+say. Edges of either sign count, so the two need not share a contrast. The best pose must lie 10 standard deviations
+above chance, and be 1.6 times as strong as any rival or hold at a finer resolution. Its affine then goes up the pyramid
+until the two stop agreeing, as serial sections do.
+"""
 
 from __future__ import annotations
 

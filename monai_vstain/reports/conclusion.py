@@ -1,4 +1,17 @@
-"""What a report opens with, and the marks that it rests on."""
+"""What a report opens with, and the marks that it rests on.
+
+A score is marked better or worse where the 95% t-interval of its difference from the baseline excludes zero. That is
+over patients, or over fields where there are fewer than five patients. With under three fields it is untested.
+
+- ``registain`` is decided by nuclei F1, dye r and ΔE; without nuclei, by aligned PSNR, aligned SSIM and ΔE. It can be
+  relied on from a nuclei recall and precision of 0.8, and fails outright where either is under 0.5.
+- ``ecut`` without pairs is decided by patch distance, by a tenth. It can never be relied on, and fails outright when
+  inverted or collapsed.
+- ``nuclei`` is decided by AJI, PQ and F1, and can be relied on from an F1 of 0.7.
+- ``msr`` is decided by PSNR and SSIM at the largest scale, and nuclei F1.
+- ``stepff`` is decided by accuracy and AUROC, and can be relied on from an accuracy of 0.8. It fails outright where
+  neither accuracy nor mean recall is better.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Scored fields, and the tables that every evaluation writes."""
+"""Scored fields, and the tables that every evaluation writes.
+
+``metrics.csv`` has a row per field, with the manifest's columns. ``metrics.json`` has ``conclusion`` (its ``level`` is
+``good``, ``doubtful`` or ``bad``), ``against_baseline``, ``metrics``, ``intervals``, ``baseline``, ``set_apart``,
+``by`` and ``per_field``, and for a stain the tests of its ``nuclei``.
+"""
 
 from __future__ import annotations
 

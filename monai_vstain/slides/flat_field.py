@@ -1,4 +1,10 @@
-"""Correcting uneven illumination with a picture of an empty or uniform field."""
+"""Correcting uneven illumination with a picture of an empty or uniform field.
+
+Each channel is multiplied by the flat field's mean over its value. The value type stays, so integers saturate, and no
+dark frame is subtracted. After the last of several channel files, a flat field serves them all. After a folder or
+manifest, its path is relative to the working folder. ``flat.tif::repeat=yes`` serves a grid of such fields without
+overlap; correct overlapping tiles before they are stitched.
+"""
 
 from __future__ import annotations
 

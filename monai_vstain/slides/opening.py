@@ -1,4 +1,17 @@
-"""From a path to the right kind of slide."""
+"""From a path to the right kind of slide.
+
+- The pixel size comes from the format's metadata, else from the resolution tags. Except in NIfTI, 20 µm or more, such
+  as 72 dpi, counts as unknown.
+- EXIF and TIFF orientation tags are applied, and coordinates count on the image as shown.
+- In ImageJ and OME files, and in label images, a palette or an inverted table does not change the values.
+- An ICC profile is applied to training targets and in the viewer, and kept in enlarged and moved slides. Measurements
+  use the stored values.
+- Transparent pixels, NaN, absent tiles and gaps in a mosaic are unscanned area. A fourth TIFF channel is transparency
+  only if it is tagged so, has 8 bits, and is nearly all 0 or 255.
+- Up to 16 TIFF pages of no stated meaning are channels; more are z-planes.
+- Among channel files, a colour file of one hue counts by its largest component, and a merged one is refused.
+- Wide compressed strips are unpacked once into the temporary folder, which needs room for the raw pixels.
+"""
 
 from __future__ import annotations
 

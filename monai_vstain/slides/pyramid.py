@@ -1,4 +1,13 @@
-"""Writing a slide of any size, tile by tile, in flat memory."""
+"""Writing a slide of any size, tile by tile, in flat memory.
+
+Tiles are 512 px, and levels are halved until they fit one tile. JPEG is quality 90 at 4:2:0, since Bio-Formats shows
+4:4:4 as pink. A TIFF's reduced levels are both SubIFDs, for OME readers, and in the main chain, for OpenSlide.
+
+The provenance (``synthetic``, ``model``, ``software``, ``origin``, ``fingerprint``) stands under
+``monai-vstain/provenance``: in an OME map annotation, a Zarr attribute, DICOM's Image Comments or a PNG text chunk.
+DICOM is ``DERIVED``, and names the model as its synthesizing equipment. Of the input's metadata only the pixel size is
+copied, and in an enlargement the ICC profile, which OME-Zarr gets applied instead.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""Fingerprints of files and options."""
+"""Fingerprints of files and options.
+
+A digest reads all of a file up to 64 MiB, and 64 evenly spaced MiB of a larger one. Inference adds its modification
+time, and training reads all of it once. A selector such as ``::scene=1`` is part of a file's identity.
+
+A result's ``origin``, by which the viewer finds its slide, reads 64 pieces of 16 KiB. A flat field, the order of
+channel files and the spelling of a selector do not count for it. A file that is converted or saved anew is another
+scan.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,19 @@
-"""Scoring a stain that has no real counterpart: against its own input, and against other real stains."""
+"""Scoring a stain that has no real counterpart: against its own input, and against other real stains.
+
+- ``structure``: the correlation of the input's and the stain's grey over tissue, each averaged over 5 px. A stain is
+  inverted where it is negative, or at most 0.6 with half of the glass lost.
+- ``nuclei_kept``: the Dice of their parts below the thresholds.
+- ``glass_kept``: the share of the input's glass that is at least 90% as light as glass in the stain.
+- ``nuclei_density``: nuclei in a megapixel of tissue, beside the real stains'.
+- ``patch_distance``: the sliced Wasserstein distance of 5 px colour patches at three scales. A stain has collapsed
+  where it is over twice that of the input's grey. Training keeps the least, with penalties below a structure of 0.6 or
+  90% of the glass.
+- ``fid``, ``kid``: of 128 px tiles, through torchvision's ImageNet weights, so never compare them with published values
+  or between networks. ``evaluate`` downloads those once; training downloads nothing.
+
+The last three stand under ``distances`` in ``metrics.json``, also for the input's grey, a histogram-matched colour map,
+and real against real. That map is the baseline of the other scores, which it wins by construction.
+"""
 
 from __future__ import annotations
 

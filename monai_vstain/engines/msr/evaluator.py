@@ -1,4 +1,15 @@
-"""Scoring enlarged scans against the real high-magnification ones."""
+"""Scoring enlarged scans against the real high-magnification ones.
+
+- ``psnr_x2`` to ``ssim_x8``: over RGB, in 8 bits, borders included, on fields of up to 256 input pixels.
+- ``sharpness``, ``nuclei_*``: as for a stain, at the largest scale.
+- ``tint``, ``input_error``: the output reduced again, against the input, in grey levels: the largest mean difference of
+  a channel, and the root mean square.
+- ``bytes_input``, ``bytes_real``: the two as JPEG of quality 90.
+- ``baseline_*`` are bicubic's, and ``baseline_bilinear_*`` bilinear's. ``tests`` in ``metrics.json`` pairs each score
+  with both.
+
+Rows without an ``input`` get one by ``--degradation``, here ``bicubic`` by default.
+"""
 
 from __future__ import annotations
 

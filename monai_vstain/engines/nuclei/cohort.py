@@ -1,4 +1,16 @@
-"""Finding the nuclei of a list of slides."""
+"""Finding the nuclei of a list of slides.
+
+- ``NAME.nuclei.geojson`` has each outline as a QuPath detection.
+- ``NAME.nuclei.csv`` has each one's ``id``, ``x``, ``y``, ``area_um2``, ``major_axis_um``, ``minor_axis_um``, and
+  ``neighbour_um``, to the nearest other centre.
+- ``NAME.nuclei.tiles.csv`` has each tile's tissue share, ``count``, ``density_per_mm2`` of tissue, ``mean_area_um2``
+  and ``mean_neighbour_um``. A nucleus belongs to the tile that holds its centre.
+- ``NAME.nuclei.json`` has the same for the slide, with the model, its licence, the input's ``origin``, and the shares
+  of the slide that were left out.
+
+What cannot be measured is left empty. Without any pixel size, the columns say ``px``. In ``SOURCE.morphometry.csv`` the
+kind is ``virtual``, ``real`` or ``label-free``, unless a manifest's ``kind`` column says otherwise.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,21 @@
-"""Scoring a virtual stain against the real one, field by field."""
+"""Scoring a virtual stain against the real one, field by field.
+
+- ``nuclei_recall``, ``nuclei_precision``, ``nuclei_f1``: nuclei match one to one, at an IoU of 0.1 or more. The rest
+  are ``nuclei_missing`` and ``nuclei_invented``.
+- ``nuclei_ceiling``: the F1 of the real stain against a slightly blurred copy, about the most that this counter gives.
+- ``nuclei_real``, ``nuclei_virtual``, ``nuclei_area_*``: count and mean area, with two-tailed paired t-tests.
+- ``dye_r``: the correlation of the two stains' haematoxylin, aligned and blurred by 0.75 µm.
+- ``psnr``, ``ssim``: on RGB in [0, 1]; SSIM with a Gaussian window of deviation 1.5.
+- ``sharpness``: the mean gradient over the real stain's. 1 is right; grain counts as well as edges.
+- ``drift_px``: the mean displacement between the stains, the pair's own misalignment included.
+- ``*_aligned``: after block matching has moved the real stain by up to 24 px. The trained registration network plays no
+  part.
+- ``psnr_paper``, ``ssim_paper``: RegiStain's formulas, with the real stain's maximum as the peak and the field as one
+  window.
+- ``correlation``: of the aligned stains' detail. Below 0.3 for the baseline too, the pair does not line up.
+- ``delta_e``: the mean CIEDE2000 colour difference, aligned.
+- ``baseline_*``: the same for a per-pixel linear colour map, fitted on the training tissue.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Saving how each real stain moves onto its virtual one."""
+"""Saving how each real stain moves onto its virtual one.
+
+With ``--save_flow``, field N of ``metrics.csv`` gets ``N.flow.nii.gz`` in ``flow/``: (x, y) in pixels at unit spacing,
+such that ``warped(p) = real(p + field(p))``, as ITK's ``WarpImageFilter`` takes it. ``N.real.png``, ``N.warped.png``
+and the arrows of ``N.flow.png`` lie beside it.
+"""
 
 from __future__ import annotations
 

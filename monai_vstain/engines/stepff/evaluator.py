@@ -1,4 +1,12 @@
-"""Scoring a classifier's tiles against their labels."""
+"""Scoring a classifier's tiles against their labels.
+
+New patients are scored by the mean of all folds' networks, and a known patient by the one that never saw them. Scores
+are per tile, and per patient and label. F1, precision, recall and AUROC are means over the classes.
+
+- ``metrics.csv`` has each tile's box, ``fold``, ``label``, ``predicted``, ``p_CLASS``, ``ARM_p_CLASS`` and features.
+- ``metrics.json`` adds ``per_class`` and ``confusion``; the same under ``patients`` and ``arms``; ``folds``; and
+  ``readers``, with Cohen's kappa per row.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Images and volumes saved as arrays, as photoacoustic microscopes' are. A volume is projected along its depth."""
+"""Images and volumes saved as arrays, as photoacoustic microscopes' are. A volume is projected along its depth.
+
+- ``axes`` lists them as MATLAB's ``size`` or NumPy's ``shape`` does: ``y`` rows, ``x`` columns, ``z`` depth, ``c``
+  channels, ``t`` time. An array whose first or last axis, of at most 4, holds channels needs none, except in NIfTI.
+- ``variable`` picks one of a ``.mat`` file's matrices. In version 7.3, ``scan.signal`` is a struct's field.
+- A 2D NIfTI image has x first, as in ITK. Its intensity scaling is applied, and its orientation is not. It has a pixel
+  size where it states its units, unless that is the default of exactly 1 mm.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""The survey itself: the decisions in their order, and what they leave for each cell."""
+"""The survey itself: the decisions in their order, and what they leave for each cell.
+
+- The range in use is the least of 8, 10, 12, 14 and 16 bits, or of the like for floats, that holds the brightest parts,
+  specks aside.
+- The kind is ``grey`` for one channel, else ``brightfield`` colour or ``fluorescence``.
+- Unscanned area is what the file lacks, and margins of pure black or white.
+- Glass is flat over 28 px, within the camera's noise and shading, at the dark or bright end. In doubt, an area is
+  tissue.
+- Dust is small, and has no stain's hue or under a seventh of the tissue's contrast.
+- Ink is wider than 18 µm, has no white gaps, and is dark without detail or of a hue that haematoxylin, eosin and DAB
+  cannot mix.
+
+Cells are 16 px a side, and larger above 270 megapixels.
+"""
 
 from __future__ import annotations
 

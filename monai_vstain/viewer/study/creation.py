@@ -128,7 +128,7 @@ def create_study(
     device: str | None = None,
     overwrite: bool = False,
 ) -> Plan:
-    """Write a study into ``output_dir``, which only its owner can then read. docs/study.md describes each option.
+    """Write a study into ``output_dir``, which only its owner can then read. docs/options.md describes each option.
 
     ``seed`` fixes the orders and turns. File names and tokens are always new, so that no one can derive them.
     """

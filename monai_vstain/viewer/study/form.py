@@ -1,4 +1,18 @@
-"""What readers are asked, from a short YAML file. docs/study.md describes each key."""
+"""What readers are asked, from a short YAML file.
+
+- ``questions`` alone is needed. ``title`` and ``instructions`` are shown, as are the manifest's columns in ``show``.
+- ``layout`` is ``mixed`` (default) or ``side_by_side``. ``blinded: false`` names each image's kind. ``timed: true``
+  tells readers that they are timed, and makes answers final.
+- A ``scale`` has up to 9 steps, scored from 1. Steps numbered in a row, as ``[0, 1+, 2+]``, score their own numbers. A
+  first or last step such as ``Not assessable`` has no score; ``unscored`` lists such steps itself.
+- ``choices`` are up to 200, by default the values of the ``reference`` column, against which they are scored.
+- Side by side and named, questions are about the generated image. Blinded, the images are A and B in random order, and
+  a question whose choices name them is asked once of the pair. ``about: pair`` or ``about: image`` says which.
+- ``margin`` is by how much generated images may be worse and still be non-inferior: in steps, or as ``5%`` of accuracy
+  or of pairs. ``better: lower`` says that a low score is good.
+
+Text that holds a colon, ``#`` or a comma, or starts with a sign, needs straight quotation marks.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""``study.json``, the key to a study: which image is which, and what each reader sees when."""
+"""``study.json``, the key to a study: which image is which, and what each reader sees when.
+
+Readers know an image only by its place in their own order, and reach only their current trial and the one before. Every
+image is sent as a bare bitmap, so not even its length depends on its content.
+
+A case's two images get the coarser pixel size and are cut to one size, of at most 4096 px; if any image has no partner,
+all are. A cut of over 10% of a side needs ``--field_size``. Each is flipped and turned at random, and at least half of
+the cases lie between its two versions.
+"""
 
 from __future__ import annotations
 

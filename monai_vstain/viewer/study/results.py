@@ -1,4 +1,14 @@
-"""Unblinding a study's answers, and writing what they show."""
+"""Unblinding a study's answers, and writing what they show.
+
+- ``answers.csv`` has a line for each reader, image and question: ``kind``, ``answer``, ``score``, ``right_answer``,
+  ``correct``, ``comment``, ``seconds``, ``interrupted``, ``revised``, ``saved_at`` (UTC) and ``turn``. A blinded pair
+  adds ``kind_of_a``, ``kind_of_b`` and the kind that was ``chosen``.
+- ``statistics.csv`` has a line for each ``question``, ``statistic``, ``reader`` (empty for all) and ``kind``, with
+  ``value``, ``n``, ``cases``, ``groups``, ``readers`` and the answers ``left_out``.
+
+They come from ``study.json``, the key; and ``answers.sqlite``, where a changed answer is a new row of ``answers``, and
+``showings`` has a row each time that a trial was opened.
+"""
 
 from __future__ import annotations
 
