@@ -33,10 +33,10 @@ def repeated(tile, side, mpp, path, compression, **options):
 
 
 def measured(write, path, compression):
-    """Seconds, and the process's peak MB."""
-    start = time.perf_counter()
+    """CPU seconds, and the process's peak MB."""
+    start = time.process_time()
     write(path, compression=compression)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
 
 def stain(run, slide, path, compression):
@@ -72,7 +72,7 @@ def main():
             ratios = (f"{ratio:.2f}" for ratio in found / first)
             rows.append([f"`{ending}`{', lossless' * lossless}", f"{found[0]:.1f}", *ratios, f"{size / 1e6:.0f}"])
             remove(path)
-    table([f"{options.side**2 / 1e6:.0f} Mpx", "Seconds", "Times the TIFF's", "Peak memory, likewise", "MB"], rows)
+    table([f"{options.side**2 / 1e6:.0f} Mpx", "CPU s", "Times the TIFF's", "Peak memory, likewise", "MB"], rows)
 
 
 if __name__ == "__main__":

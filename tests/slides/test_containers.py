@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import subprocess
+from unittest import mock
 
 import imagecodecs
 import numpy as np
@@ -51,12 +52,21 @@ def dicoms(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dicom")
     grey = {"image": channels("uint16"), "channel_names": NAMES, "dtype": "uint16"}
     kinds = {"jpeg": {}, "deflate": {"compression": "deflate"}, "grey": grey}
-    return {name: write(folder / f"{name}.dcm", **options) for name, options in kinds.items()}
+    written = {name: write(folder / f"{name}.dcm", **options) for name, options in kinds.items()}
+    with mock.patch("monai_vstain.slides.containers.dicom._MAX_PLAIN_FRAMES", 5):
+        return written | {"large": write(folder / "large.dcm", compression="deflate")}
 
 
-@pytest.mark.parametrize(("compression", "least_db"), [("jpeg", 45), ("deflate", 160)])
-def test_openslide_and_wsidicom_see_what_the_tiff_shows(tmp_path, dicoms, compression, least_db):
-    tiff, folder = open_slide(write(tmp_path / "a.ome.tif", compression=compression)), dicoms[compression]
+def test_lossless_colour_is_compressed_only_where_dicom_could_not_hold_it(dicoms):
+    plain, large = (pydicom.dcmread(dicoms[kind] / "level0.dcm") for kind in ("deflate", "large"))
+    np.testing.assert_array_equal(plain.pixel_array[1], IMAGE[:512, 512:1024])
+    assert large.file_meta.TransferSyntaxUID == pydicom.uid.JPEG2000Lossless
+
+
+@pytest.mark.parametrize(("kind", "least_db"), [("jpeg", 45), ("deflate", 160), ("large", 160)])
+def test_openslide_and_wsidicom_see_what_the_tiff_shows(tmp_path, dicoms, kind, least_db):
+    compression = "jpeg" if kind == "jpeg" else "deflate"
+    tiff, folder = open_slide(write(tmp_path / "a.ome.tif", compression=compression)), dicoms[kind]
     ours, theirs = pickle.loads(pickle.dumps(open_slide(folder))), openslide.OpenSlide(folder / "level1.dcm")
     assert ours.levels == [size[::-1] for size in theirs.level_dimensions] == LEVELS
     assert (ours.mpp, ours.provenance, ours.files) == (MPP, ABOUT, (folder,))
@@ -70,7 +80,7 @@ def test_openslide_and_wsidicom_see_what_the_tiff_shows(tmp_path, dicoms, compre
 
 
 @pytest.mark.skipif(not shutil.which("dciodvfy"), reason="needs dicom3tools")
-@pytest.mark.parametrize("kind", ["jpeg", "deflate", "grey"])
+@pytest.mark.parametrize("kind", ["jpeg", "deflate", "large", "grey"])
 def test_dciodvfy_finds_no_error(dicoms, kind):
     for file in dicoms[kind].iterdir():
         said = subprocess.run(["dciodvfy", file], capture_output=True, text=True, errors="replace").stderr

@@ -28,7 +28,9 @@ _ALSO_JOINED = (
     *("ContainerIdentifier", "IssuerOfTheContainerIdentifierSequence", "SpecimenDescriptionSequence"),
 )
 _ITEM, _END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0\0\0\0\0"
-_PIXEL_DATA = b"\xe0\x7f\x10\0OB\0\0\xff\xff\xff\xff"
+_PIXEL_DATA = b"\xe0\x7f\x10\0OB\0\0"
+_UNDEFINED_LENGTH = 2**32 - 1
+_MAX_PLAIN_FRAMES = _UNDEFINED_LENGTH // (3 * TILE_PX**2)
 _DEPTH_UM = 1.0
 """The standard demands a depth, which a generated image does not have."""
 
@@ -65,8 +67,31 @@ def _study_of(source: Path) -> dict[str, Any]:
     return {name: header[name].value for name in (*_PATIENT_AND_STUDY, *_ALSO_JOINED) if name in header}
 
 
+def _write_plain(file: BinaryIO, header: pydicom.Dataset, tiles: BinaryIO, frames: np.ndarray) -> None:
+    header.save_as(file, enforce_file_format=True)
+    file.write(_PIXEL_DATA + struct.pack("<I", frames[:, 1].sum()))
+    file.writelines(stored_tile(tiles, *frame) for frame in frames)
+
+
+def _write_encapsulated(file: BinaryIO, header: pydicom.Dataset, tiles: BinaryIO, frames: np.ndarray) -> None:
+    starts = np.concatenate([[0], np.cumsum(frames[:-1, 1] + 8)])
+    offsets = starts.astype("<u4").tobytes() if starts[-1] < 2**32 else b""
+    if not offsets:
+        header.ExtendedOffsetTable = starts.astype("<u8").tobytes()
+        header.ExtendedOffsetTableLengths = frames[:, 1].astype("<u8").tobytes()
+    header.save_as(file, enforce_file_format=True)
+    file.write(_PIXEL_DATA + struct.pack("<I", _UNDEFINED_LENGTH) + _ITEM + struct.pack("<I", len(offsets)) + offsets)
+    for offset, length in frames:
+        file.write(_ITEM + struct.pack("<I", length) + stored_tile(tiles, offset, length))
+    file.write(_END)
+
+
 class DicomContainer(Container):
-    """RGB is JPEG or lossless JPEG 2000, which OpenSlide reads. Other channels are optical paths, in JPEG-LS."""
+    """RGB is JPEG, or else uncompressed. Other channels are optical paths, in JPEG-LS.
+
+    The one lossless codec that OpenSlide reads, JPEG 2000, takes longer than the stain itself. So it only serves
+    slides whose uncompressed pixels would pass DICOM's limit of 4 GiB.
+    """
 
     def __init__(self, *facts: Any) -> None:
         super().__init__(*facts)
@@ -75,10 +100,17 @@ class DicomContainer(Container):
         if self.mpp is None:
             raise InputError(f"{self.path}: DICOM needs a pixel size, and the input has none; give it by --mpp.")
         self._mm, self._joined = np.array(self.mpp) / 1000, _study_of(self.study) if self.study else {}
+        if self.lossy or not self.rgb:
+            self._syntax = uid.JPEGBaseline8Bit if self.lossy else uid.JPEGLSLossless
+        else:
+            fits = np.ceil(np.divide(self.levels[0], TILE_PX)).prod() <= _MAX_PLAIN_FRAMES
+            self._syntax = uid.ExplicitVRLittleEndian if fits else uid.JPEG2000Lossless
 
     def encode(self, plane: np.ndarray) -> bytes:
         import imagecodecs
 
+        if not self._syntax.is_encapsulated:
+            return plane.tobytes()
         if self.lossy:
             data = jpeg(plane)
         elif self.rgb:
@@ -92,21 +124,11 @@ class DicomContainer(Container):
         shared = self._identity() | self._origin() | self._optics() | self._joined
         for level, table in enumerate(tables):
             frames = table.transpose(2, 0, 1, 3).reshape(-1, 2)
-            starts = np.concatenate([[0], np.cumsum(frames[:-1, 1] + 8)])
-            header, small = _dataset(**shared | self._level(level, frames)), starts[-1] < 2**32
-            if not small:
-                header.ExtendedOffsetTable = starts.astype("<u8").tobytes()
-                header.ExtendedOffsetTableLengths = frames[:, 1].astype("<u8").tobytes()
-            lossless = uid.JPEG2000Lossless if self.rgb else uid.JPEGLSLossless
+            header = _dataset(**shared | self._level(level, frames))
             header.file_meta = pydicom.FileMetaDataset()
-            header.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit if self.lossy else lossless
-            with synced(part / f"level{level}.dcm") as file:
-                header.save_as(file, enforce_file_format=True)
-                offsets = starts.astype("<u4").tobytes() if small else b""
-                file.write(_PIXEL_DATA + _ITEM + struct.pack("<I", len(offsets)) + offsets)
-                for offset, length in frames:  # pydicom would hold all frames in memory.
-                    file.write(_ITEM + struct.pack("<I", length) + stored_tile(tiles, offset, length))
-                file.write(_END)
+            header.file_meta.TransferSyntaxUID = self._syntax
+            with synced(part / f"level{level}.dcm") as file:  # pydicom would hold all frames in memory.
+                (_write_encapsulated if self._syntax.is_encapsulated else _write_plain)(file, header, tiles, frames)
 
     def _identity(self) -> dict[str, Any]:
         """New identifiers, and no patient."""
