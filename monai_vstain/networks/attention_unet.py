@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -128,15 +127,6 @@ class AttentionUNet(Traceable):
                 "AttentionUNet needs two or more widths of at least 2, and positive channel counts, depth and fold; "
                 f"got {in_channels} -> {out_channels}, channels={list(channels)}, depth={depth}, fold={fold}."
             )
-        self.arguments: dict[str, Any] = {
-            "in_channels": in_channels,
-            "out_channels": out_channels,
-            "channels": list(channels),
-            "depth": depth,
-            "fold": fold,
-            "additive": additive,
-            "momentum": momentum,
-        }
         self.in_channels, self.depth, self.fold = in_channels, depth, fold
         coarsest = 2 ** (len(channels) - 1)
         self.stride = fold * coarsest
@@ -153,13 +143,12 @@ class AttentionUNet(Traceable):
             else nn.Conv2d(channels[0], out_channels, 1)
         )
         initialise(self, nn.init.xavier_normal_)
-        if self.unfold is not None and self.head.bias is not None:
-            with torch.no_grad():
-                # All pixels of a group start alike (ICNR), and the picture starts flat and light.
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)  # The picture starts flat and light. Adam at 1e-4 is slow to undo noise.
+            self.head.get_parameter("bias").fill_(0.7)
+            if self.unfold is not None:  # All pixels of a group start alike (ICNR).
                 groups = self.unfold.groups.weight
                 groups.copy_(groups[:: fold**2].repeat_interleave(fold**2, dim=0))
-                self.head.weight.mul_(0.1)
-                self.head.bias.fill_(0.7)
 
     def forward(self, image: torch.Tensor, keep: _Area | None = None) -> torch.Tensor:
         """With ``keep``, only those rows and columns of the output. The decoder then skips most of a tile's halo."""
