@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -22,3 +23,14 @@ def test_the_calls_run(name, tmp_path, monkeypatch):
         failed, tried = doctest.testmod(module, extraglobs={"np": np, "torch": torch}, optionflags=flags)
     assert tried
     assert not failed
+
+
+def test_each_component_that_the_manual_names_has_a_call():
+    ours = (ROOT / "docs/components.md").read_text(encoding="utf-8").partition("## Where we do not use")[0]
+    named = set(re.findall(r"`(\w+)`", ours))
+    folders = [
+        importlib.import_module(f"monai_vstain.{stub.parent.name}") for stub in ROOT.glob("monai_vstain/*/*.pyi")
+    ]
+    docs = {name: getattr(folder, name).__doc__ for folder in folders for name in named & set(folder.__all__)}
+    assert len(docs) > 40
+    assert [name for name, text in docs.items() if ">>> " not in text] == []

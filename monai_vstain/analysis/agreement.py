@@ -15,7 +15,11 @@ MIN_IOU = 0.1
 
 
 class NucleiAgreement(NamedTuple):
-    """Label images of both images' nuclei, and of those that the other lacks after matching them one to one."""
+    """Label images of both images' nuclei, and of those that the other lacks after matching them one to one.
+
+    >>> NucleiAgreement.of(np.array([[1, 0, 0]]), np.array([[1, 0, 2]])).scores()["nuclei_recall"]
+    0.5
+    """
 
     real: np.ndarray
     virtual: np.ndarray

@@ -26,6 +26,11 @@ def integrated_gradients(discriminator: nn.Module, image: np.ndarray, steps: int
         image: a stain, real or generated.
         steps: of the Gauss-Legendre rule along the straight path from mid-grey. They double, up to four times,
             while the values miss the difference by over 2%.
+
+    Example:
+        >>> from monai_vstain.networks import PatchCritic
+        >>> integrated_gradients(PatchCritic(), np.ones((3, 16, 16), np.float32))[0].shape
+        (16, 16)
     """
     from captum.attr import IntegratedGradients
 

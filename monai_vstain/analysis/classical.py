@@ -22,6 +22,12 @@ class ClassicalNuclei(Transform):
         mpp: the pixel size in µm, which sets the smoothing to 0.75 µm and the least area to 5 µm². Without it they
             are 2 px and 35 px².
         white: the colour of glass, in [0, 1].
+
+    Example:
+        >>> image = np.full((3, 40, 40), 0.8) + np.array([0.1, -0.2, 0])[:, None, None]
+        >>> image[:, 10:20, 10:20] = np.array([0.3, 0.2, 0.5])[:, None, None]
+        >>> int(ClassicalNuclei()(image).max())
+        1
     """
 
     def __init__(self, mpp: float | None = None, white: Sequence[float] = (1.0, 1.0, 1.0)) -> None:

@@ -79,7 +79,11 @@ class MeasureNuclei(Transform):
 
 
 class Morphometry(Transform):
-    """From a tile's labels to :func:`summary_of` its nuclei, with the whole tile as tissue."""
+    """From a tile's labels to :func:`summary_of` its nuclei, with the whole tile as tissue.
+
+    >>> Morphometry(mpp=0.5)(np.pad(np.ones((4, 4), int), 2))["mean_area_um2"]
+    4.0
+    """
 
     def __init__(self, mpp: float | None = None) -> None:
         self.mpp = mpp

@@ -65,7 +65,11 @@ def kappa_on_scale(
 
 
 def fleiss_kappa(ratings: ArrayLike) -> float:
-    """Agreement beyond chance of several readers, from their answers as (images, readers)."""
+    """Agreement beyond chance of several readers, from their answers as (images, readers).
+
+    >>> fleiss_kappa([[1, 1, 1], [2, 2, 2]])
+    1.0
+    """
     answers = np.asarray(ratings)
     used, readers = np.unique(answers), answers.shape[1]
     if len(used) < 2 or readers < 2:

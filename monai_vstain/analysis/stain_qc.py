@@ -64,7 +64,7 @@ def measure_stain(
         mask: only stained pixels within it count, such as the tissue that a survey found clear of ink.
     """
     box = box or Box(0, 0, slide.shape[1], slide.shape[0])
-    mpp = float(np.mean(slide.mpp)) if slide.mpp else _WORKING_MPP
+    mpp = slide.mean_mpp or _WORKING_MPP
     if mpp < 0.8 * _WORKING_MPP:
         ratio, mpp = mpp / _WORKING_MPP, _WORKING_MPP
         shape = max(1, round(slide.shape[0] * ratio)), max(1, round(slide.shape[1] * ratio))

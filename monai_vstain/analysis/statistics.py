@@ -36,6 +36,9 @@ def paired_test(first: ArrayLike, second: ArrayLike, groups: Sequence[str]) -> d
     """The mean of ``first - second`` with its interval, and two-tailed paired t-tests.
 
     ``p`` takes each pair as independent, as the papers do; ``p_groups`` takes each group's mean as one pair.
+
+    >>> paired_test([3, 5, 7], [2, 3, 4], groups=["a", "b", "c"])["difference"]
+    2.0
     """
     differences = pd.Series(np.subtract(first, second, dtype=float))
     low, high = group_interval(differences, groups)

@@ -18,13 +18,7 @@ from monai_vstain import __version__
 from monai_vstain.models import TrainedModel, load_model
 from monai_vstain.models.graph import Graph
 from monai_vstain.networks.tracing import trace, tracing
-from monai_vstain.utils import (
-    InputError,
-    Result,
-    stored_value,
-    write_atomically,
-    write_json,
-)
+from monai_vstain.utils import InputError, Result, stored_value, write_atomically, write_json
 
 FORMAT_VERSION = 1
 EXPORT_FILES = ("model.onnx", "model.ts", "export.json")

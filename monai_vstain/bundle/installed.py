@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,12 @@ def run_bundle(name: str, run_id: str, **options: Any) -> None:
     config = bundle_folder(name) / "configs" / _CONFIGS[run_id]
     overrides = {option: as_literal(value) for option, value in options.items()}
     logging.getLogger(ConfigWorkflow.__module__).setLevel(logging.WARNING)  # It announces its logging.conf.
-    workflow = ConfigWorkflow(str(config), run_id=run_id, workflow_type=run_id, **overrides)
+    try:
+        workflow = ConfigWorkflow(str(config), run_id=run_id, workflow_type=run_id, **overrides)
+    except KeyError as error:  # MONAI looks up the parents of a nested key.
+        absent = error.args[0].removeprefix("query key: ")
+        key = next((key for key in options if absent in re.split("::|#", key)), absent)
+        raise SystemExit(f"--{key}: is not an option here, for {config.name} has no {absent}.") from None
     workflow.initialize()
     workflow.run()
     workflow.finalize()

@@ -16,7 +16,7 @@ Stains are resampled to the inputs' pixel size. A row's ``mpp`` and ``regions`` 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,20 +38,20 @@ from monai_vstain.data.levels import (
 )
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
 from monai_vstain.data.patches import UnpairedPatches
-from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
+from monai_vstain.data.records import (
+    all_of,
+    checked_splits,
+    pixels_digest,
+    record_of,
+    shared_group_notes,
+    train_and_val,
+)
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.data.splits import refuse_group_leaks
 from monai_vstain.losses import StructureFloorLoss
 from monai_vstain.networks import ToneMap
 from monai_vstain.slides import Cell, ChannelView, GlassPrior, Slide, at_pixel_size, in_srgb, open_slide, survey_slide
-from monai_vstain.transforms import (
-    Moments,
-    ScaleChannels,
-    check_stain,
-    pool_moments,
-    tissue_moments,
-    white_of,
-)
+from monai_vstain.transforms import Moments, ScaleChannels, check_stain, pool_moments, tissue_moments, white_of
 from monai_vstain.utils import InputError, digest_values
 
 _SAMPLED_PATCHES, _SAMPLED_CELLS = 384, 100_000
@@ -136,10 +136,9 @@ class _Domain:
     """One list's training and validation sections, with a sample of what the training surveys found."""
 
     def __init__(self, splits: Sequence[str], surveyed: Sequence[_Surveyed]) -> None:
-        train, val = ([s for s, split in zip(surveyed, splits, strict=True) if split == w] for w in ("train", "val"))
-        self.train, self.val = train, val or train
-        self.moments = pool_moments(item.moments for item in train)
-        self.cells = _sampled([item.cells for item in train])
+        self.train, self.val = train_and_val(surveyed, splits)
+        self.moments = pool_moments(item.moments for item in self.train)
+        self.cells = _sampled([item.cells for item in self.train])
 
     def sampled_means(self, scalings: Sequence[ScaleChannels]) -> np.ndarray:
         """(channels, N) scaled means of the same cells as ``cells``."""
@@ -235,22 +234,14 @@ class UnpairedTrainingSet(LabelFreeSet):
             return _survey(row, stored, on_grid, GlassPrior("bright"))
 
     def _read(self, lists: Sequence[Sequence[Row]], group_by: str | None, seed: int) -> list[_Domain]:
-        domains, splits, problems = [], [], []
-        surveys: list[Callable[[Row], _Surveyed]] = [self._survey_input, self._survey_stain]
-        for rows, survey in zip(lists, surveys, strict=True):
-            try:
-                assigned, surveyed = checked_splits(rows, survey, group_by, seed)
-            except InputError as error:
-                problems += str(error).splitlines()
-                continue
-            domains.append(_Domain(assigned, surveyed))
-            splits += assigned
-        if problems:
-            raise InputError("\n".join(dict.fromkeys(problems)))
-        rows = [*lists[0], *lists[1]]
+        inputs, stains = all_of(
+            lambda: checked_splits(lists[0], self._survey_input, group_by, seed),
+            lambda: checked_splits(lists[1], self._survey_stain, group_by, seed),
+        )
+        rows, splits, domains = [*lists[0], *lists[1]], inputs[0] + stains[0], [_Domain(*inputs), _Domain(*stains)]
         refuse_group_leaks(rows, splits)
         self.record = record_of(rows, splits)
-        self.notes = notes_of(rows) + shared_group_notes(lists[0], splits[: len(lists[0])])
+        self.notes = notes_of(rows) + shared_group_notes(lists[0], inputs[0])
         if not self.mpp:
             self.notes.append("The inputs have no pixel size, so the stains were taken to be at the same scale.")
         self.digest = digest_values([[item.digest for item in part] for d in domains for part in (d.train, d.val)])

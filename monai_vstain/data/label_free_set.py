@@ -24,7 +24,7 @@ from monai_vstain.utils import InputError
 
 def scalings_by_slide(rows: Sequence[Row], moments: Sequence[Moments]) -> list[ScaleChannels]:
     """For each row, the scaling of its own tissue pooled with that of the rows that share its ``slide``."""
-    keys = [row.name_in("slide").casefold() or row.where for row in rows]
+    keys = [row.slide or row.where for row in rows]
     members = defaultdict(list)
     for key, part in zip(keys, moments, strict=True):
         members[key].append(part)
@@ -90,12 +90,9 @@ class LabelFreeSet:
         """Take the channels and bit depth that most rows have, and their median pixel size."""
         formats, sizes = defaultdict(list), []
         for row in rows:
-            with (
-                suppress(InputError, OSError),
-                self._open_input(row) as slide,
-            ):  # Bad rows are reported later, all at once.
+            with suppress(InputError, OSError), self._open_input(row) as slide:  # Bad rows are reported later.
                 formats[slide.channels, slide.dtype].append(slide)
-                sizes += [float(np.mean(slide.mpp))] if slide.mpp and row.split != "test" else []
+                sizes += [slide.mean_mpp] if slide.mean_mpp and row.split != "test" else []
         common = max(formats.values(), key=len, default=[ArraySlide(np.zeros((1, 1)))])
         typical = next((slide for slide in common if all(slide.channel_names)), common[0])
         picked_anew = names is None or (self._channels and len(names) == typical.channels)

@@ -112,6 +112,11 @@ class Row:
         return next(filter(None, cells), "")
 
     @property
+    def slide(self) -> str:
+        """What the rows that were cut from one slide share, however their ``slide`` cells are capitalised or spaced."""
+        return self.name_in("slide").casefold()
+
+    @property
     def ties(self) -> dict[str, str]:
         """By column, each cell that ties it to other rows: its group, patient and slide. No split may part those."""
         ties = {}
@@ -252,7 +257,8 @@ def check_each(items: Iterable[_T], check: Callable[[_T], _R]) -> list[_R]:
             results.append(check(item))
         except (InputError, OSError) as error:
             row = getattr(item, "row", item)
-            problems.append((f"{row.where}: " if isinstance(row, Row) else "") + (describe(error) or str(error)))
+            place = f"{row.where}: " if isinstance(row, Row) else ""
+            problems += (place + (describe(error) or str(error))).splitlines()
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join(dict.fromkeys(problems)))
     return results

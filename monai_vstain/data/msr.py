@@ -17,7 +17,7 @@ from ignite.engine import Events
 from monai_vstain.data.augmenting import augment, draw_seed
 from monai_vstain.data.manifest import Row, notes_of, read_manifest
 from monai_vstain.data.patches import TissuePatches
-from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
+from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes, train_and_val
 from monai_vstain.data.sections import Section, make_section
 from monai_vstain.networks import SCALES, halvings, match_colours
 from monai_vstain.slides import (
@@ -162,6 +162,10 @@ class FlatnessCurriculum:
         times: so many times over a whole run,
         most: up to this.
         tries: after so many flat patches, the last one passes.
+
+    Example:
+        >>> FlatnessCurriculum().threshold(0)
+        0.0
     """
 
     def __init__(self, rise: float = 0.01, times: int = 24, most: float = 0.15, tries: int = 50) -> None:
@@ -213,13 +217,8 @@ class ScanPatches(TissuePatches):
         **options: Any,
     ) -> None:
         super().__init__(scans, patch_size, **options)
-        self.degradation, self.jitter, self.warp, self.zoom, self.curriculum = (
-            degradation,
-            jitter,
-            warp,
-            zoom,
-            curriculum,
-        )
+        self.degradation, self.jitter, self.curriculum = degradation, jitter, curriculum
+        self.warp, self.zoom = warp, zoom
         # A coarser scan covers more area with its pixels, but teaches fewer scales.
         weights = [scan.scale for scan in scans]
         self._area = {kind: np.cumsum(np.diff(area, prepend=0) * weights) for kind, area in self._area.items()}
@@ -321,8 +320,7 @@ class ScanTrainingSet:
 
         splits, scans = checked_splits(rows, read, group_by, seed)
         self.record, self.notes = record_of(rows, splits), notes_of(rows) + shared_group_notes(rows, splits)
-        self.train, val = ([s for s, on in zip(scans, splits, strict=True) if s and on == w] for w in ("train", "val"))
-        self.val = val or self.train
+        self.train, self.val = train_and_val(scans, splits)
         if not any(scan.usable_tissue.cells.any() for scan in self.train):
             raise InputError(f"{manifest}: its train rows show only glass; add rows with tissue.")
         self.scales = [scale for scale in SCALES if any(scan.scale >= scale for scan in self.train)]
@@ -340,7 +338,7 @@ def _usual_input_mpp(rows: Sequence[Row], mpp: float | None, channels: Sequence[
             if row.split != "test":
                 high, low = open_scans(row, mpp, channels)
                 with high, low or high:
-                    real += [np.mean(low.mpp)] if low and low.mpp else []
-                    simulated += [np.mean(high.mpp) * SCALES[-1]] if high.mpp and not low else []
+                    real += [low.mean_mpp] if low and low.mean_mpp else []
+                    simulated += [high.mean_mpp * SCALES[-1]] if high.mean_mpp and not low else []
     # A median that is one of the sizes: between a 20x and a 40x scan lies nothing that either shows.
     return float(np.percentile(real or simulated, 50, method="lower")) if real or simulated else None

@@ -221,7 +221,7 @@ class NucleiPatches(Dataset):
 
     def _step(self, field: LabelledField) -> float:
         """File pixels per model pixel."""
-        return self.mpp / float(np.mean(field.image.mpp)) if self.mpp and field.image.mpp else 1.0
+        return self.mpp / field.image.mean_mpp if self.mpp and field.image.mean_mpp else 1.0
 
     @staticmethod
     def _stack(field: LabelledField) -> np.ndarray:
@@ -315,7 +315,7 @@ class NucleiTrainingSet:
         if not all(any(field.labels.any() for field in part) for part in (*self.train, *self.val)):
             raise InputError(f"{manifest}: its training or validation rows hold no nuclei; check the instances column.")
 
-        sizes = [np.mean(field.image.mpp) for field, _ in fields if field.image.mpp]
+        sizes = [size for field, _ in fields if (size := field.image.mean_mpp)]
         self.mpp = model_mpp or (max(float(np.median(sizes)), finest_mpp) if sizes else None)
         self.oversample = 2 if sizes and self.mpp and self.mpp > 1.5 * np.median(sizes) else 1
         check_each([field for field, _ in fields], lambda field: at_pixel_size(field.image, self.mpp))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from monai_vstain.data.manifest import Row, check_each
 from monai_vstain.data.splits import assign_splits, refuse_leaks, shared_ties
 from monai_vstain.slides import open_slide
-from monai_vstain.utils import InputError, digest_files
+from monai_vstain.utils import digest_files
 from monai_vstain.utils.choices import files_named, require_files, with_choices
 from monai_vstain.utils.digests import digest_skipped
 
@@ -36,22 +37,23 @@ def image_digest(row: Row, regions: bool = True) -> str:
     return digest_files([*ordered, *(_regions(row) if regions else ())])
 
 
+def all_of(*jobs: Callable[[], Any]) -> list[Any]:
+    """What each job gives, or one error with the lines of all that fail."""
+    return check_each(jobs, operator.call)
+
+
 def checked_splits(
     rows: Sequence[Row], read: Callable[[Row], _T], group_by: str | None, seed: int
 ) -> tuple[list[str], list[_T]]:
     """Each row's split and ``read`` of it, or one error that lists everything wrong with either."""
-    problems: list[str] = []
-    try:
-        splits = assign_splits(rows, group_by, seed)
-    except InputError as error:
-        problems += str(error).splitlines()
-    try:
-        results = check_each(rows, read)
-    except InputError as error:
-        problems += str(error).splitlines()
-    if problems:
-        raise InputError("\n".join(dict.fromkeys(problems)))
+    splits, results = all_of(lambda: assign_splits(rows, group_by, seed), lambda: check_each(rows, read))
     return splits, results
+
+
+def train_and_val(items: Sequence[_T | None], splits: Sequence[str]) -> tuple[list[_T], list[_T]]:
+    """The items of the ``train`` rows and of the ``val`` rows. Without the latter, the former choose the model too."""
+    train, val = ([item for item, on in zip(items, splits, strict=True) if item and on == s] for s in ("train", "val"))
+    return train, val or train
 
 
 def _file_name(row: Row) -> str:
@@ -81,7 +83,6 @@ def shared_group_notes(rows: Sequence[Row], splits: Sequence[str]) -> list[str]:
     """What a reader should know where validation is not independent of training."""
     if "val" not in splits:
         return ["The manifest has one training row and no other, so the model was chosen on its own training data."]
-    train, val = ([r for r, s in zip(rows, splits, strict=True) if s == name] for name in ("train", "val"))
-    if shared := shared_ties(train, val):
+    if shared := shared_ties(*train_and_val(rows, splits)):
         return [f"Validation and training share groups ({', '.join(shared)}), so new patients will score lower."]
     return []

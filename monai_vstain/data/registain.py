@@ -14,11 +14,7 @@ from monai_vstain.data.manifest import Row, notes_of, read_manifest
 from monai_vstain.data.pairs import Pair, make_pair, open_target
 from monai_vstain.data.records import checked_splits, pixels_digest, record_of, shared_group_notes
 from monai_vstain.data.splits import group_keys
-from monai_vstain.slides import (
-    GlassPrior,
-    at_pixel_size,
-    survey_slide,
-)
+from monai_vstain.slides import GlassPrior, at_pixel_size, survey_slide
 from monai_vstain.transforms import Moments, NormalisedSlide, StainSample, maps_to_median, pool_moments, tissue_moments
 from monai_vstain.utils import InputError, digest_files, digest_values
 
@@ -34,7 +30,7 @@ class _Surveyed(NamedTuple):
 def _normalised(surveyed: Sequence[_Surveyed], splits: Sequence[str], method: str) -> Sequence[_Surveyed]:
     """Rows are fitted together where they share a ``slide``, or without one a patient, since a tile says too little."""
     rows = [item.pair.row for item in surveyed]
-    slides = [row.name_in("slide") or key or row.where for row, key in zip(rows, group_keys(rows, None), strict=True)]
+    slides = [row.slide or key or row.where for row, key in zip(rows, group_keys(rows, None), strict=True)]
     samples = [StainSample(item.sample.targets, item.sample.white) for item in surveyed]
     maps, _ = maps_to_median(samples, slides, method, [split == "train" for split in splits])
     return [

@@ -90,9 +90,8 @@ class CohortRunner(Evaluator):
 
     def slide_mates(self) -> list[CohortItem]:
         """The inputs whose manifest names the same ``slide`` as for one of this process's, for a shared scaling."""
-        slides = [item.row.name_in("slide").casefold() for item in self.items]
-        own = {slides[index] for index in self.share} - {""}
-        return [item for item, slide in zip(self.items, slides, strict=True) if slide in own]
+        own = {self.items[index].row.slide for index in self.share} - {""}
+        return [item for item in self.items if item.row.slide in own]
 
     def beside(self, output: Path) -> Iterable[Path]:
         """The other files that go with a main result."""

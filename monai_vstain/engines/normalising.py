@@ -22,7 +22,7 @@ def _profiles(items: Sequence[CohortItem], channels: Sequence[int | str] | None)
     """By NAME, one profile for all rows that share a ``slide``. A bad row is reported when its turn comes."""
     slides: dict[str, list[CohortItem]] = {}
     for item in items:
-        slides.setdefault(item.row.name_in("slide").casefold() or f"/{item.name}", []).append(item)
+        slides.setdefault(item.row.slide or f"/{item.name}", []).append(item)
     found: dict[str, StainProfile | None] = {}
     for members in slides.values():
         samples: list[StainSample] = []
@@ -56,7 +56,7 @@ class CohortNormaliser(CohortRunner):
         output_ext: str = ".ome.tif",
         **shared: Any,
     ) -> None:
-        pooled = [item for item in dataset if item.row.name_in("slide") or not reference]
+        pooled = [item for item in dataset if item.row.slide or not reference]
         if not reference and len(dataset) < 2:
             raise InputError("--reference is missing; give the slide whose colours this one should take.")
         self._profiles = _profiles(pooled, shared.get("channels"))

@@ -25,6 +25,10 @@ class AlternatingSchedule:
         block: 0 interleaves the three networks, as in the paper. Otherwise round k has ``block * 0.9^k``, and at
             least a twelfth of ``block``, discriminator steps with their generator steps, then as many batches for
             the registration network alone, as in the authors' code with 6000.
+
+    Example:
+        >>> [due.discriminator for due in itertools.islice(AlternatingSchedule(most=3), 3)]
+        [False, False, True]
     """
 
     def __init__(self, most: int = 12, least: int = 3, every: int = 4000, block: int = 0) -> None:
@@ -49,6 +53,10 @@ class LinearDecay:
     Args:
         warm_up: the progress at which the ramp reaches 1.
         decay_from: the progress at which the decay starts; 1 keeps the rate constant.
+
+    Example:
+        >>> LinearDecay(decay_from=0.5)(0.75)
+        0.5
     """
 
     def __init__(self, warm_up: float = 0.0, decay_from: float = 0.5) -> None:
@@ -61,7 +69,11 @@ class LinearDecay:
 
 
 class HalvingSchedule:
-    """A factor on the learning rate, by progress from 0 to 1, that halves after each of ``parts`` equal parts."""
+    """A factor on the learning rate, by progress from 0 to 1, that halves after each of ``parts`` equal parts.
+
+    >>> HalvingSchedule(parts=4)(0.5)
+    0.25
+    """
 
     def __init__(self, parts: int = 4) -> None:
         self.parts = parts

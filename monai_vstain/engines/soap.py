@@ -31,6 +31,15 @@ class Soap(torch.optim.Optimizer):
         max_side: bounds the cost, which grows with its cube.
         eps: added to the root of the mean square.
         factored: give a convolution's inputs and its taps a basis each, which costs a fraction of one for both.
+
+    Example:
+        >>> weight = torch.ones(2, 2, requires_grad=True)
+        >>> optimizer = Soap([weight])
+        >>> for _ in range(3):
+        ...     weight.sum().backward()
+        ...     optimizer.step()
+        >>> bool(weight.sum() < 4)
+        True
     """
 
     def __init__(

@@ -14,6 +14,7 @@ import torch
 from ignite.engine import Events
 from monai.engines import Trainer
 from monai.handlers import EarlyStopHandler, LrScheduleHandler
+from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -56,10 +57,26 @@ class BudgetTrainer(Trainer):
         amp: use bfloat16 on a GPU that has it.
         handlers: attached in order. The scheduler of an ``LrScheduleHandler`` replaces ``lr_schedule`` for its
             optimiser, and an ``EarlyStopHandler`` stops this trainer. Both resume where they were.
+        inferer: what :meth:`step` calls ``network`` through.
 
     Attributes:
         result: the network to validate and keep: the average, or ``network`` itself.
+
+    Example:
+        >>> class Regression(BudgetTrainer):
+        ...     def step(self, batch):
+        ...         loss = self.learners["network"](batch["image"]).square().mean()
+        ...         self.update("network", loss)
+        ...         return {"loss": loss}
+        >>> network, loader = nn.Linear(2, 1), StepLoader([{"image": torch.ones(2)}] * 99, batch_size=2)
+        >>> optimizer = torch.optim.SGD(network.parameters())
+        >>> trainer = Regression("cpu", loader, {"network": network}, {"network": optimizer}, max_steps=3)
+        >>> trainer.run()
+        >>> trainer.state.step
+        3
     """
+
+    inferer: Inferer = SimpleInferer()
 
     def __init__(
         self,
@@ -75,13 +92,14 @@ class BudgetTrainer(Trainer):
         average: float = 0.0,
         amp: bool = True,
         handlers: Sequence[Any] = (),
+        inferer: Inferer | None = None,
     ) -> None:
         if not (max_steps or max_minutes) or min(max_steps or 1, max_minutes or 1, max_epochs) <= 0:
             raise InputError("training needs a positive max_steps or max_minutes, and a positive max_epochs.")
         super().__init__(device, max_epochs, data_loader, epoch_length=max_steps or sys.maxsize, decollate=False)
         self.loader, self.max_steps, self.max_minutes = data_loader, max_steps, max_minutes
         self.lr_schedule, self.average, self.optimizers = lr_schedule, average, dict(optimizers)
-        self.device = torch.device(device)
+        self.device, self.inferer = torch.device(device), inferer or self.inferer
         self.half = amp and self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         layout: dict[str, Any] = {"memory_format": torch.channels_last}
         self.networks = {name: network.to(self.device, **layout) for name, network in networks.items()}

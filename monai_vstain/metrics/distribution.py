@@ -72,6 +72,10 @@ class PatchDistanceMetric(Metric):
     """The sliced Wasserstein distance between two results of :func:`sample_patches`, in grey levels of 255.
 
     It needs no pretrained network, and its directions are the same at every call.
+
+    >>> patches = sample_patches(torch.rand(1, 3, 64, 64))
+    >>> PatchDistanceMetric()(patches, patches)
+    tensor(0.)
     """
 
     def __call__(self, y_pred: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

@@ -60,6 +60,9 @@ def score_instances(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]
     """Dice, AJI (Kumar et al., 2017), panoptic quality, and detection F1 at an IoU above 0.5.
 
     All are NaN where neither (H, W) label image has a nucleus, so that such images can be counted apart.
+
+    >>> score_instances(np.array([[1, 1, 0, 0]]), np.array([[1, 1, 0, 2]]))["dice"]
+    0.8
     """
     pairs = Overlaps.of(predicted, true)
     nuclei = len(pairs.true_areas) + len(pairs.predicted_areas)

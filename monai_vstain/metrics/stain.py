@@ -67,6 +67,11 @@ def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = Tr
         virtual: (3, H, W) float32 in [0, 1].
         real: the same.
         residual_drift: match a second time, for the drift that is left after aligning.
+
+    Example:
+        >>> real = np.random.rand(3, 64, 64).astype(np.float32) / 2
+        >>> round(score_stain(real + 0.1, real)["psnr"])
+        20
     """
     return compare_stains(virtual, real, residual_drift)[0]
 

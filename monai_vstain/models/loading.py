@@ -12,14 +12,7 @@ from torch import nn
 from monai_vstain.inferers import SlideInferer, fitted_tile_size
 from monai_vstain.models.base import TrainedModel
 from monai_vstain.models.beer_lambert import BeerLambertFacts
-from monai_vstain.models.facts import (
-    FACTS_FILE,
-    REGISTRATION_FILE,
-    WEIGHTS_FILE,
-    Facts,
-    locate_model,
-    read_facts,
-)
+from monai_vstain.models.facts import FACTS_FILE, REGISTRATION_FILE, WEIGHTS_FILE, Facts, locate_model, read_facts
 from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.models.registain import StainModel
 from monai_vstain.models.tensors import load_tensors
@@ -94,6 +87,10 @@ def load_model(
         inferer: the slide engine, for another tile or batch size.
         network: a module to put the weights in; by default the one that ``model.json`` describes.
         bundle: refuse a model of any other bundle.
+
+    Example:
+        >>> load_model("msr", "cpu").predict(np.full((3, 32, 32), 200, np.uint8), mpp=2.0, scale=2).shape
+        (3, 64, 64)
     """
     folder = locate_model(path)
     facts = read_facts(folder)

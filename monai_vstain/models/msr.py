@@ -79,7 +79,7 @@ class MsrModel(TrainedModel, bundle="msr"):
         """A slide from :meth:`open` on the model's input grid, and its tissue mask."""
         on_grid = at_pixel_size(slide, self.facts.mpp)
         if on_grid is not slide and slide.mpp:
-            sizes = np.mean(slide.mpp), self.facts.mpp
+            sizes = slide.mean_mpp, self.facts.mpp
             logger.warning("%s: is resampled from %.4g µm/px to the model's %.4g first.", slide.name, *sizes)
         return on_grid, find_stained_tissue(slide).resized(slide.shape, on_grid.shape)
 

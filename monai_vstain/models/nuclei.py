@@ -30,6 +30,7 @@ from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.facts import Facts
 from monai_vstain.models.graph import Graph, image_graph, plain_copy, rgb_input
 from monai_vstain.models.input_check import Input, check_input, colour_input, spread_over
+from monai_vstain.models.outputs import require_inside
 from monai_vstain.slides import GlassPrior, Slide, Source, Survey, at_pixel_size, open_slide, survey_slide
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import SplitNuclei, ToColourRange, renumber
@@ -91,10 +92,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         self.inferer.stream(job.on_grid, self.frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
 
     def _segment(self, job: _Prepared, location: Sequence[int], size: Sequence[int]) -> Segmentation:
-        if min(size) < 1 or min(location) < 0 or (np.add(location, size) > job.stored.shape).any():
-            raise InputError(
-                f"{job.stored.name}: the region {tuple(size)} at {tuple(location)} does not lie inside it."
-            )
+        require_inside(job.stored, location, size)
         ratio = np.divide(job.on_grid.shape, job.stored.shape) * job.finder.oversample
         rows, columns = (
             ((np.arange(start, start + count) + 0.5) * step).astype(int)
@@ -152,7 +150,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     def _p_real(
         self, job: _Prepared, real: RealNuclei, window: Window, labels: np.ndarray, probability: np.ndarray
     ) -> np.ndarray:
-        pixel = float(np.mean(job.stored.mpp)) if real.mpp and job.stored.mpp else USUAL_MPP
+        pixel = (real.mpp and job.stored.mean_mpp) or USUAL_MPP
         pixel *= job.stored.shape[1] / job.on_grid.shape[1] / job.finder.oversample
         stain = job.colour.unit(job.on_grid.read(window.location, window.size))
         return real(nucleus_features(labels, stain, pixel, probability), self.id)

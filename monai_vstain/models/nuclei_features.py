@@ -24,6 +24,10 @@ class NucleiFeatures:
     Args:
         model: finds them; None for the classical counter.
         mpp: the tiles' pixel size in µm; without one, results are in pixels.
+
+    Example:
+        >>> NucleiFeatures(None, mpp=0.5)(np.ones((3, 32, 32), np.float32))
+        (0, nan, nan)
     """
 
     def __init__(self, model: NucleiModel | None, mpp: float | None) -> None:

@@ -49,6 +49,11 @@ def study_to_join(source: Slide, output: Path) -> Path:
     return first_file(source.files[0])
 
 
+def require_inside(slide: Slide, location: Sequence[int], size: Sequence[int]) -> None:
+    if min(size) < 1 or min(location) < 0 or (np.add(location, size) > slide.shape).any():
+        raise InputError(f"{slide.name}: the region {tuple(size)} at {tuple(location)} does not lie inside it.")
+
+
 def read_region(made: Slide, input_shape: Sequence[int], location: Sequence[int], size: Sequence[int]) -> np.ndarray:
     """What a generated slide shows of a region that is given in the pixels of its input."""
     if min(size) < 1 or np.add(location, size).min() <= 0 or np.greater_equal(location, input_shape).any():

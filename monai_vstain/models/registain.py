@@ -27,15 +27,7 @@ from monai_vstain.models.stain_trust import calibrate_stain, check_slide
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import map_trust
 from monai_vstain.networks import ColourMap
-from monai_vstain.slides import (
-    Slide,
-    Source,
-    TissueMask,
-    at_pixel_size,
-    match_channels,
-    open_slide,
-    require_flat_field,
-)
+from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size, match_channels, open_slide, require_flat_field
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import ScaleChannels, tissue_moments
 from monai_vstain.utils import InputError, Result, ResumeFile, digest_values, refuse_inputs, stage, stored_value

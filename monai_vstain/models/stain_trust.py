@@ -73,7 +73,7 @@ def check_slide(
     samples = as_input(stained).sample(fit.side_px if fit else _USUAL_SIDE_PX) if fit or quality else []
     finding, expected = fit.check(samples, own_scale) if fit and samples else Finding(0), Expectation()
     if quality and samples:
-        run, mpp, cells = _on_cpu(stained), stained.mpp and float(np.mean(stained.mpp)), []
+        run, mpp, cells = _on_cpu(stained), stained.mean_mpp, []
         for sample in samples if len(samples) <= _WHOLE_UP_TO else (one.crop(_STAINED_PX) for one in samples):
             cells.append(stain_features(run(sample.scale(sample.pixels)[None])[0], mpp)[sample.tissue])
         expected = quality.expect(np.concatenate(cells), finding.kept)

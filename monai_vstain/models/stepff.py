@@ -22,16 +22,11 @@ from monai_vstain.models.facts import Facts
 from monai_vstain.models.graph import Graph, plain_copy
 from monai_vstain.models.input_check import UNCHECKED, check_input
 from monai_vstain.models.loading import make_model
+from monai_vstain.models.outputs import require_inside
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
 from monai_vstain.slides import Slide, Source, paths_of
 from monai_vstain.transforms import ScaleChannels
-from monai_vstain.utils import (
-    InputError,
-    Result,
-    digest_files,
-    digest_values,
-    progress_bar,
-)
+from monai_vstain.utils import InputError, Result, digest_files, digest_values, progress_bar
 from monai_vstain.utils.choices import require_files
 
 Array = np.ndarray | torch.Tensor
@@ -167,8 +162,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
                 return opened  # A closed slide opens again when it is read.
 
         specimen = prepare() if self._needed(image) is not None else self._remembered(slide, mpp, channels, prepare)
-        if min(size) < 1 or min(location) < 0 or (np.add(location, size) > specimen.stored.shape).any():
-            raise InputError(f"{specimen.stored.name}: the region {tuple(size)} at {tuple(location)} is not inside it.")
+        require_inside(specimen.stored, location, size)
         box = np.rint(np.cumsum([location, size], axis=0) / specimen.step).astype(int).ravel().tolist()
         tiles = lay_tiles(specimen.mask, specimen.shape, self.chain.settings.field_size, tuple(box))
         return self._mean(self._classify(specimen, tiles))

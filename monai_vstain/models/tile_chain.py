@@ -193,7 +193,7 @@ class TileChain:
         if "slide" not in (self.settings.scaling, self.stainer and self.stainer.facts.scaling):
             return {}
         found = []
-        for row in (row for row in rows if row.get("slide") and self.columns[0] == "input"):
+        for row in (row for row in rows if row.slide and self.columns[0] == "input"):
             with suppress(InputError, OSError):
                 main, *image = map(row.paths, self.columns)
                 with self.open(main, image[0] if image else None, row.mpp_or(mpp), channels) as specimen:

@@ -16,9 +16,9 @@ from monai_vstain.networks.storable import storable
 class _Baseline(Enlarger):
     """A branch for each scale. Unlike the published networks, each adds to the bicubic enlargement, as ours do."""
 
-    def __init__(self, branch: Callable[[int], nn.Module], reach: int, **arguments: int) -> None:
+    def __init__(self, branch: Callable[[int], nn.Module], reach: int) -> None:
         super().__init__()
-        self.arguments, self.reach = arguments, reach
+        self.reach = reach
         self.branches, self.bicubic = nn.ModuleList(map(branch, SCALES)), nn.ModuleList(map(FoldedBicubic, SCALES))
 
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
@@ -65,7 +65,7 @@ class ESPCN(_Baseline):
             hidden = nn.Conv2d(3, width, 5, padding=2), nn.Tanh(), conv3(width, width // 2), nn.Tanh()
             return nn.Sequential(*hidden, conv3(width // 2, 3 * scale**2), nn.PixelShuffle(scale))
 
-        super().__init__(branch, 4, width=width)
+        super().__init__(branch, 4)
 
 
 @storable
@@ -82,7 +82,7 @@ class EDSR(_Baseline):
             body = Residual(*_blocks(width, blocks), conv3(width, width))
             return nn.Sequential(conv3(3, width), body, _upsampler(width, scale), conv3(width, 3))
 
-        super().__init__(branch, 2 * blocks + 5, width=width, blocks=blocks)
+        super().__init__(branch, 2 * blocks + 5)
 
 
 @storable
@@ -100,7 +100,7 @@ class MDSR(_Baseline):
         def branch(scale: int) -> nn.Module:
             return nn.Sequential(first, *_blocks(width, 2, kernel=5), body, _upsampler(width, scale), last)
 
-        super().__init__(branch, 2 * blocks + 13, width=width, blocks=blocks)
+        super().__init__(branch, 2 * blocks + 13)
 
 
 @storable
@@ -121,7 +121,7 @@ class RDN(_Baseline):
             body = Residual(conv3(width, width), _Stacked(dense() for _ in range(blocks)), *fusion)
             return nn.Sequential(conv3(3, width), body, _upsampler(width, scale), conv3(width, 3))
 
-        super().__init__(branch, blocks * layers + 6, width=width, blocks=blocks, layers=layers)
+        super().__init__(branch, blocks * layers + 6)
 
 
 class _Projection(nn.Module):
@@ -159,4 +159,4 @@ class DBPN(_Baseline):
             )
             return nn.Sequential(*features, _Stacked(steps), nn.Conv2d(stages * width, 3, 1))
 
-        super().__init__(branch, 6 * stages - 1, width=width, stages=stages)
+        super().__init__(branch, 6 * stages - 1)

@@ -35,8 +35,6 @@ class BeerLambert(nn.Module):
         self, haematoxylin: float = 1.0, eosin: float = 1.0, nuclear_floor: float = 0.0, dark_nuclei_px: int = 0
     ) -> None:
         super().__init__()
-        self.arguments = {"haematoxylin": haematoxylin, "eosin": eosin}
-        self.arguments |= {"nuclear_floor": nuclear_floor, "dark_nuclei_px": dark_nuclei_px}
         self.nuclear_floor, self._radius = nuclear_floor, dark_nuclei_px // (2 * _COARSE)
         dyes = torch.tensor(_DYES) * torch.tensor([[haematoxylin], [eosin]])
         self.dyes = nn.Parameter(dyes[:, :, None, None], requires_grad=False)

@@ -74,8 +74,6 @@ class ChainedRRDB(Enlarger):
         self, width: int = 64, growth: int = 64, blocks: int = 10, bicubic_skip: bool = True, halo_px: int = 32
     ) -> None:
         super().__init__()
-        self.arguments = {"width": width, "growth": growth, "blocks": blocks}
-        self.arguments |= {"bicubic_skip": bicubic_skip, "halo_px": halo_px}
         self.reach, self.bicubic = halo_px, FoldedBicubic(2) if bicubic_skip else None
         self.stages = nn.ModuleList(_stage(width, growth, blocks) for _ in SCALES)
         initialise(self, partial(nn.init.uniform_, a=-0.05, b=0.05))

@@ -64,12 +64,6 @@ class CompactGenerator(TappedGenerator):
         super().__init__()
         if len(channels) != len(blocks) or not channels or min(in_channels, out_channels, *channels) < 1:
             raise ValueError(f"need a positive width for each number of blocks, got {channels} and {blocks}.")
-        self.arguments = {
-            "in_channels": in_channels,
-            "out_channels": out_channels,
-            "channels": list(channels),
-            "blocks": list(blocks),
-        }
         self.tap_channels, self.stride = [in_channels, *channels], 2 ** len(channels)
         # At a level of step s: halving, enlarging and the convolution after that reach 2 s, and a block 2 s more.
         self.reach = sum(2 ** (level + 2) * (count + 1) for level, count in enumerate(blocks)) + 2

@@ -80,7 +80,6 @@ class CorrelationFlowNet(nn.Module):
 
     def __init__(self, in_channels: int = 3, width: int = 4, search_px: int = 20) -> None:
         super().__init__()
-        self.arguments = {"in_channels": in_channels, "width": width, "search_px": search_px}
         self.coarse = _Search(in_channels, width, shrink=4, radius=math.ceil(search_px / 4), prior=0.15)
         self.fine = _Search(in_channels, width, shrink=2, radius=2, prior=0.05)
         self.warp = FlowWarp()

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import nn
@@ -74,7 +73,6 @@ class PatchCritic(nn.Module):
 
     def __init__(self, in_channels: int = 3, channels: Sequence[int] = (24, 48, 64)) -> None:
         super().__init__()
-        self.arguments: dict[str, Any] = {"in_channels": in_channels, "channels": list(channels)}
         self.stride = 2 ** len(channels)
         self.stages = nn.ModuleList(
             nn.Sequential(nn.Conv2d(a, b, 4, stride=2, padding=1), nn.LeakyReLU(0.2))

@@ -43,7 +43,6 @@ class FlowUNet(nn.Module):
         super().__init__()
         if len(encoder) != len(decoder):
             raise ValueError(f"encoder and decoder need as many levels, got {len(encoder)} and {len(decoder)}.")
-        self.arguments = {"in_channels": in_channels, "encoder": list(encoder), "decoder": list(decoder)}
         self.stride = 2 ** len(encoder)
         widths = [2 * in_channels, *encoder]
         self.down = nn.ModuleList(nn.Sequential(_conv(a, b), _conv(b, b, stride=2)) for a, b in pairwise(widths))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -67,7 +66,6 @@ class ResNetGenerator(TappedGenerator):
         super().__init__()
         if blocks < 2 or min(in_channels, out_channels, width) < 1:
             raise ValueError(f"need positive widths and two or more blocks, got width={width}, blocks={blocks}.")
-        self.arguments = {"in_channels": in_channels, "out_channels": out_channels, "width": width, "blocks": blocks}
         self.tap_channels = [in_channels, 2 * width, *[4 * width] * 3]
         self.stride, self.reach = 4, 8 * blocks + 24
         deep, middle = 4 * width, blocks // 2 + 1
@@ -115,7 +113,6 @@ class BlurPatchGAN(nn.Module):
 
     def __init__(self, in_channels: int = 3, channels: Sequence[int] = (64, 128, 256, 512)) -> None:
         super().__init__()
-        self.arguments: dict[str, Any] = {"in_channels": in_channels, "channels": list(channels)}
         self.layers = nn.Sequential()
         for index, (narrow, wide) in enumerate(pairwise([in_channels, *channels])):
             norm = nn.InstanceNorm2d(wide) if index else nn.Identity()

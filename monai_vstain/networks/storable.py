@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+import functools
+import inspect
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -24,6 +26,22 @@ STORABLE = _Registry()
 
 
 def storable(kind: _Kind) -> _Kind:
-    """Mark a network whose ``arguments`` attribute holds the plain values that build it again."""
+    """Let a run's folder name a network. Its ``arguments``, which must be plain values, are recorded as it is built.
+
+    Example:
+        >>> networks.PatchCritic(channels=(4, 8)).arguments
+        {'in_channels': 3, 'channels': [4, 8]}
+    """
+    build = kind.__init__
+
+    @functools.wraps(build)
+    def record(self: Any, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(build).bind(self, *args, **kwargs)
+        given.apply_defaults()
+        named = list(given.arguments.items())[1:]
+        self.arguments = {name: list(value) if isinstance(value, tuple) else value for name, value in named}
+        build(self, *args, **kwargs)  # It may put others in their place.
+
+    kind.__init__ = record  # type: ignore[method-assign]
     STORABLE[kind.__name__] = kind
     return kind

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from einops import rearrange
@@ -49,14 +48,6 @@ class TransUNet(Traceable):
         window: int = 12,
     ) -> None:
         super().__init__()
-        self.arguments: dict[str, Any] = {
-            "in_channels": in_channels,
-            "out_channels": out_channels,
-            "channels": list(channels),
-            "layers": layers,
-            "heads": heads,
-            "window": window,
-        }
         self.in_channels, self.window, token, hidden = in_channels, window, 2 ** len(channels), channels[-1]
         self.stride = window * token
         self.reach = self.stride + 7 * token

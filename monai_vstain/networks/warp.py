@@ -82,7 +82,6 @@ class SmoothFlow(nn.Module):
         if sigma_px <= 0 or radius_px < 0:
             raise ValueError(f"sigma_px must be positive and radius_px not negative, got {sigma_px}, {radius_px}.")
         self.radius_px, self.limit_px, self.deviations = radius_px, limit_px, deviations
-        self.arguments = {"sigma_px": sigma_px, "radius_px": radius_px, "limit_px": limit_px, "deviations": deviations}
         kernel = (torch.arange(-radius_px, radius_px + 1) / sigma_px).square().mul(-0.5).softmax(0)
         self.register_buffer("kernel", kernel.repeat(2, 1), persistent=False)
 

@@ -112,7 +112,7 @@ class Gauge:
         pixels, stain = source.read(), unit_range(target.read())
         density = optical_density(stain, self.white)
         tissue = tissue_pixels(density)
-        reduction = max(1, _COARSE_UM / np.mean(source.mpp)) if source.mpp else _COARSE_PX
+        reduction = max(1, _COARSE_UM / source.mean_mpp) if source.mean_mpp else _COARSE_PX
         longest = max(_PATCH, round(max(source.shape) / reduction))
         coarse = optical_density(thumbnail(ArraySlide(stain), longest), self.white)
         before, after = self._shows_tissue(thumbnail(source, longest)), tissue_pixels(coarse)

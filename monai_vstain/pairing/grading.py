@@ -123,7 +123,7 @@ def _measure(
             raise InputError(f"{slide.name}: is dark all over, unlike a brightfield stain; give the stained slide.")
         overview, white = unit_range(thumbnail(slide, 800)), survey.white
         mask = within_regions(survey.clear_tissue, regions, stored, slide.shape)
-        usual = round(_PAPER_FIELD_UM / float(np.mean(slide.mpp))) if slide.mpp else _FIELD_PX
+        usual = round(_PAPER_FIELD_UM / slide.mean_mpp) if slide.mean_mpp else _FIELD_PX
 
         def shows_tissue(box: Box) -> bool:
             share = mask.share((int(box.y), int(box.x)), (int(box.height), int(box.width)))

@@ -10,3 +10,4 @@ from .plots import flow_picture as flow_picture
 from .scores import REPORT_FILES as REPORT_FILES
 from .scores import ScoredField as ScoredField
 from .scores import mean_scores as mean_scores
+from .scores import with_notes as with_notes

@@ -7,17 +7,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from monai_vstain.analysis import group_interval
 from monai_vstain.data import Row, carried
-from monai_vstain.reports.conclusion import Mark, conclude_on_model
+from monai_vstain.reports.conclusion import Conclusion, Mark, conclude_on_model
 from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.pages import number, write_page
 from monai_vstain.reports.pictures import FieldPictures
@@ -26,6 +26,7 @@ from monai_vstain.utils import count_of, write_csv, write_json
 
 FORMAT_VERSION = 1
 REPORT_FILES = ("metrics.csv", "report.html", "metrics.json")
+_F = TypeVar("_F")
 
 
 @dataclass
@@ -53,7 +54,7 @@ class ScoredField:
     @property
     def group(self) -> str:
         """What is resampled as one: its patient, else its slide, else its row."""
-        return self.row.group.casefold() or self.row.get("slide") or self.row.id
+        return self.row.group.casefold() or self.row.slide or self.row.id
 
 
 def table_of(fields: Sequence[ScoredField]) -> pd.DataFrame:
@@ -78,6 +79,42 @@ def summary_of(fields: Sequence[ScoredField]) -> dict[str, Any]:
     }
 
 
+def with_notes(about: Mapping[str, Any], *notes: str | None) -> dict[str, Any]:
+    """A report's ``about``, with those further notes that are not empty."""
+    return {**about, "notes": [*about["notes"], *filter(None, notes)]}
+
+
+def broken_down(fields: Iterable[_F], key: Callable[[_F], str], summarise: Callable[[list[_F]], Any]) -> dict[str, Any]:
+    """The summary of the fields of each ``key``, in order."""
+    return {value: summarise(list(part)) for value, part in groupby(sorted(fields, key=key), key)}
+
+
+def write_report_files(
+    folder: Path,
+    summary: dict[str, Any],
+    fields: Sequence[ScoredField],
+    lines: Sequence[Mapping[str, Any]],
+    conclusion: Conclusion,
+    history: Sequence[Mapping[str, float]] = (),
+    chosen_step: float = 0,
+    **page: Any,
+) -> dict[str, Any]:
+    """Write ``lines`` as ``metrics.csv``, ``page`` as ``report.html`` and, last, the summary, which is returned."""
+    summary = {"format_version": FORMAT_VERSION, **summary, "conclusion": conclusion._asdict()}
+    write_csv(folder / "metrics.csv", lines)
+    write_page(
+        folder / "report.html",
+        **page,
+        conclusion=conclusion,
+        sources=summary.get("sources", {}),
+        summary=summary,
+        shown=sorted((f for f in fields if f.pictures), key=lambda f: (bool(f.set_apart), f.sort_score)),
+        curves=curves(history, {name: page["scores"][name].title for name in page["main"]}, chosen_step),
+    )
+    write_json(folder / "metrics.json", summary)
+    return summary
+
+
 def write_report(
     folder: Path,
     fields: Sequence[ScoredField],
@@ -87,8 +124,7 @@ def write_report(
     deciding: Sequence[str] | Mapping[str, Mark],
     verdict: Mapping[str, Any] | None = None,
     by: str | None = None,
-    history: Sequence[Mapping[str, float]] = (),
-    chosen_step: float = 0,
+    **training: Any,
 ) -> dict[str, Any]:
     """Write ``metrics.csv``, ``report.html`` and, last, ``metrics.json``, whose content is returned.
 
@@ -102,18 +138,14 @@ def write_report(
         deciding: the scores in which a usable model beats the baseline, or their marks.
         verdict: further arguments of :func:`conclude_on_model`.
         by: a manifest column to break the scores down by.
-        history: a training run's validation scores, to plot.
-        chosen_step: the step to mark in that plot.
+        training: a run's ``history`` of validation scores, to plot, and the ``chosen_step`` to mark in that plot.
     """
     counted = [field for field in fields if not field.set_apart]
-    summary = {"format_version": FORMAT_VERSION, **about, **summary_of(counted)}
+    summary = {**about, **summary_of(counted)}
     if len(counted) < len(fields):
         summary["set_apart"] = summary_of([field for field in fields if field.set_apart])
     if by:
-        parts = defaultdict(list)
-        for field in counted:
-            parts[field.row.get(by)].append(field)
-        summary["by"] = {"column": by, "values": {value: summary_of(part) for value, part in sorted(parts.items())}}
+        summary["by"] = {"column": by, "values": broken_down(counted, lambda field: field.row.get(by), summary_of)}
     ours, theirs = (
         ", ".join(f"{n} {number(summary[who][n], SCORES[n].digits)}" for n in main) for who in ("metrics", "baseline")
     )
@@ -128,7 +160,7 @@ def write_report(
     }
     decisive = deciding if isinstance(deciding, Mapping) else {name: marks[name] for name in deciding if name in marks}
     conclusion = conclude_on_model(decisive, page["baseline"], about["rows"], summary["groups"], **verdict or {})
-    summary |= {"conclusion": conclusion._asdict(), "against_baseline": {n: mark.words for n, mark in marks.items()}}
+    summary["against_baseline"] = {name: mark.words for name, mark in marks.items()}
     summary["per_field"] = [
         {"id": f.row.id, **f.box, "group": f.group, "set_apart": f.set_apart, "scores": f.scores} for f in fields
     ]
@@ -137,17 +169,5 @@ def write_report(
         own = {"field": field.position + 1, **field.box, **field.scores, "set_apart": field.set_apart}
         return {"id": field.row.id} | carried(field.row.values, own) | own
 
-    write_csv(folder / "metrics.csv", [line(field) for field in fields])
-    write_page(
-        folder / "report.html",
-        **{"marks": marks, **page},
-        conclusion=conclusion,
-        sources=about.get("sources", {}),
-        summary=summary,
-        scores=SCORES,
-        main=main,
-        shown=sorted((f for f in fields if f.pictures), key=lambda f: (bool(f.set_apart), f.sort_score)),
-        curves=curves(history, {name: SCORES[name].title for name in main}, chosen_step),
-    )
-    write_json(folder / "metrics.json", summary)
-    return summary
+    page = {"marks": marks, **page, "scores": SCORES, "main": main}
+    return write_report_files(folder, summary, fields, [line(f) for f in fields], conclusion, **training, **page)

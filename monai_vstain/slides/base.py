@@ -86,6 +86,11 @@ class Slide(ABC):
         return len(self.channel_names)
 
     @property
+    def mean_mpp(self) -> float | None:
+        """One pixel size for both axes, or None where unknown."""
+        return (self.mpp[0] + self.mpp[1]) / 2 if self.mpp else None
+
+    @property
     def synthetic(self) -> bool:
         """Whether it says that a model generated it."""
         return self.provenance.get("synthetic") == "true"

@@ -196,6 +196,12 @@ def open_slide(source: Source, mpp: float | None = None, channels: Sequence[int 
 
     Raises:
         InputError: the file is missing, damaged, past a limit, or not one 2D image.
+
+    Example:
+        >>> np.save("scan.npy", np.ones((40, 60), np.uint16))
+        >>> with open_slide("scan.npy", mpp=0.5) as slide:
+        ...     slide.shape, slide.read((10, 20), (8, 16)).shape
+        ((40, 60), (1, 8, 16))
     """
     slide = source if isinstance(source, Slide) else _open_paths(paths_of(source))
     if mpp is not None:

@@ -25,6 +25,12 @@ class SlideReader(BaseWSIReader):
         mpp: or the level with this pixel size.
         channel_dim: where the channels go.
         dtype: a NumPy type to convert to; one that cannot hold the file's values is refused.
+
+    Example:
+        >>> from monai.transforms import LoadImage
+        >>> np.save("scan.npy", np.ones((40, 60), np.uint16))
+        >>> LoadImage(SlideReader())("scan.npy").shape
+        torch.Size([1, 40, 60])
     """
 
     supported_suffixes = [suffix[1:] for suffix in SUFFIXES]  # noqa: RUF012

@@ -137,18 +137,36 @@ class RandSourceJitterd(_RandomTwin):
 
 
 class BeerLambertStaind(_Twin):
-    """Dictionary form of :class:`BeerLambertStain`."""
+    """Dictionary form of :class:`BeerLambertStain`.
+
+    >>> scan = np.zeros((2, 64, 64), np.uint16)
+    >>> scan[:, 8:24, 8:24] = 3000
+    >>> BeerLambertStaind("image", nuclear=0)({"image": scan})["image"].shape[0]
+    3
+    """
 
     twin = BeerLambertStain
 
 
 class NormaliseMacenkod(_Twin):
-    """Dictionary form of :class:`NormaliseMacenko`."""
+    """Dictionary form of :class:`NormaliseMacenko`.
+
+    >>> from skimage.data import immunohistochemistry
+    >>> image = immunohistochemistry().transpose(2, 0, 1)
+    >>> len(NormaliseMacenkod("image", reference=image)({"image": image})["image"])
+    3
+    """
 
     twin = NormaliseMacenko
 
 
 class NormaliseReinhardd(_Twin):
-    """Dictionary form of :class:`NormaliseReinhard`."""
+    """Dictionary form of :class:`NormaliseReinhard`.
+
+    >>> from skimage.data import immunohistochemistry
+    >>> image = immunohistochemistry().transpose(2, 0, 1)
+    >>> len(NormaliseReinhardd("image", reference=image)({"image": image})["image"])
+    3
+    """
 
     twin = NormaliseReinhard

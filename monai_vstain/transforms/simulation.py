@@ -13,6 +13,9 @@ def simulate_label_free(stain: np.ndarray, random: np.random.Generator) -> np.nd
 
     Tissue glows and nuclei quench it, so the map back to colour is not linear. Blur, shot noise and a camera offset
     follow. It holds far more of the stain than a real scan does: scores on it say nothing about real ones.
+
+    >>> simulate_label_free(np.random.rand(3, 8, 8), np.random.default_rng(0)).shape
+    (2, 8, 8)
     """
     white = np.percentile(stain[:, ::4, ::4], 99, axis=(1, 2), keepdims=True).astype(np.float32)
     red, green, blue = -np.log((stain / np.maximum(white, 0.1)).clip(0.02, 1))

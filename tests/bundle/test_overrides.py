@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from monai_vstain import load_model
-from monai_vstain.bundle import bundle_folder, export_model
+from monai_vstain.bundle import bundle_folder, export_model, run_bundle
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.networks import foreign
 from monai_vstain.slides import open_slide
@@ -182,6 +182,11 @@ def test_a_bad_override_file_gets_one_line_that_names_the_key(override, message,
     assert message in exit_.value.code
     assert "\n" not in exit_.value.code
     assert not list(tmp_path.rglob("*.pt"))
+
+
+def test_a_mistyped_parent_gets_one_line_from_run_bundle():
+    with pytest.raises(SystemExit, match=r"^--trian::dataset::zoom: is not an option here, for .* has no trian\.$"):
+        run_bundle("nuclei", "training", **{"trian::dataset::zoom": 1})
 
 
 def test_monais_command_trains_a_network_that_vstain_then_runs(arguments, jobs, tmp_path):

@@ -61,7 +61,6 @@ class Sharpener(Traceable):
 
     def __init__(self, width=16):
         super().__init__()
-        self.arguments = {"width": width}
         first = nn.Conv2d(3, width, 5, padding=2, padding_mode="replicate")
         self.layers = nn.Sequential(first, nn.GELU(), nn.Conv2d(width, 3, 3, padding=1, padding_mode="replicate"))
         for weights in self.layers[-1].parameters():

@@ -35,6 +35,10 @@ class TrustMap:
         missing: the cells in which the stain is most likely to lack nuclei. They count as no flag.
         cause: what seems wrong with the slide as a whole, if anything.
         promise: what is expected of its stain.
+
+    Example:
+        >>> TrustMap((640, 1280)).score.shape
+        (10, 20)
     """
 
     def __init__(self, shape: tuple[int, int], input_shape: tuple[int, int] | None = None) -> None:

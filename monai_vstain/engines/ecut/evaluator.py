@@ -48,7 +48,7 @@ from monai_vstain.engines.fields import Field, list_fields
 from monai_vstain.engines.registain.checks import NucleiCheck
 from monai_vstain.metrics import PatchDistanceMetric, sample_patches
 from monai_vstain.models import EcutModel, Facts
-from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture
+from monai_vstain.reports import FieldPictures, ScoredField, false_colour, mean_scores, to_picture, with_notes
 from monai_vstain.slides import GlassPrior, find_tissue
 from monai_vstain.transforms import unit_range
 
@@ -136,13 +136,8 @@ class UnpairedEvaluator(FieldEvaluator):
         trained_on: Sequence[Sequence[Any]] = ((), ()),
         pictures: int = 12,
     ) -> None:
-        self.stains, self.thorough, self.features, self.counter = (
-            stains,
-            thorough,
-            features or TileFeatures("none"),
-            counter,
-        )
-        self.explanations, self.trained_on = explanations, trained_on
+        self.stains, self.thorough, self.features = stains, thorough, features or TileFeatures("none")
+        self.counter, self.explanations, self.trained_on = counter, explanations, trained_on
         super().__init__(fields, model, pictures)
         self._side = min(_TILE_PX, *(min(max(part, key=lambda f: min(f.size)).size) for part in (fields, stains)))
 
@@ -156,14 +151,12 @@ class UnpairedEvaluator(FieldEvaluator):
         chosen = tiles[:, shares >= min(_MIN_TISSUE, float(shares.max()))].transpose(0, 1).contiguous()
         return _Sample(sample_patches(chosen).unflatten(0, (len(chosen), -1)), self.features(chosen))
 
-    def _density(self, image: np.ndarray, tissue: np.ndarray, mpp: Sequence[float] | None) -> float:
+    def _density(self, image: np.ndarray, tissue: np.ndarray, mpp: float | None) -> float:
         """Nuclei in a megapixel of tissue."""
         if self.counter is None or not tissue.any():
             return math.nan
         white = np.divide(self.model.facts.background, 255).tolist()
-        return (
-            1e6 * float(self.counter.find(image, float(np.mean(mpp)) if mpp else None, white).max()) / int(tissue.sum())
-        )
+        return 1e6 * float(self.counter.find(image, mpp, white).max()) / int(tissue.sum())
 
     @cached_property
     def _real(self) -> tuple[_Sample, float]:
@@ -173,7 +166,7 @@ class UnpairedEvaluator(FieldEvaluator):
             section.close()
             tissue = 255 * image.mean(axis=0) < stain_glass_grey(self.model.facts.background)
             samples.append(self._sample(image, tissue))
-            densities.append(self._density(image, tissue, section.input.mpp))
+            densities.append(self._density(image, tissue, section.input.mean_mpp))
         return _Sample.joined(samples), float(pd.Series(densities).mean())
 
     def score(self, position: int) -> ScoredField:
@@ -188,7 +181,7 @@ class UnpairedEvaluator(FieldEvaluator):
         scores: dict[str, float] = {}
         for prefix, image in images.items():
             kept = score_kept(prepared, image, facts.thresholds, facts.background)
-            density = {"nuclei_density": self._density(image, tissue, section.input.mpp)} if self.counter else {}
+            density = {"nuclei_density": self._density(image, tissue, section.input.mean_mpp)} if self.counter else {}
             scores |= {prefix + name: value for name, value in (kept | density).items()}
         grey = prepared.mean(axis=0, keepdims=True).repeat(3, axis=0)
         samples = {name: self._sample(image, tissue) for name, image in images.items()}
@@ -223,9 +216,7 @@ class UnpairedEvaluator(FieldEvaluator):
         return self.model.calibrate(train, [(f.pair.input, f.pair.mask, f.scale) for f in val], patients)
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
-        about = {
-            **about,
-            "notes": [*about["notes"], *filter(None, [self.features.missing])],
+        about = with_notes(about, self.features.missing) | {
             "method": self.model.facts.method,
             "thresholds": self.model.facts.thresholds,
             "preparation": self.model.facts.preparation,

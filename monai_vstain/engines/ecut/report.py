@@ -12,7 +12,7 @@ from monai_vstain.engines.ecut.explanation import PANELS
 from monai_vstain.reports.conclusion import Mark
 from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.plots import box_plots
-from monai_vstain.reports.scores import ScoredField, table_of, write_report
+from monai_vstain.reports.scores import ScoredField, table_of, with_notes, write_report
 
 _MAIN = ("structure", "nuclei_kept", "glass_kept")
 _CLEAR = 0.1  # A distance has no interval, so it has to differ by this share.
@@ -33,10 +33,10 @@ def write_unpaired_report(
     **options: Any,
 ) -> dict[str, Any]:
     """Write it, with explanations by step. An inverted or collapsed stain gets a ``failure``. See ``write_report``."""
-    about, table, sets = dict(about), table_of(fields), about["distances"]["sets"]
+    table, sets = table_of(fields), about["distances"]["sets"]
     name, title = ("kid", "KID") if "kid" in sets["model"] else ("patch_distance", "Patch distance")
     found = "; ".join(f"{_SETS[key].lower()} {scores[name]:.3g}" for key, scores in sets.items() if name in scores)
-    about["notes"] = [*about["notes"], f"{title} to real stains, lower being nearer: {found}."]
+    about = with_notes(about, f"{title} to real stains, lower being nearer: {found}.")
     distance, failure = sets["model"]["patch_distance"], ""
     remedy = "have a pathologist compare it with real stains, and score it on a few pairs by --paired."
     if about["inverted"]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 
 from monai_vstain.engines.trainer import BudgetTrainer
@@ -31,7 +30,6 @@ class UnpairedTrainer(BudgetTrainer):
         losses: ``adversarial`` (MONAI's ``PatchAdversarialLoss``), and ``saliency``, ``glass`` and ``structure``,
             which take the stain and then the label-free image.
         weights: by term; a term that is absent or zero is not computed.
-        inferer: calls the generator.
         optimizer: the generator's, in place of one from ``make_optimizer``.
         drift: a random transform of each scaled input. The generator sees its result, and is held to the original.
             The term ``steadiness`` is then the mean difference between the stains of the two.
@@ -49,14 +47,13 @@ class UnpairedTrainer(BudgetTrainer):
         prepare: Callable[[torch.Tensor], torch.Tensor],
         losses: Mapping[str, Callable[..., torch.Tensor]],
         weights: Mapping[str, float],
-        inferer: Inferer | None = None,
         optimizer: torch.optim.Optimizer | None = None,
         drift: Any = None,
         **shared: Any,
     ) -> None:
         if unknown := [name for name in weights if name not in self.terms]:
             raise InputError(f"weights: this method has no loss {unknown[0]!r}; choose from {', '.join(self.terms)}.")
-        self.prepare, self.losses, self.inferer = prepare, losses, inferer or SimpleInferer()
+        self.prepare, self.losses = prepare, losses
         self.drift = drift
         self.weights = {name: weight for name, weight in weights.items() if weight}
         self._critics = [name for name in networks if name.endswith("discriminator")]

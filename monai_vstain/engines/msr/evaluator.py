@@ -33,7 +33,7 @@ from monai_vstain.engines.registain.checks import NucleiCheck
 from monai_vstain.metrics import pixel_scores, selection_score
 from monai_vstain.models import MsrModel
 from monai_vstain.networks import SCALES, halvings
-from monai_vstain.reports import FieldPictures, ScoredField, mean_scores, to_picture
+from monai_vstain.reports import FieldPictures, ScoredField, mean_scores, to_picture, with_notes
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import unit_range
 from monai_vstain.transforms.degradation import RandScanDegradation, as_jpeg, to_8_bits
@@ -119,7 +119,7 @@ class MsrEvaluator(FieldEvaluator):
             for name, image in (("input", low.numpy()), ("real", real)):
                 scores[f"bytes_{name}"] = as_jpeg(to_picture(image), _JPEG_QUALITY).getbuffer().nbytes
         if self.nuclei:
-            scores |= self._count(self.nuclei, largest, real, scan.input.mpp and float(np.mean(scan.input.mpp)) / scale)
+            scores |= self._count(self.nuclei, largest, real, scan.input.mean_mpp and scan.input.mean_mpp / scale)
         coarse = largest.get("baseline_", low.numpy().repeat(scale, 1).repeat(scale, 2))
         pictures = FieldPictures.of(*map(to_picture, (coarse, largest[""], real)))
         return ScoredField(position, scan.row, scan.stored_box(location, size), scores, scores["psnr_x2"], pictures)
@@ -145,7 +145,6 @@ class MsrEvaluator(FieldEvaluator):
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         simulated = sum(not field.pair.real for field in self.fields)
         how = "bicubic halvings" if self.degradation is None else "blur, noise and JPEG"
-        notes = [f"The input of {simulated} of the fields is simulated from the image, by {how}."] if simulated else []
-        checks = [self.nuclei.description] if self.nuclei else []
-        about = {**about, "notes": [*about["notes"], *notes], "checks": checks}
+        note = f"The input of {simulated} of the fields is simulated from the image, by {how}." * bool(simulated)
+        about = with_notes(about, note) | {"checks": [self.nuclei.description] if self.nuclei else []}
         return write_msr_report(folder, self.scored, about, **options)

@@ -9,7 +9,7 @@ from typing import Any
 from monai_vstain.analysis import paired_test
 from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.plots import box_plots
-from monai_vstain.reports.scores import ScoredField, table_of, write_report
+from monai_vstain.reports.scores import ScoredField, table_of, with_notes, write_report
 
 _BASELINES = {"bicubic": "baseline_", "bilinear": "baseline_bilinear_"}
 
@@ -29,9 +29,8 @@ def write_msr_report(
     ]
     stored = {name: int(table[f"bytes_{name}"].sum()) for name in ("input", "real")}
     short = int(table[psnr[-1]].isna().sum())
-    notes = [f"Too coarse to score at {psnr[-1][-2:]}: {short} of the fields."] if short else []
-    about = {**about, "notes": [*about["notes"], *notes], "tests": tests}
-    about["bytes"] = stored | {"saved": 1 - stored["input"] / stored["real"]}
+    about = with_notes(about, f"Too coarse to score at {psnr[-1][-2:]}: {short} of the fields." * bool(short))
+    about |= {"tests": tests, "bytes": stored | {"saved": 1 - stored["input"] / stored["real"]}}
     methods = {"Model": "", **{label.capitalize(): prefix for label, prefix in _BASELINES.items()}}
     panels = {SCORES[n].title: {label: table[prefix + n] for label, prefix in methods.items()} for n in (*psnr, *ssim)}
     page = {"template": "msr.html", "baseline": "bicubic zoom", "plots": box_plots(panels), "ranked_by": "psnr_x2"}

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 
 from monai_vstain.engines.trainer import BudgetTrainer
@@ -28,7 +27,6 @@ class MsrTrainer(BudgetTrainer):
         adversarial_loss: MONAI's ``PatchAdversarialLoss``, with ``reduction="none"``.
         adversarial_weight: of that loss.
         warm_up: the progress up to which the pixel loss alone counts.
-        inferer: calls the network.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
     """
 
@@ -45,7 +43,6 @@ class MsrTrainer(BudgetTrainer):
         adversarial_loss: Any = None,
         adversarial_weight: float = 0.0,
         warm_up: float = 0.0,
-        inferer: Inferer | None = None,
         **shared: Any,
     ) -> None:
         if not len(pixel_weights) == len(perceptual_weights) == len(SCALES):
@@ -59,7 +56,7 @@ class MsrTrainer(BudgetTrainer):
             networks["discriminator"], optimizers["discriminator"] = discriminator, discriminator_optimizer
         self.pixel_loss, self.pixel_weights, self.perceptual_weights = pixel_loss, pixel_weights, perceptual_weights
         self.adversarial_loss, self.adversarial_weight = adversarial_loss, adversarial_weight
-        self.warm_up, self.inferer = warm_up, inferer or SimpleInferer()
+        self.warm_up = warm_up
         super().__init__(networks=networks, optimizers=optimizers, unscheduled=["discriminator"], **shared)
         self.perceptual_loss = None if perceptual_loss is None else perceptual_loss.to(self.device)
 

@@ -17,7 +17,7 @@ from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.nuclei.report import write_nuclei_report
 from monai_vstain.metrics import score_instances
 from monai_vstain.models import NucleiFacts, NucleiModel
-from monai_vstain.reports import FieldPictures, ScoredField, mean_scores, outlined
+from monai_vstain.reports import FieldPictures, ScoredField, mean_scores, outlined, with_notes
 from monai_vstain.slides import at_pixel_size
 from monai_vstain.transforms import unit_range
 
@@ -77,7 +77,7 @@ class NucleiEvaluator(FieldEvaluator):
         }
         scores = score_instances(found, truth) | counts
         if self.baseline:
-            classical = ClassicalNuclei(field.image.mpp and float(np.mean(field.image.mpp)))(unit_range(pixels))
+            classical = ClassicalNuclei(field.image.mean_mpp)(unit_range(pixels))
             scores |= {f"baseline_{k}": v for k, v in score_instances(classical * field.usable, truth).items()}
         picture = pixels.transpose(1, 2, 0)
         pictures = FieldPictures.of(
@@ -110,5 +110,5 @@ class NucleiEvaluator(FieldEvaluator):
         return facts
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
-        notes = ["Each field was scored by the one network that did not learn from it."] if self.folds > 1 else []
-        return write_nuclei_report(folder, self.scored, {**about, "notes": [*about["notes"], *notes]}, **options)
+        note = "Each field was scored by the one network that did not learn from it." * (self.folds > 1)
+        return write_nuclei_report(folder, self.scored, with_notes(about, note), **options)

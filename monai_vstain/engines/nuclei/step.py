@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from monai.inferers import Inferer, SimpleInferer
 from torch import nn
 
 from monai_vstain.engines.trainer import BudgetTrainer
@@ -20,19 +19,13 @@ class NucleiTrainer(BudgetTrainer):
         network: a ``NucleiEnsemble``.
         optimizer: over all its members.
         loss: of (logits, target maps), and of the mask if it takes one.
-        inferer: calls the network.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
     """
 
     def __init__(
-        self,
-        network: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        loss: Callable[..., torch.Tensor],
-        inferer: Inferer | None = None,
-        **shared: Any,
+        self, network: nn.Module, optimizer: torch.optim.Optimizer, loss: Callable[..., torch.Tensor], **shared: Any
     ) -> None:
-        self.loss, self.inferer = with_mask(loss), inferer or SimpleInferer()
+        self.loss = with_mask(loss)
         super().__init__(networks={"network": network}, optimizers={"network": optimizer}, **shared)
 
     def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

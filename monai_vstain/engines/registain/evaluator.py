@@ -106,7 +106,7 @@ class StainEvaluator(FieldEvaluator):
         stained = self.model.stain(pair.input, pair.mask, scale)
         virtual, real = unit_range(stained.read(location, size)), unit_range(pair.target.read(location, size))
         real = real.clip(0, 1)
-        mpp, flat = pair.input.mpp and float(np.mean(pair.input.mpp)), None
+        mpp, flat = pair.input.mean_mpp, None
         scores, aligned, flow = self._compare(virtual, real, mpp)
         if self.thorough:
             flat = unit_range(stained.through(self.model.colour_map()).read(location, size))

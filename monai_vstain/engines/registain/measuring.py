@@ -33,7 +33,7 @@ def gather_evidence(
 ) -> Evidence:
     """Of a window of a slide, from its (3, H, W) stain in [0, 1], its nuclei and the detector's probability."""
     mpp, (rows, columns) = (
-        stained.mpp and float(np.mean(stained.mpp)),
+        stained.mean_mpp,
         np.maximum(np.floor_divide(window.size, CELL_PX), 1),
     )
     margins = [(0, 0), *((0, max(CELL_PX - length, 0)) for length in window.size)]

@@ -13,7 +13,7 @@ import pandas as pd
 from monai_vstain.analysis import paired_test
 from monai_vstain.reports.measures import SCORES
 from monai_vstain.reports.plots import box_plots, calibration_curve
-from monai_vstain.reports.scores import ScoredField, table_of, write_report
+from monai_vstain.reports.scores import ScoredField, table_of, with_notes, write_report
 
 _CHANCE = 0.3  # Block matching brings two unrelated fields up to about this correlation.
 _MAIN = ("psnr", "ssim", "sharpness", "drift_px")
@@ -42,19 +42,16 @@ def write_stain_report(
     """Write a stain's report, with the tests of its nuclei where those were counted. See ``write_report``."""
     about = dict(about)
     if all(field.set_apart for field in fields):
-        about["notes"] = [
-            *about["notes"],
-            "Every real stain fails QC, so all count. For other stains, pass --stain other.",
-        ]
+        about = with_notes(about, "Every real stain fails QC, so all count. For other stains, pass --stain other.")
         fields = [replace(field, set_apart="") for field in fields]
     elif apart := sum(bool(field.set_apart) for field in fields):
-        about["notes"] = [*about["notes"], f"Scored apart, as the real stain fails QC: {apart} of the fields."]
+        about = with_notes(about, f"Scored apart, as the real stain fails QC: {apart} of the fields.")
     counted = [field for field in fields if not field.set_apart]
     table, groups = table_of(counted), [field.group for field in counted]
     if astray := [f for f in counted if max(f.scores["correlation"], f.scores["baseline_correlation"]) < _CHANCE]:
         note = f"Fields that do not line up with their real stain: {len(astray)}, such as {astray[0].row.id}."
         advice = "Their scores mean little. Check the manifest, or align them by 'vstain pair'."
-        about["notes"] = [*about["notes"], f"{note} {advice}"]
+        about = with_notes(about, f"{note} {advice}")
     main = _MAIN_WITH_NUCLEI if "nuclei_real" in table and table["nuclei_real"].any() else _MAIN
     panels = {SCORES[name].title: {"Model": table[name], "Baseline": table[f"baseline_{name}"]} for name in main}
     if "nuclei_real" in table:
@@ -68,7 +65,7 @@ def write_stain_report(
             }
             panels[title] = {"Virtual": virtual, "Real": real}
         missing, real, invented = (table[f"nuclei_{name}"].sum() for name in ("missing", "real", "invented"))
-        about["notes"] = [*about["notes"], f"Of {real} real nuclei {missing} are missing; {invented} are invented."]
+        about = with_notes(about, f"Of {real} real nuclei {missing} are missing; {invented} are invented.")
     page: dict[str, Any] = {
         "template": "stain.html",
         "baseline": "linear colour map",

@@ -12,15 +12,7 @@ import numpy as np
 import torch
 
 from monai_vstain.data import Row, check_each
-from monai_vstain.models import (
-    ChainSettings,
-    EcutModel,
-    NucleiModel,
-    StainModel,
-    TileChain,
-    load_counter,
-    load_stainer,
-)
+from monai_vstain.models import ChainSettings, EcutModel, NucleiModel, StainModel, TileChain, load_counter, load_stainer
 from monai_vstain.models.base import Channels
 from monai_vstain.slides import ChannelView, Slide, at_pixel_size, open_slide, require_flat_field
 from monai_vstain.transforms import StainSample, check_stain, maps_to_median, sample_stain
@@ -130,7 +122,7 @@ def new_chain(
             return slide
 
     slides = check_each(rows, header)
-    sizes = [np.mean(slide.mpp) for slide in slides if slide.mpp]
+    sizes = [slide.mean_mpp for slide in slides if slide.mean_mpp]
     model_mpp = (stain and stain.facts.mpp) or (float(np.median(sizes)) if sizes else None)
     shorter = np.median(check_each(slides, lambda slide: min(at_pixel_size(slide, model_mpp).shape)))
     field_size = field_size or max(min(_FIELD_PX, int(shorter)), _MIN_FIELD_PX)

@@ -33,7 +33,7 @@ from monai_vstain.metrics.classification import choose_inputs
 from monai_vstain.models import StepffFacts, StepffModel
 from monai_vstain.models.base import Channels
 from monai_vstain.models.stepff import as_batch
-from monai_vstain.reports import FieldPictures, false_colour
+from monai_vstain.reports import FieldPictures, false_colour, with_notes
 
 
 class HeldOutTiles(TileReader):
@@ -212,6 +212,6 @@ class ClassEvaluator(_CaseScorer):
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         rows = "out-of-fold" if self.validator and self.model.network.folds > 1 else about["rows"]
-        about = {**about, "rows": rows, "notes": [*about["notes"], *self._helper_notes()]}
+        about = with_notes(about, *self._helper_notes()) | {"rows": rows}
         features = self.model.chain.settings.features
         return write_class_report(folder, self.scored, self.model.classes, features, about, self.readers, **options)

@@ -23,10 +23,8 @@ from monai_vstain.engines.stepff.scores import (
 from monai_vstain.metrics import ClassScores
 from monai_vstain.reports.conclusion import Conclusion, Mark, conclude_on_model
 from monai_vstain.reports.measures import SCORES, Score
-from monai_vstain.reports.pages import write_page
-from monai_vstain.reports.plots import curves, new_figure, pixels_of, wrapped
-from monai_vstain.reports.scores import FORMAT_VERSION
-from monai_vstain.utils import write_csv, write_json
+from monai_vstain.reports.plots import new_figure, pixels_of, wrapped
+from monai_vstain.reports.scores import broken_down, with_notes, write_report_files
 
 ARM_TITLES = {
     "full": "Full model",
@@ -124,11 +122,8 @@ def _tile_lines(scored: ScoredCase, classes: Classes, features: Sequence[str]) -
         yield own | carried(case.row.values, own)
 
 
-def _breakdown(cases: Sequence[ScoredCase], keys: Sequence[str]) -> dict[str, Any]:
-    parts: dict[str, list[ScoredCase]] = {}
-    for key, scored in zip(keys, cases, strict=True):
-        parts.setdefault(key, []).append(scored)
-    return {key: plain_summary(pooled(parts[key], "full")) for key in sorted(parts)}
+def _summary(cases: Sequence[ScoredCase]) -> dict[str, Any]:
+    return plain_summary(pooled(cases, "full"))
 
 
 def write_class_report(
@@ -139,56 +134,28 @@ def write_class_report(
     about: Mapping[str, Any],
     readers: Sequence[str] = (),
     by: str | None = None,
-    history: Sequence[Mapping[str, float]] = (),
-    chosen_step: float = 0,
+    **training: Any,
 ) -> dict[str, Any]:
-    """Write ``metrics.csv``, ``report.html`` and, last, ``metrics.json``, whose content is returned.
-
-    Args:
-        folder: for the three files.
-        cases: all that were scored.
-        classes: the model's.
-        features: the names of its nuclei features.
-        about: for the summary; at least ``model``, ``rows`` (which were scored) and ``notes``.
-        readers: the manifest's columns that hold readers' labels.
-        by: a manifest column to break the scores down by.
-        history: a training run's validation scores, to plot.
-        chosen_step: the step to mark in that plot.
-    """
+    """As ``write_report``, with the names of the model's ``features``, and the columns of ``readers``' labels."""
     arms = arm_summaries(cases, classes)
     tiles, patients = arms["full"]["tiles"], arms["full"]["patients"]
-    summary = {"format_version": FORMAT_VERSION, **about, "classes": list(classes), **tiles, "patients": patients}
+    summary = {**about, "classes": list(classes), **tiles, "patients": patients}
     summary |= {"arms": arms, "readers": reader_agreement(cases, readers, classes) if readers else []}
     if absent := [name for name, scores in tiles["per_class"].items() if not scores["count"]]:
-        summary["notes"] = [*about["notes"], f"No scored tile is of the class {', '.join(absent)}; means leave it out."]
+        summary = with_notes(summary, f"No scored tile is of the class {', '.join(absent)}; means leave it out.")
     folds = [scored for scored in cases if scored.case.fold is not None]
-    summary["folds"] = _breakdown(folds, [str(scored.case.fold) for scored in folds])
+    summary["folds"] = broken_down(folds, lambda scored: str(scored.case.fold), _summary)
     if by:
-        summary["by"] = {"column": by, "values": _breakdown(cases, [scored.row.get(by) for scored in cases])}
+        summary["by"] = {"column": by, "values": broken_down(cases, lambda scored: scored.row.get(by), _summary)}
     ours, theirs = (
         f"accuracy {tiles[k]['accuracy']:.3f}, auroc {tiles[k]['auroc']:.3f}" for k in ("metrics", "baseline")
     )
     summary["headline"] = f"{tiles['count']} tiles of the {about['rows']} rows: {ours} (commonest class: {theirs})"
-    conclusion = _conclusion(summary)
-    summary["conclusion"] = conclusion._asdict()
     summary["per_field"] = [
         {"id": s.row.id, **dict.fromkeys(s.box, 0), "group": s.group, "set_apart": "", "scores": s.scores}
         for s in cases
     ]
-    write_csv(folder / "metrics.csv", [line for scored in cases for line in _tile_lines(scored, classes, features)])
-    write_page(
-        folder / "report.html",
-        "classes.html",
-        summary=summary,
-        conclusion=conclusion,
-        sources=about.get("sources", {}),
-        scores=_SCORES,
-        main=_DECIDING,
-        marks_of=_marks,
-        arm_titles=ARM_TITLES,
-        plots=_plots(cases, classes, list(arms)),
-        shown=sorted((scored for scored in cases if scored.pictures), key=lambda scored: scored.sort_score),
-        curves=curves(history, {name: _SCORES[name].title for name in _DECIDING}, chosen_step),
-    )
-    write_json(folder / "metrics.json", summary)
-    return summary
+    lines = [line for scored in cases for line in _tile_lines(scored, classes, features)]
+    page: dict[str, Any] = {"template": "classes.html", "scores": _SCORES, "main": _DECIDING, "marks_of": _marks}
+    page |= {"arm_titles": ARM_TITLES, "plots": _plots(cases, classes, list(arms))}
+    return write_report_files(folder, summary, cases, lines, _conclusion(summary), **training, **page)

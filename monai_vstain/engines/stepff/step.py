@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 from ignite.engine import Events
-from monai.inferers import Inferer, SimpleInferer
 from torch.optim import Optimizer
 
 from monai_vstain.data import Case
@@ -46,7 +45,6 @@ class StepFFTrainer(BudgetTrainer):
         data: each fold's training cases set its networks' input scaling.
         optimizer: over all members, of which a step moves one; or what makes a member's own from its parameters.
         loss: of (B, classes) logits and (B, 1) classes.
-        inferer: calls a member.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
     """
 
@@ -56,10 +54,9 @@ class StepFFTrainer(BudgetTrainer):
         data: ClassTrainingSet,
         optimizer: Optimizer | Callable[[Iterable[torch.nn.Parameter]], Optimizer],
         loss: Callable[..., torch.Tensor],
-        inferer: Inferer | None = None,
         **shared: Any,
     ) -> None:
-        self.data, self.loss, self.inferer = data, loss, inferer or SimpleInferer()
+        self.data, self.loss = data, loss
         self._members = {f"{arm} {fold}": (arm, fold) for arm in network.arms for fold in range(network.folds)}
         members = {name: network.member(*place) for name, place in self._members.items()}
         optimizers = {
