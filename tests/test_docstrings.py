@@ -2,13 +2,17 @@
 
 import doctest
 import importlib
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from monai.metrics import Metric
+from monai.transforms import Transform
+from torch.nn import Module
 
+NOT_BUILT_BY_HAND = ("Enlarger", "ForeignEnlarger", "ForeignGenerator", "TappedGenerator", "Traceable")
+NEED_WEIGHTS = ("InceptionFeatures", "ResNet18Features", "VGG19Features")
 ROOT = Path(__file__).parents[1]
 FILES = [file for file in sorted((ROOT / "monai_vstain").rglob("*.py")) if ">>> " in file.read_text(encoding="utf-8")]
 
@@ -25,12 +29,12 @@ def test_the_calls_run(name, tmp_path, monkeypatch):
     assert not failed
 
 
-def test_each_component_that_the_manual_names_has_a_call():
-    ours = (ROOT / "docs/components.md").read_text(encoding="utf-8").partition("## Where we do not use")[0]
-    named = set(re.findall(r"`(\w+)`", ours))
-    folders = [
-        importlib.import_module(f"monai_vstain.{stub.parent.name}") for stub in ROOT.glob("monai_vstain/*/*.pyi")
+@pytest.mark.parametrize("folder", ["losses", "metrics", "networks", "transforms"])
+def test_each_of_our_monai_components_has_a_call(folder):
+    module = importlib.import_module(f"monai_vstain.{folder}")
+    parts = {name: getattr(module, name) for name in module.__all__ if name not in NOT_BUILT_BY_HAND + NEED_WEIGHTS}
+    kinds = [
+        part for part in parts.values() if isinstance(part, type) and issubclass(part, (Module, Metric, Transform))
     ]
-    docs = {name: getattr(folder, name).__doc__ for folder in folders for name in named & set(folder.__all__)}
-    assert len(docs) > 40
-    assert [name for name, text in docs.items() if ">>> " not in text] == []
+    assert kinds
+    assert [kind.__name__ for kind in kinds if ">>> " not in kind.__doc__] == []

@@ -28,7 +28,11 @@ class ColourMap(nn.Module):
 
 
 class ToneMap(nn.Module):
-    """Each pixel's colour from its grey in [0, 1], by a (knots, 3) table over evenly spaced greys."""
+    """Each pixel's colour from its grey in [0, 1], by a (knots, 3) table over evenly spaced greys.
+
+    >>> ToneMap([[0.0, 0.0, 0.5], [1.0, 1.0, 1.0]])(torch.full((1, 1, 1, 1), 0.5)).flatten()
+    tensor([0.5000, 0.5000, 0.7500])
+    """
 
     reach, stride = 0, 1
 

@@ -113,7 +113,12 @@ def match_colours(enlarged: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
 
 
 class AtScale(nn.Module):
-    """One output of an :class:`Enlarger`, with the input's colours, in the form that ``SlideInferer`` runs."""
+    """One output of an :class:`Enlarger`, with the input's colours, in the form that ``SlideInferer`` runs.
+
+    >>> from monai_vstain.networks import CompactEnlarger
+    >>> AtScale(CompactEnlarger(8, 1), 4)(torch.rand(1, 3, 8, 8)).shape
+    torch.Size([1, 3, 32, 32])
+    """
 
     bilinear: torch.Tensor
 
