@@ -32,11 +32,10 @@ def centred(image: torch.Tensor) -> torch.Tensor:
 
 
 def _folded_kernel(scale: int, mode: str, side: int) -> torch.Tensor:
-    """The convolution of ``side`` taps a side that gives RGB enlarged by ``mode``, folded as for a pixel shuffle."""
+    """The ``side`` x ``side`` kernels that enlarge each of three colours by ``mode``, folded as for a pixel shuffle."""
     responses = F.interpolate(torch.eye(side**2).view(-1, 1, side, side), scale_factor=scale, mode=mode)
     middle = slice(side // 2 * scale, (side // 2 + 1) * scale)
-    taps = responses[:, 0, middle, middle].reshape(side, side, -1)
-    return torch.einsum("ab,ijk->akbij", torch.eye(3), taps).reshape(-1, 3, side, side)
+    return responses[:, 0, middle, middle].flatten(1).T.reshape(-1, 1, side, side).repeat(3, 1, 1, 1)
 
 
 class FoldedBicubic(nn.Module):
@@ -53,7 +52,7 @@ class FoldedBicubic(nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         with torch.autocast(image.device.type, enabled=False):  # bfloat16 holds fewer levels than the scan.
-            return F.conv2d(F.pad(image.float(), (2, 2, 2, 2), "replicate"), self.kernel)
+            return F.conv2d(F.pad(image.float(), (2, 2, 2, 2), "replicate"), self.kernel, groups=3)
 
 
 class Enlarger(Traceable):
@@ -102,8 +101,10 @@ def _matched(folded: torch.Tensor, image: torch.Tensor, bilinear: torch.Tensor, 
     # The three taps blur the image as much as the mean over a pixel's area blurs its enlargement.
     error = _filtered(image, (1, 22, 1)) - means
     error = _filtered(error, [math.comb(2 * _SMOOTHING_PX, k) for k in range(2 * _SMOOTHING_PX + 1)])
-    shift = F.conv2d(F.pad(error, (1, 1, 1, 1), "replicate"), bilinear)
-    return F.pixel_shuffle(shift.to(folded.dtype).add_(folded), scale)
+    shift = F.conv2d(F.pad(error, (1, 1, 1, 1), "replicate"), bilinear, groups=3)
+    # A pixel shuffle into planes, which takes half the time of torch's own on channels-last values.
+    squares = shift.to(folded.dtype).add_(folded).unflatten(1, (3, scale, scale))
+    return squares.permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
 
 
 def match_colours(enlarged: torch.Tensor, image: torch.Tensor) -> torch.Tensor:

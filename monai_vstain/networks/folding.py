@@ -8,8 +8,6 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from monai_vstain.networks.winograd import WinogradConv2d
-
 
 def fold_norms(network: nn.Module) -> nn.Module:
     """A frozen copy of ``network`` in which each batch norm has joined the convolution before it."""
@@ -23,10 +21,5 @@ def fold_norms(network: nn.Module) -> nn.Module:
 
 
 def freeze(network: nn.Module) -> nn.Module:
-    """The fastest copy of ``network`` for inference on its device: folded, channels-last, and on a CPU Winograd's."""
-    frozen = fold_norms(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    for parent in list(frozen.modules()):
-        for name, child in list(parent.named_children()):
-            if WinogradConv2d.suits(child) and child.weight.device.type == "cpu":
-                setattr(parent, name, WinogradConv2d(child))
-    return frozen
+    """The fastest copy of ``network`` for inference: folded and channels-last."""
+    return fold_norms(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

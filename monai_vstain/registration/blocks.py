@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
@@ -29,8 +28,8 @@ def _match_blocks(fixed: np.ndarray, moving: np.ndarray, block: int, search: int
     padded = np.pad(moving, half + search)
     windows = sliding_window_view(padded, (span, span))[::half, ::half]
     size, hann = (fft.next_fast_len(span, real=True),) * 2, np.hanning(block + 2)[1:-1].astype(np.float32)
-    taper, tapered_sums = np.outer(hann, hann), cv2.sepFilter2D(padded * padded, -1, hann, hann, anchor=(0, 0))
-    energies = sliding_window_view(tapered_sums, (2 * search + 1,) * 2)[::half, ::half]
+    taper, tapers = np.outer(hann, hann), sliding_window_view(np.pad(hann, 2 * search), span)[::-1].copy()
+    energies = tapers @ sliding_window_view(padded * padded, (span, span))[::half, ::half] @ tapers.T
     shifts, weights = np.zeros((2, *templates.shape[:2])), np.zeros(templates.shape[:2])
     each, reach = np.arange(templates.shape[1]), slice(2 * search + 1)
     for row, (template, window) in enumerate(zip(templates, windows, strict=True)):

@@ -157,9 +157,9 @@ def _filter(start: int, count: int, step: float, length: int) -> tuple[sparse.cs
     weights = np.maximum(1 - np.abs(taps - centres) / radius, 0)
     weights /= weights.sum(axis=1, keepdims=True)
     columns = taps.clip(0, length - 1).astype(int)
-    rows = np.repeat(np.arange(count), taps.shape[1])
-    first = int(columns.min())
-    return sparse.csr_array((weights.astype(np.float32).ravel(), (rows, columns.ravel() - first))), first
+    first, used = int(columns.min()), weights > 0
+    entries = weights[used].astype(np.float32), columns[used] - first, np.r_[0, used.sum(axis=1).cumsum()]
+    return sparse.csr_array(entries, (count, columns.max() + 1 - first)), first
 
 
 class ResampledSlide(SlideView):
@@ -182,13 +182,16 @@ class ResampledSlide(SlideView):
         return region
 
     def _fill(self, region: np.ndarray, top: int, left: int) -> None:
+        from cv2 import transpose  # Several times as fast as NumPy's copy, but slow to import.
+
         rows, columns = self.source.levels[self._level]
         down, row = _filter(top, region.shape[1], self._steps[0], rows)
         across, column = _filter(left, region.shape[2], self._steps[1], columns)
         pixels = self.source.read((row, column), (down.shape[1], across.shape[1]), self._level)
         for plane, values in zip(region, pixels, strict=True):
-            resampled = (across @ (down @ np.ascontiguousarray(values, np.result_type(values, np.float32))).T).T
-            plane[:] = resampled if self.dtype.kind == "f" else np.rint(resampled)
+            turned = transpose(down @ np.ascontiguousarray(values, np.result_type(values, np.float32)))
+            resampled = transpose(across @ turned)
+            plane[:] = resampled if self.dtype.kind == "f" else np.rint(resampled, resampled)
 
 
 def check_pixel_size(name: str, sizes: Sequence[float] | None, mpp: float | None) -> None:
