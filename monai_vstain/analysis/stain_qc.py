@@ -134,7 +134,7 @@ def held_out_accuracy(measures: np.ndarray, well: np.ndarray) -> float:
 def tissue_colour(rgb: np.ndarray, white: np.ndarray) -> list[float] | None:
     """The median colour of the tissue in a (3, H, W) overview in [0, 1]."""
     tissue = tissue_pixels(optical_density(rgb, white))
-    return np.median(rgb[:, tissue], axis=1).tolist() if tissue.any() else None
+    return [float(np.median(plane[tissue])) for plane in rgb] if tissue.any() else None
 
 
 def odd_colours(colours: dict[str, list[float]]) -> dict[str, float]:

@@ -50,7 +50,8 @@ def unmix_he(density: np.ndarray) -> np.ndarray:
     The stain vectors are fixed and of unit length, so amounts compare between tiles, and glass cannot upset them.
     """
     vectors = HE_VECTORS / np.linalg.norm(HE_VECTORS, axis=1, keepdims=True)
-    return np.maximum(np.tensordot(np.linalg.pinv(vectors.T).astype(np.float32), density, 1), 0)
+    amounts = np.tensordot(np.linalg.pinv(vectors.T).astype(np.float32), density, 1)
+    return np.maximum(amounts, 0, out=amounts)
 
 
 def nuclear_mask(haematoxylin: np.ndarray, tissue: np.ndarray | None = None, radius_px: int = 2) -> np.ndarray:
@@ -68,6 +69,10 @@ def nuclear_mask(haematoxylin: np.ndarray, tissue: np.ndarray | None = None, rad
         return np.zeros(haematoxylin.shape, bool)
     smooth = gaussian_blur(haematoxylin, radius_px / 2)
     values = smooth[tissue]
-    values = values[:: 1 + len(values) // _THRESHOLD_SAMPLES]
-    floor = max(_MIN_NUCLEAR_DENSITY, np.percentile(values, 25) + _MIN_NUCLEAR_CONTRAST)
-    return closed(opened((smooth > max(threshold_otsu(values), floor)) & tissue, disk(radius_px)), disk(1))
+    values = np.sort(values[:: 1 + len(values) // _THRESHOLD_SAMPLES])  # Quicker than a percentile and a histogram.
+    threshold = max(_MIN_NUCLEAR_DENSITY, values[len(values) // 4] + _MIN_NUCLEAR_CONTRAST)
+    if values[-1] > threshold:
+        edges = np.linspace(values[0], values[-1], 257)
+        counts = np.diff(values.searchsorted(edges[:-1]), append=len(values))
+        threshold = max(threshold, threshold_otsu(hist=(counts, (edges[:-1] + edges[1:]) / 2)))
+    return closed(opened((smooth > threshold) & tissue, disk(radius_px)), disk(1))

@@ -48,7 +48,7 @@ class CompactEnlarger(Enlarger):
         features = self.stem(centred(image))
         for block in self.blocks:
             features = block(features).add_(features)
-        features = self.tail(features) * 0.1
+        features = self.tail(features).mul_(0.1)
         return [self.bicubic[n](image).add_(self.heads[n](features)) for n in map(SCALES.index, scales)]
 
     def folded(self, image: torch.Tensor, scale: int) -> torch.Tensor:

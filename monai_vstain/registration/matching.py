@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from monai_vstain.registration.affine import Box, grid_points, move, scale_of, translation
-from monai_vstain.registration.correlation import agreement, parabola_peak, spectra, z_scores
+from monai_vstain.registration.correlation import agreement, block_scores, parabola_peak, picture_scores, spectra
 from monai_vstain.registration.scan import Scan
 
 BLOCK_PX = 32
@@ -61,11 +61,11 @@ def surfaces(fixed: np.ndarray, moving: np.ndarray, stride: int) -> tuple[np.nda
     middle = around[..., SEARCH_PX:-SEARCH_PX, SEARCH_PX:-SEARCH_PX]
     energy = np.minimum(*(np.square(part[2, ..., ::2, ::2]).mean(axis=(2, 3)) for part in (blocks, middle)))
     rows, columns = np.nonzero(energy > 0.04)
-    size, reach = (fft.next_fast_len(span, real=True),) * 2, 2 * SEARCH_PX + 1
+    reach = 2 * SEARCH_PX + 1
     scores = np.empty((1 + (len(fixed) - 2) * (len(moving) - 2), len(rows), reach, reach), np.float32)
     for start in range(0, len(rows), 64):  # A few at a time stay in the cache.
         some = np.s_[:, rows[start : start + 64], columns[start : start + 64]]
-        scores[:, start : start + 64] = z_scores(spectra(blocks[some], size), spectra(around[some], size), size, reach)
+        scores[:, start : start + 64] = block_scores(blocks[some], around[some])
     return np.column_stack([columns, rows]) * stride + BLOCK_PX / 2, scores
 
 
@@ -177,11 +177,11 @@ def best_shift(fixed: Scan, moving: Scan, matrix: np.ndarray, box: Box, step: fl
     """``matrix``, after the shift of up to a third of the box at which the two agree best."""
     to_fixed, shape = box.grid(step)
     reach = max(shape) // 3
-    size = (fft.next_fast_len(max(shape) + reach, real=True),) * 2
+    side = fft.next_fast_len(max(shape) + reach, real=True)
     here, there = fixed.features(to_fixed, shape), moving.features(np.linalg.inv(matrix) @ to_fixed, shape)
     if where:
         here *= where(grid_points(to_fixed, shape))
-    scores = np.roll(agreement(z_scores(spectra(here, size), spectra(there, size), size)), (reach, reach), (0, 1))
+    scores = np.roll(agreement(picture_scores(spectra(here, side), spectra(there, side))), (reach, reach), (0, 1))
     y, x = np.divmod(scores[: 2 * reach + 1, : 2 * reach + 1].argmax(), 2 * reach + 1)
     return translation((reach - x) * step, (reach - y) * step) @ matrix
 

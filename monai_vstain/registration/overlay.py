@@ -25,7 +25,7 @@ def _panels(
     to_fixed, shape = box.grid(step)
     shifts = deformation.on_grid(to_fixed, shape) if deformation else None
     here, there = _tissue(fixed, to_fixed, shape), _tissue(moving, np.linalg.inv(matrix) @ to_fixed, shape, shifts)
-    gap = np.ones((shape[0], _GAP_PX))
+    gap = np.ones((shape[0], _GAP_PX), np.float32)
     red_and_blue = np.hstack([0 * here, gap, there, gap, there])
     green = np.hstack([here, gap, 0 * there, gap, here])
     return np.stack([red_and_blue, green, red_and_blue], axis=-1)
@@ -47,5 +47,5 @@ def draw_overlay(
         close = _panels(
             fixed, moving, matrix, deformation, Box(x - width / 2, y - panel_px / 4, width, panel_px // 2), 1
         )
-        picture = np.vstack([picture, np.ones((_GAP_PX, *picture.shape[1:])), close])
+        picture = np.vstack([picture, np.ones((_GAP_PX, *picture.shape[1:]), np.float32), close])
     return np.rint(picture * 255).astype(np.uint8)

@@ -77,7 +77,8 @@ class Scan:
         if not self.bright:
             return np.log(1 + np.maximum(pixels - self._black, 0) / self._soft)
         white = np.maximum(self.white, _TINY)
-        density = -np.log((pixels / white).clip(0.03, 1))
+        density = pixels / white
+        np.negative(np.log(density.clip(0.03, 1, density), density), density)
         # Pure black in brightfield is padding, as where another tool has turned the image.
         if self.slide.rgb and (black := (pixels < 0.04 * white).all(axis=0)).any():
             density *= ~dilated(black, 5)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from monai_vstain.registration.affine import Box, distance, rotation, scaling, translation
-from monai_vstain.registration.correlation import agreement, spectra, z_scores
+from monai_vstain.registration.correlation import agreement, picture_scores, spectra
 from monai_vstain.registration.scan import Scan
 
 _MAX_SIZE_RATIO = 4
@@ -32,7 +32,9 @@ def _views(features: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return views
 
 
-def search_poses(fixed: Scan, moving: Scan, guess: float, size_px: int, count: int) -> list[np.ndarray]:
+def search_poses(
+    fixed: Scan, moving: Scan, guess: float, size_px: int, count: int, one_scale: bool = False
+) -> list[np.ndarray]:
     """Up to ``count`` distinct maps from moving to fixed pixels, the most promising first.
 
     Args:
@@ -41,10 +43,11 @@ def search_poses(fixed: Scan, moving: Scan, guess: float, size_px: int, count: i
         guess: the likely size of a moving pixel in fixed ones.
         size_px: the side of the smaller tissue in the search. Angles and scales get finer with it.
         count: how many to return.
+        one_scale: try no scale but the guess.
     """
     turned = moving.content.moved(scaling(guess) @ moving.to_square)
     if turned.side > 1.3 * fixed.content.side:  # Turning the smaller one is less work.
-        return [np.linalg.inv(pose) for pose in search_poses(moving, fixed, 1 / guess, size_px, count)]
+        return [np.linalg.inv(pose) for pose in search_poses(moving, fixed, 1 / guess, size_px, count, one_scale)]
     # Neither a much larger slide nor a long needle biopsy may make the pictures, and so the time, grow without bound.
     bounds = max(fixed.content[2:]) / _MAX_SIZE_RATIO, max(turned[2:]) / MAX_ELONGATION
     step = max(min(turned.side, fixed.content.side), *bounds) / size_px
@@ -53,11 +56,10 @@ def search_poses(fixed: Scan, moving: Scan, guess: float, size_px: int, count: i
     views = _views(fixed.features(to_fixed, shape))
     # Shifts that wrap around overlap by less than a third of the turned image, and are not told apart.
     side = fft.next_fast_len(math.ceil(max(shape) + 0.7 * max(turned[2:]) / step), real=True)
-    size = side, side
-    view_spectra = np.stack([spectra(view, size) for view, _ in views], axis=1)
+    view_spectra = [spectra(view, side) for view, _ in views]
 
     found = []
-    for scale in np.geomspace(1 / SCALE_RANGE, SCALE_RANGE, 2 * round(size_px / 28) + 1):
+    for scale in [1.0] if one_scale else np.geomspace(1 / SCALE_RANGE, SCALE_RANGE, 2 * round(size_px / 28) + 1):
         for angle in np.linspace(0, 90, round(size_px / 5), endpoint=False):
             pose = scaling(guess * scale / step) @ rotation(angle) @ moving.to_square
             reach = moving.content.moved(pose)
@@ -65,10 +67,10 @@ def search_poses(fixed: Scan, moving: Scan, guess: float, size_px: int, count: i
             left, top = reach.centre - (width / 2, height / 2)
             to_grid, grid = Box(left, top, width, height).grid(1)
             pose = np.linalg.inv(to_grid) @ pose
-            own = spectra(moving.features(np.linalg.inv(pose), grid), size)
-            scores = agreement(z_scores(own, view_spectra, size))
-            for (view, to_original), score in zip(views, scores, strict=True):
-                peak = np.array(np.unravel_index(score.argmax(), size))
+            own = spectra(moving.features(np.linalg.inv(pose), grid), side)
+            for (view, to_original), other in zip(views, view_spectra, strict=True):
+                score = agreement(picture_scores(own, other))
+                peak = np.array(divmod(score.argmax(), side))
                 centred = (np.array(view.shape[1:]) - grid) / 2
                 y, x = (peak - centred + side / 2) % side + centred - side / 2
                 found.append((score.max(), to_fixed @ to_original @ translation(x, y) @ pose))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from monai_vstain.registration.affine import Box, move, scale_of, scaling, translation
+from monai_vstain.registration.affine import move, scale_of, scaling, translation
 from monai_vstain.slides import ResampledSlide, Slide, SlideView
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ def remap(pixels: np.ndarray, columns: np.ndarray, rows: np.ndarray, order: int 
 def _reach(to_source: np.ndarray, shape: tuple[int, int], shifts: np.ndarray | None) -> np.ndarray:
     """(4, 2) points in the source, between which all of the grid's pixel centres lie."""
     low, high = (np.zeros(2),) * 2 if shifts is None else (shifts.min(axis=(1, 2)), shifts.max(axis=(1, 2)))
-    return move(to_source, Box(*(low + 0.5), *(high - low + shape[::-1] - 1)).points())
+    (left, top), (right, bottom) = low + 0.5, high + shape[::-1] - 0.5
+    return move(to_source, np.array([[left, top], [right, top], [left, bottom], [right, bottom]]))
 
 
 def inside(

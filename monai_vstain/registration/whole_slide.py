@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -27,7 +28,7 @@ from monai_vstain.utils import InputError
 _QUICK_PX, _THOROUGH_PX = 84, 126
 _MIN_LEAD = 1.6
 _CLEAR = 1.5 * MIN_STRENGTH
-_MAX_STRETCH = 1.35
+_MAX_STRETCH, _SAME_SCALE = 1.35, 1.05
 _NO_POSE, _SEVERAL_POSES = "no pose matches their tissue", "several poses match their tissue about equally well"
 
 
@@ -35,10 +36,9 @@ class AlignmentError(InputError):
     """Two slides that could not be aligned with confidence."""
 
 
-def _guesses(fixed: Scan, moving: Scan) -> Iterator[tuple[float, int]]:
+def _guesses(fixed: Scan, moving: Scan, stated: float) -> Iterator[tuple[float, int]]:
     """The searches to try in turn: the likely size of a moving pixel in fixed ones, and the search's size."""
     here, there = fixed.slide.mpp, moving.slide.mpp
-    stated = math.sqrt(math.prod(there) / math.prod(here)) if here and there else 1.0
     by_tissue = fixed.content.side / moving.content.side
     scales = [stated]
     yield stated, _QUICK_PX
@@ -68,6 +68,19 @@ def _try_pose(fixed: Scan, moving: Scan, matrix: np.ndarray) -> Match:
     # Chance can look strong at one resolution, but seldom at three.
     strongest = max(matches[1:], key=lambda match: match.strength)
     return replace(strongest, strength=sum(match.strength for match in matches[1:]) / 3)
+
+
+def _searches(fixed: Scan, moving: Scan) -> Iterator[list[Match]]:
+    """The matches of ever wider searches."""
+    here, there = fixed.slide.mpp, moving.slide.mpp
+    stated = math.sqrt(math.prod(there) / math.prod(here)) if here and there else 1.0
+    # Where tissue clearly matches at the stated scale, any second section or loose piece has that scale too.
+    tried = (_try_pose(fixed, moving, pose) for pose in search_poses(fixed, moving, stated, _QUICK_PX, 8, True))
+    first = list(islice(tried, 2))
+    if any(m.strength >= _CLEAR and 1 / _SAME_SCALE < scale_of(m.matrix) / stated < _SAME_SCALE for m in first):
+        yield [*first, *tried]
+    for guess, size_px in _guesses(fixed, moving, stated):
+        yield [_try_pose(fixed, moving, pose) for pose in search_poses(fixed, moving, guess, size_px, 8)]
 
 
 def _is_apart(one: Match, other: Match) -> bool:
@@ -141,8 +154,7 @@ def register_slides(fixed: Slide | Scan, moving: Slide | Scan, start: np.ndarray
 
     if tiny := [scan.slide.name for scan in (fixed, moving) if min(scan.slide.shape) < 2 * BLOCK_PX]:
         raise AlignmentError(f"{tiny[0]}: is under {2 * BLOCK_PX} px a side, too small to align; use a larger scan.")
-    for guess, size_px in _guesses(fixed, moving):
-        matches = [_try_pose(fixed, moving, pose) for pose in search_poses(fixed, moving, guess, size_px, 8)]
+    for matches in _searches(fixed, moving):
         outcome = _decide(fixed, moving, matches)
         if isinstance(outcome, Registration):
             return outcome

@@ -122,7 +122,7 @@ def field_views(name: str, slide: Slide, box: Sequence[int] | None = None) -> di
             corner = y + (height - side) // 2, x + (width - side) // 2
             parts[f"{name}: its middle, at full size"] = slide.read(corner, (side, side))
     return {
-        title: to_picture(part / white_of(slide.dtype)) if slide.rgb else false_colour(part)
+        title: to_picture(part / np.float32(white_of(slide.dtype))) if slide.rgb else false_colour(part)
         for title, part in parts.items()
     }
 

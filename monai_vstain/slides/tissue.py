@@ -104,7 +104,8 @@ class TissueMask:
             np.minimum((np.arange(start, start + count) / cell).astype(int), cells - 1)
             for start, count, cell, cells in zip(location, size, self.cell_px, self.cells.shape, strict=True)
         )
-        return self.cells[np.ix_(rows, columns)]
+        distinct, each = np.unique(rows, return_inverse=True)
+        return self.cells[np.ix_(distinct, columns)].take(each, axis=0)
 
     def share(self, location: Sequence[int], size: Sequence[int]) -> float:
         """The share of tissue among the cells that a region touches."""
