@@ -13,6 +13,7 @@ from ignite.engine import Events
 from monai_vstain.analysis import Quality
 from monai_vstain.bundle.context import report_sources
 from monai_vstain.data import HeldOutRows, find_column
+from monai_vstain.data.targets import target_columns
 from monai_vstain.engines import FieldEvaluator, StainEvaluator
 from monai_vstain.models.facts import locate_model, require_changeable, store_measured
 from monai_vstain.reports import REPORT_FILES
@@ -71,7 +72,8 @@ class EvaluationRun:
             raise InputError("--store: needs each input's own real stain; pass --paired true if the rows are pairs.")
         self.evaluator, self.folder = evaluator, Path(output_dir)
         self.by = find_column(rows.rows, by, "--by") if by else None
-        columns = (*rows.columns, "regions")
+        stains = (column for row in rows.rows if "target" in rows.columns for column in target_columns(row))
+        columns = dict.fromkeys((*rows.columns, *stains, "regions"))
         files = digest_files((p for row in rows.rows for c in columns if row.get(c) for p in row.paths(c)), strict=True)
         fingerprint = digest_values(evaluator.model.id, settings, files, [row.values for row in rows.rows])
         self.about = {"model": evaluator.model.id, "rows": rows.which, "notes": rows.notes, "fingerprint": fingerprint}
@@ -83,7 +85,9 @@ class EvaluationRun:
         evaluator = cast(StainEvaluator, self.evaluator)
         model = evaluator.model
         store_measured(folder, quality=quality, input_fit=model.facts.input_fit or evaluator.calibrate_input())
-        logger.info("Stored in %s: %s", folder, Quality.from_data(quality, model.input_channels).describe())
+        for name, own in quality.get("targets", {"": quality}).items():
+            described = Quality.from_data(own, model.input_channels).describe()
+            logger.info("Stored in %s%s: %s", folder, name and f", for {name}", described)
 
     def run(self) -> None:
         with all_or_nothing() if rank_and_world()[0] else self.result:  # The first rank writes; checks may do so too.

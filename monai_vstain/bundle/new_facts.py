@@ -65,6 +65,8 @@ def _of_a_stain(data: LabelFreeSet, initial: TrainedModel | None) -> dict[str, A
         "std": scale.std.ravel().tolist(),
         "background": data.background,
         "colour_map": data.colour_map,
+        "targets": [t.as_data() for t in data.targets] if any(t.name or not t.rgb for t in data.targets) else None,
+        "stained_input": data.stained_input,
         "chosen_channels": data.chosen_channels,
         "flat_field": data.flat_field,
         "input_background": data.glass.background,

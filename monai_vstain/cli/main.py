@@ -22,7 +22,17 @@ _READING = ("mpp", "channels", "device", "dataset_dir", "output_dir", "overwrite
 _BUDGET = ("preset", "max_steps", "max_minutes", "seed")
 _TRAINING = ("init", "group_by", "patch_size", "batch_size", "learning_rate", "num_workers")
 _OF_BUNDLES = {
-    "registain": ("normalise", "registration", "adversary", "stain", "counter", "license", "scaling"),
+    "registain": (
+        "target_kind",
+        "targets",
+        "normalise",
+        "registration",
+        "adversary",
+        "stain",
+        "counter",
+        "license",
+        "scaling",
+    ),
     "ecut": ("nuclei", "nuclear", "method", "thresholds", "preprocess", "target_mpp", "scaling"),
     "nuclei": ("folds", "license"),
     "stepff": (
@@ -61,7 +71,7 @@ def _parser() -> _Parser:
     sub.add_argument("bundle", metavar="BUNDLE", help="the method: registain, ecut, nuclei, stepff or msr")
 
     scoring: tuple[str, ...] = ("manifest", "by", "stain", "counter", "save_flow", "readers", "tile_size", "store")
-    scoring += ("features", "weights_file", "paired", "target_mpp", "degradation", *RECOLOURING)
+    scoring += ("features", "weights_file", "paired", "target_mpp", "degradation", "targets", *RECOLOURING)
     sub = command(
         "evaluate", "bundles:evaluate", "score a model on held-out rows, or compare several", *scoring, *_READING
     )
@@ -79,7 +89,7 @@ def _parser() -> _Parser:
         "half",
         "shard",
     )
-    writing += ("join_study", "regions", *RECOLOURING)
+    writing += ("join_study", "regions", "targets", *RECOLOURING)
     sub = command(
         "infer", "bundles:infer", "run a model on a slide, a folder or a manifest", "input", *writing, *_READING
     )

@@ -9,6 +9,7 @@ from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.data.manifest import Row, check_each, notes_of, read_manifest
 from monai_vstain.data.records import image_digest
 from monai_vstain.data.splits import refuse_group_leaks
+from monai_vstain.data.targets import read_pairs
 from monai_vstain.utils import InputError
 
 
@@ -63,4 +64,6 @@ class HeldOutRows:
             )
 
     def _read(self, dataset_dir: Path | str | None) -> list[Row]:
+        if tuple(self.columns) == ("input", "target"):
+            return read_pairs(self.manifest, dataset_dir)
         return read_manifest(self.manifest, self.columns, dataset_dir)

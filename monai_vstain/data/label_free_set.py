@@ -18,7 +18,7 @@ from monai_vstain.slides import (
     open_slide,
     require_flat_field,
 )
-from monai_vstain.transforms import Moments, ScaleChannels, pool_moments
+from monai_vstain.transforms import Moments, ScaleChannels, Target, pool_moments
 from monai_vstain.utils import InputError
 
 
@@ -47,6 +47,8 @@ class LabelFreeSet:
         flat_field: whether the shading of every input is corrected.
         moments: of the training tissue.
         background: the 8-bit colour of glass in the stain.
+        targets: what a model learns to make.
+        stained_input: whether the inputs are stains themselves, such as H&E.
         glass: what the inputs' glass is like.
         colour_map: the linear baseline, as ``ColourMap`` takes it.
         notes: what a reader of the scores should know.
@@ -56,6 +58,8 @@ class LabelFreeSet:
 
     moments: Moments
     background: list[int]
+    targets: Sequence[Target] = (Target(),)
+    stained_input = False
     glass: GlassPrior
     colour_map: list[list[float]]
     notes: list[str]

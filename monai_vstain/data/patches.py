@@ -14,9 +14,10 @@ from scipy import ndimage
 from torch.utils.data import Dataset
 
 from monai_vstain.data.augmenting import FLIPS_AND_TURNS, Augmentation, augment, draw_seed
+from monai_vstain.data.pairs import Pair
 from monai_vstain.data.sections import Section
 from monai_vstain.slides.window import Window
-from monai_vstain.transforms import ScaleChannels, unit_range
+from monai_vstain.transforms import ScaleChannels, Target, unit_range
 from monai_vstain.utils import InputError
 
 _OPEN_PAIRS, _UPLOAD_PX = 8, 2048
@@ -46,19 +47,24 @@ class TissuePatches(Dataset):
         self.pairs, self.anywhere, self.seed, self.augmentation = pairs, anywhere, seed, augmentation
         self.patch_size = min(patch_size, int(np.median([min(pair.input.shape) for pair in pairs])))
         usable = [self._usable(pair) for pair in pairs]
-        self._cells = {
-            "anywhere": [np.flatnonzero(cells).astype(np.int32) for cells in usable],
-            "tissue": [np.flatnonzero(c & p.mask.cells).astype(np.int32) for c, p in zip(usable, pairs, strict=True)],
-        }
-        self._area = {
-            kind: np.cumsum([len(c) * math.prod(p.mask.cell_px) for c, p in zip(cells, pairs, strict=True)])
-            for kind, cells in self._cells.items()
-        }
+        self._cells: dict[str | int, list[np.ndarray]] = {}
+        self._area: dict[str | int, np.ndarray] = {}
+        self._add_kind("anywhere", usable)
+        self._add_kind("tissue", [cells & pair.mask.cells for cells, pair in zip(usable, pairs, strict=True)])
         if not self._area["tissue"][-1]:
             raise InputError(f"no {self.patch_size} px patch of tissue fits in the regions; lower --patch_size.")
         self._room = cache_mb << 20
         self._cache: dict[int, list[np.ndarray]] = {}
         self._open: deque[Section] = deque()
+
+    def _add_kind(self, kind: str | int, cells: Sequence[np.ndarray]) -> None:
+        """A kind of place to draw patches at, with its cells in each section."""
+        self._cells[kind] = [np.flatnonzero(each).astype(np.int32) for each in cells]
+        areas = (len(c) * math.prod(p.mask.cell_px) for c, p in zip(self._cells[kind], self.pairs, strict=True))
+        self._area[kind] = np.cumsum(list(areas))
+
+    def _draw_kind(self, random: np.random.Generator) -> str | int:
+        return "anywhere" if random.random() < self.anywhere else "tissue"
 
     def _usable(self, pair: Section) -> np.ndarray:
         """The cells that a patch may be centred in."""
@@ -72,7 +78,7 @@ class TissuePatches(Dataset):
 
     def _place(self, random: np.random.Generator) -> tuple[int, np.ndarray, np.ndarray]:
         """The index of a section, and the corner and size of a patch in it."""
-        kind = "anywhere" if random.random() < self.anywhere else "tissue"
+        kind = self._draw_kind(random)
         chosen = int(np.searchsorted(self._area[kind], random.random() * self._area[kind][-1], side="right"))
         pair, size = self.pairs[chosen], np.minimum(self.patch_size, self.pairs[chosen].input.shape)
         for _ in range(20):  # Drawing again, and not just clipping, keeps patches from piling up along the edges.
@@ -153,7 +159,9 @@ class ScaledPatches(TissuePatches):
 
     def sample(self, random: np.random.Generator) -> list[torch.Tensor]:
         """One patch of each slide of a section."""
-        chosen, corner, size = self._place(random)
+        return self._cut(*self._place(random))
+
+    def _cut(self, chosen: int, corner: np.ndarray, size: np.ndarray) -> list[torch.Tensor]:
         if not self._resident:
             return self._scaled(chosen, [self._mirrored_out(pixels) for pixels in self._read(chosen, corner, size)])
         rows, columns = (slice(start, start + self.patch_size) for start in corner)
@@ -161,12 +169,59 @@ class ScaledPatches(TissuePatches):
 
 
 class PairedPatches(ScaledPatches):
-    """An endless dataset of ``{"image": (C, P, P) scaled, "label": (3, P, P) in [0, 1]}``, from pairs."""
+    """An endless dataset of ``{"image": (C, P, P) scaled, "label": (channels of all targets, P, P) in [0, 1]}``.
+
+    With several targets, ``known`` is (targets, 1, 1): 1 for each that the patch's row has, and 0 for one whose
+    channels in ``label`` are empty.
+
+    Args:
+        pairs: where patches come from.
+        scalings: of each one's input.
+        patch_size: their side.
+        targets: of the training set; by default a lone brightfield stain.
+        scarce: the share of patches that are drawn where a rare marker shows, if there is one.
+        options: the other arguments of :class:`TissuePatches`.
+    """
+
+    pairs: Sequence[Pair]
+
+    def __init__(
+        self,
+        pairs: Sequence[Pair],
+        scalings: Sequence[ScaleChannels],
+        patch_size: int = 256,
+        targets: Sequence[Target] = (Target(),),
+        scarce: float = 0.4,
+        **options: Any,
+    ) -> None:
+        super().__init__(pairs, scalings, patch_size, **options)
+        self.targets, self.scarce = {target.name: target for target in targets}, scarce
+        channels = sorted({channel for pair in pairs for channel in pair.scarce})
+        for channel in channels:
+            self._add_kind(channel, [self._usable(pair) & pair.scarce.get(channel, False) for pair in pairs])
+        self._rare = [channel for channel in channels if self._area[channel][-1]]
+
+    def _draw_kind(self, random: np.random.Generator) -> str | int:
+        if self._rare and random.random() < self.scarce:
+            return self._rare[random.integers(len(self._rare))]
+        return super()._draw_kind(random)
+
+    def _scaled(self, chosen: int, parts: Sequence[np.ndarray]) -> list[torch.Tensor]:
+        reals = zip(self.pairs[chosen].reals, parts[1:], strict=True)
+        return [self.scalings[chosen](parts[0]), *(torch.from_numpy(self.targets[n].to_unit(x)) for n, x in reals)]
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, index])
-        image, label = self.sample(random)
-        return augment(self.augmentation, draw_seed(random), image=image, label=label)
+        chosen, corner, size = self._place(random)
+        image, *parts = self._cut(chosen, corner, size)
+        reals = dict(zip(self.pairs[chosen].reals, parts, strict=True))
+        labels = [
+            reals[n] if n in reals else image.new_zeros(t.channels, *image.shape[1:]) for n, t in self.targets.items()
+        ]
+        patch = augment(self.augmentation, draw_seed(random), image=image, label=torch.cat(labels))
+        if len(labels) > 1:
+            patch["known"] = image.new_tensor([name in reals for name in self.targets])[:, None, None]
+        return patch
 
 
 class UnpairedPatches(ScaledPatches):

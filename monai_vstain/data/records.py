@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from monai_vstain.data.manifest import Row, check_each
 from monai_vstain.data.splits import assign_splits, refuse_leaks, shared_ties
+from monai_vstain.data.targets import target_columns
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import digest_files
 from monai_vstain.utils.choices import files_named, require_files, with_choices
@@ -43,10 +44,10 @@ def all_of(*jobs: Callable[[], Any]) -> list[Any]:
 
 
 def checked_splits(
-    rows: Sequence[Row], read: Callable[[Row], _T], group_by: str | None, seed: int
+    rows: Sequence[Row], read: Callable[[Row], _T], group_by: str | None, seed: int, columns: Sequence[str] = ()
 ) -> tuple[list[str], list[_T]]:
     """Each row's split and ``read`` of it, or one error that lists everything wrong with either."""
-    splits, results = all_of(lambda: assign_splits(rows, group_by, seed), lambda: check_each(rows, read))
+    splits, results = all_of(lambda: assign_splits(rows, group_by, seed, columns), lambda: check_each(rows, read))
     return splits, results
 
 
@@ -62,9 +63,8 @@ def _file_name(row: Row) -> str:
 
 
 def _entry(row: Row, split: str, digest: str) -> dict[str, str]:
-    files = (
-        path for column in ("input", "target", "image", "instances") if row.get(column) for path in row.paths(column)
-    )
+    columns = "input", *target_columns(row), "image", "instances"
+    files = (path for column in columns if row.get(column) for path in row.paths(column))
     names = {"id": row.get("id") or _file_name(row), "group": row.group, "ties": "\n".join(row.ties.values())}
     return names | {"split": split, "digest": digest, "large_files": digest_skipped(files)}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -84,17 +83,26 @@ def refuse_group_leaks(rows: Sequence[Row], splits: Sequence[str]) -> None:
         refuse_leaks(rows, splits, names, f"{column}, {{}},")
 
 
-def _hold_out(keys: Sequence[str], seed: int) -> set[str]:
-    """A tenth of the distinct keys, whatever their order."""
+def _hold_out(keys: Sequence[str], seed: int, strata: Sequence[set[str]] = ()) -> set[str]:
+    """A tenth of the distinct keys, whatever their order: at least one of each stratum, and never all of one."""
     distinct = sorted(set(keys), key=lambda key: digest_values(seed, key))
-    return set(distinct[: math.ceil(len(distinct) * _VAL_SHARE)]) if len(distinct) > 1 else set()
+    held: set[str] = set()
+    for key in distinct:
+        own = [each for each in strata if key in each]
+        wanted = len(held) < len(distinct) * _VAL_SHARE or any(not each & held for each in own)
+        if wanted and len(distinct) > 1 and not any(each <= held | {key} for each in own):
+            held.add(key)
+    return held
 
 
-def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 0) -> list[str]:
+def assign_splits(
+    rows: Sequence[Row], group_by: str | None = None, seed: int = 0, columns: Sequence[str] = ()
+) -> list[str]:
     """``train``, ``val`` or ``test`` for each row.
 
     The ``split`` column holds where there is one. Without ``val`` rows, a tenth of the training groups validate;
-    where the training rows are all of one group, a tenth of those rows do.
+    where the training rows are all of one group, a tenth of those rows do. Each of ``columns`` is then filled
+    in on both sides, if that can be.
     """
     keys, given = group_keys(rows, group_by), any(row.get("split") for row in rows)
     manifest = rows[0].table
@@ -124,7 +132,8 @@ def assign_splits(rows: Sequence[Row], group_by: str | None = None, seed: int = 
             keys = _linked(rows, but="group")
         several = len({keys[index] for index in train}) > 1
         labels = [keys[index] if several and keys[index] else rows[index].id for index in train]
-        held = _hold_out(labels, seed)
+        strata = [{label for n, label in zip(train, labels, strict=True) if rows[n].get(column)} for column in columns]
+        held = _hold_out(labels, seed, strata)
         for index, label in zip(train, labels, strict=True):
             splits[index] = "val" if label in held else "train"
     return splits

@@ -73,7 +73,7 @@ class CohortRunner(Evaluator):
         self.share = self.shard.share([item.paths for item in dataset])
         super().__init__("cpu", self.share or [None], decollate=False)  # A rank without work still takes part.
         self.outputs = [self.result_of(item.name) for item in dataset]
-        self.refuse_inputs(path for output in self.outputs for path in (output, *self.beside(output)))
+        self.refuse_inputs(path for output in self.outputs for path in (*self.main_files(output), *self.beside(output)))
         self.table, self.failures, self.rows = None, dict[str, str](), list[dict[str, Any]]()
         if listed or "{}" not in table:
             self.table = CohortTable(self.folder / table.format(stem_of(source)), model.id, self.result_of, overwrite)
@@ -92,6 +92,10 @@ class CohortRunner(Evaluator):
         """The inputs whose manifest names the same ``slide`` as for one of this process's, for a shared scaling."""
         own = {self.items[index].row.slide for index in self.share} - {""}
         return [item for item in self.items if item.row.slide in own]
+
+    def main_files(self, output: Path) -> Iterable[Path]:
+        """A main result, with any others of its kind that the same pass writes."""
+        return [output]
 
     def beside(self, output: Path) -> Iterable[Path]:
         """The other files that go with a main result."""
@@ -115,7 +119,7 @@ class CohortRunner(Evaluator):
         if index is None:
             return {}
         item, output, first = self.items[index], self.outputs[index], rank_and_world()[0] == 0
-        kept = output.exists() and not self.overwrite
+        kept = {image: image.exists() and not self.overwrite for image in self.main_files(output)}
         try:
             shared: dict[str, Any] = {
                 "mpp": item.row.mpp_or(self.mpp),
@@ -135,7 +139,8 @@ class CohortRunner(Evaluator):
             place = f"{item.row.where}: " if item.row.values or not isinstance(error, InputError | OSError) else ""
             self.failures[item.name] = place + cause
             return {}
-        logger.info("%s %s", "Already done:" if kept else "Wrote", output)
+        for image, there in kept.items():
+            logger.info("%s %s", "Already done:" if there else "Wrote", image)
         self.tell(item, output)
         return {"output": output}
 

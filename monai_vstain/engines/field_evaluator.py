@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,9 +72,10 @@ class FieldEvaluator(Evaluator):
         return field.scores
 
     def _drop_pictures(self) -> None:
-        room = _FULL_SIZE_PIXELS
-        for place, field in enumerate(sorted((f for f in self.scored if f.pictures), key=lambda f: f.sort_score)):
-            if place >= self.pictures:
+        room, kept = _FULL_SIZE_PIXELS, Counter[str]()
+        for field in sorted((f for f in self.scored if f.pictures), key=lambda f: f.sort_score):
+            kept[field.target] += 1
+            if kept[field.target] > self.pictures:
                 field.pictures = None
             elif field.pictures and (room := room - field.pictures.pixels) < 0:
                 field.pictures.reduce()

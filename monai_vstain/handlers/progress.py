@@ -15,7 +15,9 @@ from monai_vstain.utils import progress_bar, rank_and_world
 class TrainingProgress:
     """Shows ``state.progress`` with the time left, the step and the latest validation scores, on the first rank."""
 
-    def __init__(self, scores: Sequence[str] = ("nuclei_recall", "nuclei_precision", "psnr", "sharpness")) -> None:
+    def __init__(
+        self, scores: Sequence[str] = ("nuclei_recall", "nuclei_precision", "psnr", "sharpness", "marker_r")
+    ) -> None:
         self.scores = scores
         self._bar: tqdm | None = None
 

@@ -7,6 +7,7 @@ from .nuclei_sinks import LabelSink as LabelSink
 from .nuclei_sinks import NucleiSink as NucleiSink
 from .sinks import ArraySink as ArraySink
 from .sinks import PyramidSink as PyramidSink
+from .sinks import PyramidSinks as PyramidSinks
 from .sinks import StainFinish as StainFinish
 from .slide_inferer import DeviceSink as DeviceSink
 from .slide_inferer import Sink as Sink

@@ -18,15 +18,14 @@ _MAX_PSNR = 60.0
 _DYE_BLUR_UM, _USUAL_MPP = 0.75, 0.5
 
 
-def _ssim(a: np.ndarray, b: np.ndarray) -> float:
-    """The value of MONAI's ``SSIMMetric``, whose window is not separable and takes many times as long on a CPU."""
+def ssim_map(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Without a rim of 5 px. Its mean is MONAI's ``SSIMMetric``, which takes many times as long on a CPU."""
     mean_a, mean_b, squares, product = (gaussian_blur(x, 1.5, 3.5)[:, 5:-5, 5:-5] for x in (a, b, a * a + b * b, a * b))
     both, each = mean_a * mean_b, mean_a * mean_a + mean_b * mean_b
-    local = (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((each + 1e-4) * (squares - each + 9e-4))
-    return float(local.mean(dtype=np.float64))
+    return (2 * both + 1e-4) * (2 * (product - both) + 9e-4) / ((each + 1e-4) * (squares - each + 9e-4))
 
 
-def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+def pearson(a: np.ndarray, b: np.ndarray) -> float:
     spread = float(a.std() * b.std())
     return float(((a - a.mean()) * (b - b.mean())).mean()) / spread if spread > 1e-10 else math.nan
 
@@ -36,7 +35,7 @@ def pixel_scores(virtual: np.ndarray, real: np.ndarray) -> dict[str, float]:
     batch = torch.from_numpy(virtual)[None], torch.from_numpy(real)[None]
     return {
         "psnr": min(float(torch.as_tensor(PSNRMetric(max_val=1.0)(*batch))), _MAX_PSNR),
-        "ssim": _ssim(virtual, real),
+        "ssim": float(ssim_map(virtual, real).mean(dtype=np.float64)),
         "sharpness": float(torch.as_tensor(SharpnessMetric()(*batch))),
     }
 
@@ -78,7 +77,7 @@ def score_stain(virtual: np.ndarray, real: np.ndarray, residual_drift: bool = Tr
 
 def detail_correlation(virtual: np.ndarray, aligned: np.ndarray) -> float:
     """Pearson's correlation of two (3, H, W) images' grey detail at the scale of cells; NaN if either is flat."""
-    return _correlation(*(gaussian_blur(grey, 2) - box_blur(grey, 41) for grey in (virtual.mean(0), aligned.mean(0))))
+    return pearson(*(gaussian_blur(grey, 2) - box_blur(grey, 41) for grey in (virtual.mean(0), aligned.mean(0))))
 
 
 def dye_correlation(virtual: np.ndarray, aligned: np.ndarray, mpp: float | None = None) -> float:
@@ -93,7 +92,7 @@ def dye_correlation(virtual: np.ndarray, aligned: np.ndarray, mpp: float | None 
     """
     unmix = -hed_from_rgb[:, 0].astype(np.float32)
     amounts = (np.tensordot(unmix, np.log(np.maximum(image, 1e-6)), 1).clip(0) for image in (virtual, aligned))
-    return _correlation(*(gaussian_blur(amount, _DYE_BLUR_UM / (mpp or _USUAL_MPP)) for amount in amounts))
+    return pearson(*(gaussian_blur(amount, _DYE_BLUR_UM / (mpp or _USUAL_MPP)) for amount in amounts))
 
 
 def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:

@@ -47,9 +47,9 @@ def _gain(slide: Slide, survey: Survey, facts: StainFacts) -> float:
 
 def survey_for_model(slide: Slide, facts: StainFacts) -> tuple[Slide, Survey]:
     """``slide`` in the units that the model learned, and its survey with what the model knows of glass."""
-    prior = GlassPrior(facts.input_background, facts.tissue_range, label_free=True)
+    prior = GlassPrior(facts.input_background, facts.tissue_range, label_free=not facts.stained_input)
     survey = judged = survey_slide(slide, prior)
-    if facts.scaling != "fixed":
+    if facts.scaling != "fixed" or (facts.stained_input and slide.dtype == facts.dtype == np.uint8):
         return slide, survey
     if prior.tissue_range and not survey.tissue.background:
         low, high = prior.tissue_range

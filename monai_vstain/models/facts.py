@@ -9,6 +9,8 @@ Its ``format_version`` is 2; version 1, with names in ``trained_on``, is still r
   ``std``, ``input_background`` and ``tissue_range``; the colour of glass as ``background``; the baseline
   ``colour_map``; the ``registration`` network; the cells' ``trust`` limits; the measured ``quality``; and any
   ``failure``. The last two and ``input_fit`` are no part of the model's id.
+  ``targets`` lists each :class:`~monai_vstain.transforms.Target`, and is null for a lone brightfield stain. Where they
+  have names, ``quality`` holds each one's under ``targets``. ``stained_input`` says that the input is a stain itself.
 - ``ecut`` adds ``method``, ``preparation``, ``thresholds``, the baseline ``tone_map`` and ``discriminator``.
 - ``nuclei`` adds the watershed's settings as ``split``, and the ``oversample`` of its maps.
 - ``msr`` adds ``scales``, ``degradation`` and ``losses``. Its ``mpp`` is the input's.
@@ -31,6 +33,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from monai_vstain.data.anonymity import shareable_notes, without_names
 from monai_vstain.models.packed import is_unpacked, unpacked
+from monai_vstain.transforms.targets import Target, in_order
 from monai_vstain.utils import InputError, installed_bundles, refuse_newer, stored_value, write_json
 
 logger = logging.getLogger(__name__)
@@ -131,18 +134,32 @@ class StainFacts(Facts, bundle="registain"):
     tissue_range: list[float] | None = None
     registration: dict[str, Any] | None = None
     trust: dict[str, Any] | None = None
+    targets: list[dict[str, Any]] | None = None
+    stained_input: bool = False
 
     def __post_init__(self) -> None:
         count = len(self.channel_names)
         if not len(self.mean) == len(self.std) == count or not all(value > 0 for value in self.std):
             raise ValueError("it needs a mean and a positive std for each channel")
-        if len(self.background) != 3 or [len(row) for row in self.colour_map] != [count + 1] * 3:
+        targets = self.list_targets()
+        if targets != in_order(targets) or len({target.name.casefold() for target in targets}) < len(targets):
+            raise ValueError("its targets overlap")
+        if len(self.background) != 3 or [len(row) for row in self.colour_map] != [count + 1] * targets[-1].span.stop:
             raise ValueError("its background or colour_map has the wrong size")
         if self.scaling not in ("fixed", "slide") or not (self.mpp is None or self.mpp > 0):
             raise ValueError("its scaling or mpp is not valid")
 
+    def list_targets(self) -> list[Target]:
+        """What the network makes, in the order of its output."""
+        return [Target.from_data(data) for data in self.targets or ()] or [Target.of(self.background)]
+
     def channel_definitions(self) -> dict[str, list[str]]:
-        return {"image": [f"channel {n}" for n in range(len(self.channel_names))]}
+        made = [
+            f"target {n}, {t.kind} channel {c}" for n, t in enumerate(self.list_targets()) for c in range(t.channels)
+        ]
+        return {"image": [f"channel {n}" for n in range(len(self.channel_names))]} | (
+            {"pred": made} if self.targets else {}
+        )
 
 
 @cache
@@ -188,9 +205,15 @@ def write_facts(folder: Path, facts: Facts) -> None:
 
 
 def store_measured(folder: Path, **measured: Any) -> None:
-    """Replace a stored model's ``quality`` or ``input_fit``. All else stays as it is, and so does its id."""
+    """Replace a stored model's ``quality`` or ``input_fit``. All else stays as it is, and so does its id.
+
+    A target that was not measured anew keeps its quality.
+    """
     path = require_changeable(folder) / FACTS_FILE
-    write_json(path, json.loads(path.read_bytes()) | {"format_version": FORMAT_VERSION, **measured})
+    content = json.loads(path.read_bytes())
+    if earlier := (content.get("quality") or {}).get("targets"):
+        measured["quality"] = {"targets": earlier | (measured.get("quality") or {}).get("targets", {})}
+    write_json(path, content | {"format_version": FORMAT_VERSION, **measured})
 
 
 def failure_in(report: Mapping[str, Any]) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from monai_vstain.models.facts import FACTS_FILE, REGISTRATION_FILE, WEIGHTS_FIL
 from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.models.registain import StainModel
 from monai_vstain.models.tensors import load_tensors
-from monai_vstain.networks import STORABLE
+from monai_vstain.networks import STORABLE, PerTarget
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.utils import InputError, installed_bundles
 
@@ -78,6 +78,7 @@ def load_model(
     inferer: SlideInferer | None = None,
     network: nn.Module | None = None,
     bundle: str | None = None,
+    targets: Sequence[str] | None = None,
 ) -> Any:
     """Load a trained model, with ``predict``, ``predict_region`` and ``predict_slide``.
 
@@ -87,6 +88,7 @@ def load_model(
         inferer: the slide engine, for another tile or batch size.
         network: a module to put the weights in; by default the one that ``model.json`` describes.
         bundle: refuse a model of any other bundle.
+        targets: the names of the stains to make, of a model that has several; by default all.
 
     Example:
         >>> load_model("msr", "cpu").predict(np.full((3, 32, 32), 200, np.uint8), mpp=2.0, scale=2).shape
@@ -100,7 +102,8 @@ def load_model(
     if not isinstance(facts, BeerLambertFacts):
         _fill(network, folder / WEIGHTS_FILE)
     device = select_device(device)
-    return make_model(facts, network.to(device), inferer or SlideInferer(fitted_tile_size(device)))
+    model = make_model(facts, network.to(device), inferer or SlideInferer(fitted_tile_size(device)))
+    return model.only(*targets) if targets else model
 
 
 def load_stainer(path: Path | str, device: str | torch.device | None = None) -> StainModel:
@@ -142,14 +145,22 @@ def load_discriminator(path: Path | str) -> nn.Module:
     return _fill(_build(described, folder), folder / "models/discriminator.pt")
 
 
-def load_registration(path: Path | str) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
-    """A run's trained R with its smoothing, from (real, virtual) to a flow, on the CPU; None if it trained without."""
+def load_registration(
+    path: Path | str, target: str = ""
+) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
+    """A run's trained R with its smoothing, from (real, virtual) to a flow, on the CPU; None if it trained without.
+
+    Of several targets, it is that of the one with that name.
+    """
     folder = locate_model(path)
-    described = getattr(read_facts(folder), "registration", None)
+    facts: Any = read_facts(folder)
+    described = getattr(facts, "registration", None)
     if described is None:
         return None
     network, smooth = (
         _fill(_build(described["network"], folder), folder / REGISTRATION_FILE),
         _build(described["smooth"], folder),
     )
+    if isinstance(network, PerTarget):
+        network = network.members[[each.name for each in facts.list_targets()].index(target)]
     return lambda real, virtual: smooth(network(real, virtual))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.bit_depth import survey_for_model
 from monai_vstain.models.facts import StainFacts
-from monai_vstain.models.graph import RGB, SCALING, Graph, image_graph, plain_copy
+from monai_vstain.models.graph import SCALING, Graph, image_graph, plain_copy
 from monai_vstain.models.input_check import read_stored
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.models.stain_trust import calibrate_stain, check_slide
@@ -29,13 +31,24 @@ from monai_vstain.models.trust_pass import map_trust
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size, match_channels, open_slide, require_flat_field
 from monai_vstain.slides.views import check_pixel_size
-from monai_vstain.transforms import ScaleChannels, tissue_moments
+from monai_vstain.transforms import ScaleChannels, Target, tissue_moments
+from monai_vstain.transforms.targets import choose_targets
 from monai_vstain.utils import InputError, Result, ResumeFile, digest_values, refuse_inputs, stage, stored_value
 
 _TITLE = "Synthetic virtual stain"
 
 Scan = tuple[Slide, TissueMask, ScaleChannels | None]
 """The arguments of :meth:`StainModel.stain`."""
+
+
+class _Due(NamedTuple):
+    """What is left to write of one target of a slide. ``path`` is None where its stain is finished."""
+
+    target: Target
+    path: Path | None
+    trust: TrustFiles
+    job: str | None
+    provenance: dict[str, str]
 
 
 class StainModel(TrainedModel, bundle="registain"):
@@ -46,6 +59,27 @@ class StainModel(TrainedModel, bundle="registain"):
     """
 
     facts: StainFacts
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        """The stains that it makes."""
+        return self.facts.list_targets()
+
+    @property
+    def target(self) -> Target:
+        """The stain that it makes, for a use that takes only one."""
+        if len(self.targets) > 1:
+            names = ", ".join(target.name for target in self.targets)
+            raise InputError(
+                f"the model makes several stains ({names}); choose one by --targets, or by its only(NAME)."
+            )
+        return self.targets[0]
+
+    def only(self, *names: str) -> Self:
+        """This model, for only these of its targets. It shares the network."""
+        chosen = copy(self)
+        chosen.targets, chosen._recent = choose_targets(self.targets, names, "the model"), (None, None)
+        return chosen
 
     def colour_map(self) -> nn.Module:
         """The trivial baseline that was fitted beside the network."""
@@ -70,11 +104,14 @@ class StainModel(TrainedModel, bundle="registain"):
         return on_grid, survey.tissue.resized(slide.shape, on_grid.shape)
 
     def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
-        """The lazy stain of what :meth:`locate_tissue` gave; ``scale`` replaces the model's or the slide's own."""
+        """The lazy stain of what :meth:`locate_tissue` gave; ``scale`` replaces the model's or the slide's own.
+
+        It shows the first target, and its ``of`` gives the others.
+        """
         if scale is None and self.facts.scaling == "slide":
             scale = tissue_moments(on_grid, mask).scaling()
         scale = scale or ScaleChannels(self.facts.mean, self.facts.std)
-        return StainedSlide(on_grid, mask, scale, self.frozen, self.facts.background, self.inferer)
+        return StainedSlide(on_grid, mask, scale, self.frozen, self.targets[0], self.inferer)
 
     def calibrate(self, train: Sequence[Scan], val: Sequence[Scan] = (), patients: Sequence[str] = ()) -> StainFacts:
         """This model's facts with a trust calibration, which needs no real stain.
@@ -92,10 +129,18 @@ class StainModel(TrainedModel, bundle="registain"):
         """What the trust map scores cells by; None for a model without one."""
         return read_stored(TrustCalibration.from_data, self.facts.trust, self.input_channels, "trust calibration")
 
-    @cached_property
+    @property
     def quality(self) -> Quality | None:
-        """How good the model was measured to be; None if it never was."""
-        return read_stored(Quality.from_data, self.facts.quality, self.input_channels, "measured quality")
+        """How good the model's stain was measured to be; None if it never was."""
+        return self.quality_of(self.target)
+
+    def _stored_quality(self, target: Target) -> dict[str, Any] | None:
+        stored = self.facts.quality
+        return stored and stored.get("targets", {}).get(target.name) if target.name else stored
+
+    def quality_of(self, target: Target) -> Quality | None:
+        """:attr:`quality`, for one of several targets."""
+        return read_stored(Quality.from_data, self._stored_quality(target), self.input_channels, "measured quality")
 
     @property
     def input_channels(self) -> int:
@@ -120,12 +165,13 @@ class StainModel(TrainedModel, bundle="registain"):
         """The trust map and the verdict of a slide or a (channels, rows, columns) array, without staining all of it."""
         source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
         with self.open(source, mpp, channels) as opened:
-            stained = self.stain(*self.locate_tissue(opened), scale)
+            stained = self.stain(*self.locate_tissue(opened), scale).of(self.target)
             return self.trust_of(stained, opened.shape, checked=self._check(stained, min_quality))
 
     def _check(self, stained: StainedSlide, level: float = MIN_QUALITY) -> tuple[str, Promise]:
-        cause, expected = check_slide(stained, self.input_fit, self.quality, self.facts.scaling == "slide")
-        return cause, Promise(self.quality, expected, level, self.facts.bundle == "ecut")
+        quality = self.quality_of(stained.target)
+        cause, expected = check_slide(stained, self.input_fit, quality, self.facts.scaling == "slide")
+        return cause, Promise(quality, expected, level, self.facts.bundle == "ecut")
 
     def trust_of(
         self,
@@ -141,7 +187,7 @@ class StainModel(TrainedModel, bundle="registain"):
         mask = stained.mask
         if self.facts.input_background != "bright":
             mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # A hole may be burnt-out tissue.
-        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress, self.quality)
+        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress, self.quality_of(stained.target))
         trust.cause, trust.promise = checked or self._check(stained)
         return trust
 
@@ -154,7 +200,15 @@ class StainModel(TrainedModel, bundle="registain"):
             image["scaling"] += ", with the mean and std of each slide's own tissue"
         image |= {"chosen_channels": facts.chosen_channels} if facts.chosen_channels else {}
         image |= {"flat_field": True} if facts.flat_field else {}
-        output = {"channels": RGB, "meaning": "a synthetic stain; clip it to [0, 1]", "background": facts.background}
+        names = [
+            f"{t.name} {label}" if t.name not in ("", label) else label
+            for t in facts.list_targets()
+            for label in t.labels
+        ]
+        output = {"channels": names, "meaning": "a synthetic stain; clip it to [0, 1]", "background": facts.background}
+        if facts.targets:
+            meaning = "synthetic stains; clip them to [0, 1]. A target's value is then black + pred * (white - black)"
+            output = {"channels": names, "meaning": meaning, "targets": facts.targets}
         return image_graph(self._behind_preparation(plain_copy(self.network)), image, output, synthetic=True)
 
     def _behind_preparation(self, network: nn.Module) -> nn.Module:
@@ -164,8 +218,11 @@ class StainModel(TrainedModel, bundle="registain"):
     def predict(
         self, array: np.ndarray | torch.Tensor, mpp: float | None = None, channels: Channels = None
     ) -> np.ndarray:
-        """Stain (channels, rows, columns) values as the scanner stored them. Returns (3, rows, columns) uint8."""
-        return self.stain(*self.locate_tissue(self.open(as_slide(array), mpp, channels))).read()
+        """Stain (channels, rows, columns) values as the scanner stored them.
+
+        Returns (3, rows, columns) uint8, or for fluorescence the target's channels and type.
+        """
+        return self.stain(*self.locate_tissue(self.open(as_slide(array), mpp, channels))).of(self.target).read()
 
     def predict_region(
         self,
@@ -183,15 +240,23 @@ class StainModel(TrainedModel, bundle="registain"):
             size: (rows, columns), in the same.
 
         Returns:
-            (3, rows, columns) uint8 on the model's pixel grid; white beyond the slide.
+            As :meth:`predict` does, on the model's pixel grid; white beyond the slide, or black for fluorescence.
         """
 
         def prepare() -> tuple[tuple[int, int], StainedSlide]:
             opened = self.open(slide, mpp, channels)
-            return opened.shape, self.stain(*self.locate_tissue(opened))
+            return opened.shape, self.stain(*self.locate_tissue(opened)).of(self.target)
 
         shape, stained = self._remembered(slide, mpp, channels, prepare)
         return read_region(stained, shape, location, size)
+
+    def outputs(self, output: Path) -> dict[Path, Target]:
+        """Where :meth:`predict_slide` writes each target: at ``output``, or for several at ``X.NAME.stained.ext``."""
+        if len(self.targets) == 1:
+            return {output: self.target}
+        first = re.escape(self.targets[0].name)
+        stem, ending = re.findall(rf"(?is)(.*?)(?:\.{first})?((?:\.stained)?(?:\.ome)?(?:\.[^.]*)?)$", output.name)[0]
+        return {output.with_name(f"{stem}.{target.name}{ending}"): target for target in self.targets}
 
     def predict_slide(
         self,
@@ -211,11 +276,12 @@ class StainModel(TrainedModel, bundle="registain"):
         """Stain a whole slide into a file, with its trust map beside it, and return the stain's path.
 
         An interrupted pyramid resumes, and a file made earlier from the same input, model and options is kept.
+        Several targets go to their :meth:`outputs` in one pass, and the first is returned.
 
         Args:
             slide: a path, one path per channel, or an open slide.
             output: ends in ``.ome.tif``, ``.ome.zarr`` or ``.dcm`` for a pyramid, or ``.png`` for a small image.
-            compression: of a pyramid: ``jpeg`` or ``deflate`` (lossless).
+            compression: of a pyramid: ``jpeg`` or ``deflate`` (lossless). Fluorescence is always lossless.
             overwrite: replace an earlier result.
             progress: show a bar.
             scale: the intensity scaling, in place of the model's or the slide's own.
@@ -225,42 +291,74 @@ class StainModel(TrainedModel, bundle="registain"):
             min_quality: the expected recall and precision that ``ok`` needs. Another one only rewrites the map.
         """
         self.refuse_failed()
-        output = Path(output)
-        files, trust = TrustFiles.beside(output), trust and self.calibration is not None
-        with self.open(slide, mpp, channels) as opened:
-            job, shape = self._job(opened, channels, scale, regions), at_pixel_size(opened, self.facts.mpp).shape
-            about = self.provenance(_TITLE) | {"origin": opened.origin}
-            study, joined = (study_to_join(opened, output), ["joined"]) if join_study else (None, [])
-            provenance = about | ({"fingerprint": digest_values(job, compression, *joined)} if job else {})
-            refuse_inputs(files, opened.files)
-            new_level = files.made_by(job) and stored_value(files.summary, "min_quality") != min_quality
-            with (
-                image_result(output, opened, shape, provenance.get("fingerprint"), overwrite) as stain,
-                Result(files if trust else (), job, overwrite or new_level) as trust_map,
-            ):
-                if stain.finished and trust_map.finished:
-                    return output
+        outputs, trust = self.outputs(Path(output)), trust and self.calibration is not None
+        with self.open(slide, mpp, channels) as opened, ExitStack() as held:
+            about, shape = (
+                self.provenance(_TITLE) | {"origin": opened.origin},
+                at_pixel_size(opened, self.facts.mpp).shape,
+            )
+            study, joined = (study_to_join(opened, Path(output)), ["joined"]) if join_study else (None, [])
+            due = []
+            for path, target in outputs.items():
+                if path.suffix.lower() == ".png" and not target.rgb:
+                    raise InputError(f"{path}: a PNG cannot hold fluorescence channels; write .ome.tif.")
+                job, files = self._job(opened, channels, scale, regions, target), TrustFiles.beside(path)
+                fingerprint = job and digest_values(job, compression, *joined)
+                refuse_inputs(files, opened.files)
+                new_level = files.made_by(job) and stored_value(files.summary, "min_quality") != min_quality
+                stain = held.enter_context(image_result(path, opened, shape, fingerprint, overwrite))
+                trust_map = held.enter_context(Result(files if trust else (), job, overwrite or new_level))
+                if not (stain.finished and trust_map.finished):
+                    provenance = about | ({"fingerprint": fingerprint} if fingerprint else {})
+                    due.append(_Due(target, None if stain.finished else path, files, job, provenance))
+            if due:
                 on_grid, mask = self.locate_tissue(opened)
                 stained = self.stain(on_grid, within_regions(mask, regions, opened, on_grid.shape), scale)
-                checkpoint = ResumeFile(files.summary.with_suffix(""), job)
-                checked = self._check(stained, min_quality) if trust or self.facts.quality else ("", Promise())
-                saving = stained.saving(output, compression, provenance | checked[1].metadata(), progress, study)
-                with nullcontext() if stain.finished else saving as finish:
-                    if trust:
-                        files.write(self.trust_of(stained, opened.shape, checkpoint, progress, checked), about, job)
-                    if finish:
-                        finish()
-                stage(None, checkpoint.path)
-                if not trust and not files.made_by(job):
-                    files.remove()  # An earlier stain's map must not vouch for this one.
-        return output
+                due.sort(key=lambda one: not one.target.may_be_he)
+                self._write(stained, due, opened.shape if trust else None, min_quality, compression, progress, study)
+        return next(iter(outputs))
+
+    def _write(
+        self,
+        stained: StainedSlide,
+        due: Sequence[_Due],
+        input_shape: Sequence[int] | None,
+        level: float,
+        compression: str,
+        progress: bool,
+        study: Path | None,
+    ) -> None:
+        """The stains in one pass. With an ``input_shape``, their trust maps in another, as they share their input."""
+        checks = [
+            self._check(stained.of(one.target), level) if input_shape or self.facts.quality else ("", Promise())
+            for one in due
+        ]
+        files = {
+            one.path: (one.target, one.provenance | promise.metadata())
+            for one, (_, promise) in zip(due, checks, strict=True)
+            if one.path
+        }
+        checkpoint = ResumeFile(due[0].trust.summary.with_suffix(""), due[0].job)
+        with stained.saving(files, compression, progress, study) as finish:
+            if input_shape:
+                mapped = self.trust_of(stained.of(due[0].target), input_shape, checkpoint, progress, checks[0])
+                for one, checked in zip(due, checks, strict=True):
+                    mapped.cause, mapped.promise = checked
+                    about = {key: text for key, text in one.provenance.items() if key != "fingerprint"}
+                    one.trust.write(mapped, about, one.job)
+                    mapped.missing[:] = False  # Only H&E, which comes first, has nuclei that were counted.
+            finish()
+        stage(None, checkpoint.path)
+        for one in due:
+            if not input_shape and not one.trust.made_by(one.job):
+                one.trust.remove()  # An earlier stain's map must not vouch for this one.
 
     def _job(
-        self, opened: Slide, channels: Channels, scale: ScaleChannels | None, regions: Path | str | None
+        self, opened: Slide, channels: Channels, scale: ScaleChannels | None, regions: Path | str | None, target: Target
     ) -> str | None:
         """Identifies all that decides the pixels of a stain and its trust map; None for a slide without files."""
         if not opened.files:
             return None
         options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
-        measured = filter(None, [self.facts.quality, self.facts.input_fit])
+        measured = filter(None, [self._stored_quality(target), self.facts.input_fit, target.name])
         return digest_values(opened.digest(), self.id, options, *regions_digest(regions), *measured)

@@ -75,6 +75,8 @@ def check_slide(
     if quality and samples:
         run, mpp, cells = _on_cpu(stained), stained.mean_mpp, []
         for sample in samples if len(samples) <= _WHOLE_UP_TO else (one.crop(_STAINED_PX) for one in samples):
-            cells.append(stain_features(run(sample.scale(sample.pixels)[None])[0], mpp)[sample.tissue])
+            cells.append(
+                stain_features(run(sample.scale(sample.pixels)[None])[0, stained.target.span], mpp)[sample.tissue]
+            )
         expected = quality.expect(np.concatenate(cells), finding.kept)
     return _CUT_OFF if stained.mask.cut_off.any() else finding.cause or expected.cause, expected

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -11,23 +12,23 @@ import numpy as np
 import torch
 from torch import nn
 
-from monai_vstain.inferers import ArraySink, PyramidSink, Sink, SlideInferer, StainFinish, Window
+from monai_vstain.inferers import ArraySink, PyramidSink, PyramidSinks, Sink, SlideInferer, StainFinish, Window
 from monai_vstain.slides import PyramidWriter, Slide, SlideView, TissueMask, write_png
-from monai_vstain.transforms import ScaleChannels
+from monai_vstain.transforms import ScaleChannels, Target
 from monai_vstain.utils import usable_cores
 
 _MOST_ENCODERS = 8
 
 
 class StainedSlide(SlideView):
-    """8-bit RGB on the grid of ``source``. A pixel does not depend on which region is read.
+    """One target on the grid of ``source``. A pixel does not depend on which region is read.
 
     Args:
         source: the label-free slide, with the network's channels and pixel size.
         mask: its tissue.
         scale: its intensity scaling.
         network: frozen, on its device.
-        background: the colour of glass.
+        target: which of the network's outputs; or the 8-bit colour of glass, for RGB.
         inferer: the slide engine.
     """
 
@@ -37,26 +38,38 @@ class StainedSlide(SlideView):
         mask: TissueMask,
         scale: ScaleChannels,
         network: nn.Module,
-        background: Sequence[int],
+        target: Target | Sequence[int],
         inferer: SlideInferer,
     ) -> None:
         super().__init__(source)
         self.mask, self.scale, self.network, self.inferer = mask, scale, network, inferer
-        self.levels, self.channel_names, self.dtype, self.rgb = [source.shape], ("", "", ""), np.dtype(np.uint8), True
-        self.icc = b""
-        self._finish = StainFinish(mask, background, source.name, self._rendered_glass())
+        self.levels, self.icc = [source.shape], b""
+        self._show(Target.of(target))
+
+    def _show(self, target: Target) -> None:
+        self.target, self.rgb = target, target.rgb
+        self.channel_names, self.dtype = tuple(target.channel_names), np.dtype(target.dtype)
+        self._finish = StainFinish(self.mask, target, self.source.name, self._rendered_glass())
+
+    def of(self, target: Target) -> StainedSlide:
+        """The same slide, as another target of the network."""
+        if target == self.target:
+            return self
+        other = copy(self)
+        other._show(target)
+        return other
 
     @torch.inference_mode()
     def _rendered_glass(self) -> np.ndarray | None:
-        if self.mask.glass is None:
+        if self.mask.glass is None or not self.rgb:
             return None
         glass = self.scale(np.tile(self.mask.glass[:, None, None], (1, 128, 128)))[None]
         output = self.network(glass.to(next(self.network.parameters()).device))
-        return output[0, :, 56:72, 56:72].mean(dim=(1, 2)).cpu().numpy()
+        return output[0, self.target.span, 56:72, 56:72].mean(dim=(1, 2)).cpu().numpy()
 
     def through(self, network: nn.Module) -> StainedSlide:
         """The same slide, stained by another network."""
-        return StainedSlide(self.source, self.mask, self.scale, network, self._finish.background, self.inferer)
+        return StainedSlide(self.source, self.mask, self.scale, network, self.target, self.inferer)
 
     def _stream(self, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
         on_device = next(self.network.parameters()).is_cuda  # On a CPU, NumPy does it without starting more threads.
@@ -71,30 +84,43 @@ class StainedSlide(SlideView):
     @contextmanager
     def saving(
         self,
-        path: Path,
+        files: Mapping[Path, tuple[Target, dict[str, str]]],
         compression: str,
-        provenance: dict[str, str],
         progress: bool = False,
         study: Path | None = None,
     ) -> Iterator[Callable[[], None]]:
-        """Stain all of the slide, and give the call that makes it ``path``. Files that belong with it go between.
+        """Stain all of the slide in one pass, and give the call that finishes the files. Others may go between.
 
-        A PNG is made in memory. A pyramid streams, and resumes where ``provenance`` has the same ``fingerprint``.
-        DICOM joins the patient and study of the file ``study``.
+        ``files`` gives each path's target and provenance. A PNG is made in memory. A pyramid streams, and resumes
+        where its provenance has the same ``fingerprint``. DICOM joins the patient and study of the file ``study``.
         """
-        if path.suffix.lower() == ".png":
-            yield partial(write_png, path, self.read().transpose(1, 2, 0), self.mpp, provenance, self.icc)
-            return
-        background, job = self._finish.background, provenance.get("fingerprint")
-        threads = min(max(1, usable_cores() // 2), _MOST_ENCODERS)
-        options = compression, background, provenance, job, threads
-        with PyramidWriter(path, self.shape, self.mpp, *options, icc=self.icc, study=study) as writer:
-            sink = PyramidSink(writer, self._finish)
+        threads, sinks = min(max(1, usable_cores() // 2), _MOST_ENCODERS), []
+        endings: list[Callable[[], None]] = []
+        with ExitStack() as writers:
+            for path, (target, about) in files.items():
+                stained, about = self.of(target), about | target.metadata()
+                if path.suffix.lower() == ".png":
+                    endings.append(
+                        partial(write_png, path, stained.read().transpose(1, 2, 0), self.mpp, about, self.icc)
+                    )
+                    continue
+                options = compression, target.background, about, about.get("fingerprint"), threads
+                names = None if target.rgb else target.channel_names
+                writer = PyramidWriter(path, self.shape, self.mpp, *options, names, target.dtype, self.icc, study)
+                sinks.append(PyramidSink(writers.enter_context(writer), stained._finish))
+                endings.append(writer.finish)
+
+            def finish() -> None:
+                for ending in endings:
+                    ending()
+
             try:
-                self._stream(sink, progress=progress)
-                yield writer.finish
+                if sinks:
+                    self._stream(PyramidSinks(sinks), progress=progress)
+                yield finish
             except KeyboardInterrupt:
-                writer.checkpoint()
+                for sink in sinks:
+                    sink.writer.checkpoint()
                 raise
 
     def save(
@@ -106,5 +132,5 @@ class StainedSlide(SlideView):
         study: Path | None = None,
     ) -> None:
         """Write the stain alone; see :meth:`saving`."""
-        with self.saving(path, compression, provenance, progress, study) as finish:
+        with self.saving({path: (self.target, provenance)}, compression, progress, study) as finish:
             finish()

@@ -48,6 +48,8 @@ from .stepff import TextureEncoder as TextureEncoder
 from .storable import STORABLE as STORABLE
 from .storable import storable as storable
 from .tapped import TappedGenerator as TappedGenerator
+from .target_networks import PerTarget as PerTarget
+from .target_networks import per_target as per_target
 from .tracing import Traceable as Traceable
 from .trans_unet import TransUNet as TransUNet
 from .vgg import VGG19Features as VGG19Features

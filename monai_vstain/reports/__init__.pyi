@@ -3,6 +3,7 @@ from .pages import add_templates as add_templates
 from .pages import write_page as write_page
 from .pictures import FieldPictures as FieldPictures
 from .pictures import false_colour as false_colour
+from .pictures import in_hues as in_hues
 from .pictures import outlined as outlined
 from .pictures import reduced as reduced
 from .pictures import to_picture as to_picture

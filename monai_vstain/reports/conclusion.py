@@ -75,9 +75,9 @@ class Mark(NamedTuple):
         return cls.of_gain(gain, gain - reach, gain + reach)
 
 
-def listed_marks(marks: Mapping[str, Mark]) -> str:
+def listed_marks(marks: Mapping[str, Mark], scores: Mapping[str, Score] = SCORES) -> str:
     """As in "better in PSNR and SSIM; worse in Sharpness"."""
-    titles = {level: [SCORES[n].title.split(",")[0] for n in marks if marks[n].level == level] for level in _WORDS}
+    titles = {level: [scores[n].title.split(",")[0] for n in marks if marks[n].level == level] for level in _WORDS}
     return "; ".join(f"{_WORDS[level]} in {', '.join(names)}" for level, names in titles.items() if names)
 
 
@@ -90,6 +90,7 @@ def conclude_on_model(
     caveats: Sequence[str] = (),
     failure: str = "",
     remedy: str = "train for longer or on more patients, and look at the worst fields for a cause.",
+    scores: Mapping[str, Score] = SCORES,
 ) -> Conclusion:
     """Whether a model is usable.
 
@@ -102,12 +103,13 @@ def conclude_on_model(
         caveats: why it is not to be relied on, even if it beats the baseline.
         failure: why it is not to be used, whatever it scores.
         remedy: the next step for a model that is not good.
+        scores: what those of ``marks`` are called.
     """
     levels = {mark.level for mark in marks.values()}
     if not all(mark.tested for mark in marks.values()):
         remedy = "score more fields and patients." if levels == {"good"} and not (caveats or failure) else remedy
         caveats = [*caveats, "Too little was scored for a test, so these marks may be chance."]
-    found = [f"Against the {baseline}: {listed_marks(marks)}."] * bool(marks) + [*findings, *caveats]
+    found = [f"Against the {baseline}: {listed_marks(marks, scores)}."] * bool(marks) + [*findings, *caveats]
     if patients < _LEAST_PATIENTS:
         found.append(f"This rests on {count_of(patients, 'patient')}, and may not hold for others.")
     if failure:

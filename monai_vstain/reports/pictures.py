@@ -17,8 +17,13 @@ def false_colour(channels: np.ndarray) -> np.ndarray:
     """Any (C, H, W) values as (H, W, 3) uint8, each channel stretched: grey for one, RGB for three, else hues."""
     low, high = np.percentile(channels[:, ::2, ::2], [0.2, 99.8], axis=(1, 2), keepdims=True).astype(np.float32)
     stretched = ((channels - low) / np.maximum(high - low, 1e-12)).clip(0, 1)
+    return in_hues(stretched)
+
+
+def in_hues(channels: np.ndarray) -> np.ndarray:
+    """(C, H, W) in [0, 1] as (H, W, 3) uint8: grey for one channel, RGB for three, else a hue for each."""
     hues = {1: np.ones((1, 3)), 3: np.eye(3)}.get(len(channels), np.resize(_HUES, (len(channels), 3)))
-    return to_picture(np.tensordot((hues / hues.sum(axis=0)).T, stretched, 1))
+    return to_picture(np.tensordot((hues / hues.sum(axis=0)).T, channels, 1))
 
 
 def to_picture(rgb: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ import pandas as pd
 from monai_vstain.analysis import group_interval
 from monai_vstain.data import Row, carried
 from monai_vstain.reports.conclusion import Conclusion, Mark, conclude_on_model
-from monai_vstain.reports.measures import SCORES
+from monai_vstain.reports.measures import SCORES, Score
 from monai_vstain.reports.pages import number, write_page
 from monai_vstain.reports.pictures import FieldPictures
 from monai_vstain.reports.plots import curves
@@ -41,6 +41,7 @@ class ScoredField:
         sort_score: fields are shown from the lowest.
         pictures: if they were kept.
         set_apart: why it does not count in the main scores, if it does not.
+        target: the name of the stain that it was scored on, of a model whose stains have names.
     """
 
     position: int
@@ -50,6 +51,7 @@ class ScoredField:
     sort_score: float
     pictures: FieldPictures | None = None
     set_apart: str = ""
+    target: str = ""
 
     @property
     def group(self) -> str:
@@ -124,6 +126,7 @@ def write_report(
     deciding: Sequence[str] | Mapping[str, Mark],
     verdict: Mapping[str, Any] | None = None,
     by: str | None = None,
+    scores: Mapping[str, Score] = SCORES,
     **training: Any,
 ) -> dict[str, Any]:
     """Write ``metrics.csv``, ``report.html`` and, last, ``metrics.json``, whose content is returned.
@@ -138,6 +141,7 @@ def write_report(
         deciding: the scores in which a usable model beats the baseline, or their marks.
         verdict: further arguments of :func:`conclude_on_model`.
         by: a manifest column to break the scores down by.
+        scores: what each is called, and means.
         training: a run's ``history`` of validation scores, to plot, and the ``chosen_step`` to mark in that plot.
     """
     counted = [field for field in fields if not field.set_apart]
@@ -147,19 +151,21 @@ def write_report(
     if by:
         summary["by"] = {"column": by, "values": broken_down(counted, lambda field: field.row.get(by), summary_of)}
     ours, theirs = (
-        ", ".join(f"{n} {number(summary[who][n], SCORES[n].digits)}" for n in main) for who in ("metrics", "baseline")
+        ", ".join(f"{n} {number(summary[who][n], scores[n].digits)}" for n in main) for who in ("metrics", "baseline")
     )
     count = count_of(len(counted), "field")
     summary["headline"] = f"{count} of the {about['rows']} rows: {ours} ({page['baseline']}: {theirs})"
     table, groups = table_of(counted), [field.group for field in counted]
     marks = {
         name: mark
-        for name, score in SCORES.items()
+        for name, score in scores.items()
         if f"baseline_{name}" in table
         and (mark := Mark.of_fields(score, table[name], table[f"baseline_{name}"], groups))
     }
     decisive = deciding if isinstance(deciding, Mapping) else {name: marks[name] for name in deciding if name in marks}
-    conclusion = conclude_on_model(decisive, page["baseline"], about["rows"], summary["groups"], **verdict or {})
+    conclusion = conclude_on_model(
+        decisive, page["baseline"], about["rows"], summary["groups"], **verdict or {}, scores=scores
+    )
     summary["against_baseline"] = {name: mark.words for name, mark in marks.items()}
     summary["per_field"] = [
         {"id": f.row.id, **f.box, "group": f.group, "set_apart": f.set_apart, "scores": f.scores} for f in fields
@@ -169,5 +175,5 @@ def write_report(
         own = {"field": field.position + 1, **field.box, **field.scores, "set_apart": field.set_apart}
         return {"id": field.row.id} | carried(field.row.values, own) | own
 
-    page = {"marks": marks, **page, "scores": SCORES, "main": main}
+    page = {"marks": marks, **page, "scores": scores, "main": main}
     return write_report_files(folder, summary, fields, [line(f) for f in fields], conclusion, **training, **page)

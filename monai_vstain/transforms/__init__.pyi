@@ -38,3 +38,4 @@ from .stain_profile import stain_map as stain_map
 from .stains import check_stain as check_stain
 from .stains import unit_range as unit_range
 from .stains import white_of as white_of
+from .targets import Target as Target

@@ -25,7 +25,7 @@ from monai_vstain.slides import (
 from monai_vstain.transforms.scaling import ScaleChannels
 from monai_vstain.utils import InputError
 
-_NUCLEAR_DYES = re.compile(r"dapi|hoechst|draq|to-?pro|syto|propidium|nucle|\bdna", re.IGNORECASE)
+NUCLEAR_DYES = re.compile(r"dapi|hoechst|draq|to-?pro|syto|propidium|nucle|\bdna", re.IGNORECASE)
 _STRONG_PERCENTILE, _FAINTEST_CHANNEL = 99.0, 0.1
 _NUCLEUS_UM, _NUCLEUS_PX = 11.0, 24
 
@@ -87,7 +87,7 @@ class BeerLambertStain(Transform):
         """The channels in use, the nuclear one first."""
         nuclear = self.nuclear
         if nuclear is None:
-            named = [index for index, name in enumerate(slide.channel_names) if _NUCLEAR_DYES.search(name)]
+            named = [index for index, name in enumerate(slide.channel_names) if NUCLEAR_DYES.search(name)]
             if slide.channels > 1 and not named:
                 known = ", ".join(f"{index} {name}".strip() for index, name in enumerate(slide.channel_names))
                 raise InputError(f"{slide.name}: --nuclear is missing; choose the channel of the nuclei from {known}.")

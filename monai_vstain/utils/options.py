@@ -98,6 +98,13 @@ def _steps(value: Any) -> tuple[str, ...]:
     return tuple(sorted(set(steps) - {"none"}))
 
 
+def _kinds(value: Any) -> str:
+    parts = [part.rpartition("=") for part in names(value)]
+    if not all(kind.strip().lower() in ("brightfield", "fluorescence") for _, _, kind in parts):
+        raise ValueError("brightfield or fluorescence, or NAME=KIND for each of several targets, joined by commas")
+    return ",".join(name.strip() + sign + kind.strip().lower() for name, sign, kind in parts)
+
+
 def _greys(value: Any) -> tuple[float, ...]:
     greys = tuple(float(name) if name.replace(".", "", 1).isdecimal() else math.nan for name in names(value))
     if len(greys) != 2 or not all(0 < grey < 250 for grey in greys):
@@ -127,6 +134,8 @@ OPTIONS = {
     "adversary": Option(flag, "train with a discriminator (default: true for registain, false for msr's compact)"),
     "scaling": Option(one_of("fixed", "slide"), "fixed (default), or slide where exposure varies between slides"),
     "normalise": Option(one_of("none", "reinhard", "macenko"), "even out H&E's colours by reinhard or macenko"),
+    "target_kind": Option(_kinds, "brightfield (default) or fluorescence; for some of several targets, NAME=KIND,..."),
+    "targets": Option(names, "only these of several stains: the NAMEs of the columns target_NAME, joined by commas"),
     "group_by": Option(text, "the column that keeps rows together in a split that we make, or row"),
     "patch_size": Option(whole(16), "the side of training patches, in pixels"),
     "batch_size": Option(whole(1), "patches or tiles at once"),

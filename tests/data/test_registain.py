@@ -7,7 +7,7 @@ import pytest
 import tifffile
 import torch
 
-from monai_vstain.data import PairedPatches, PairedTrainingSet, StepLoader, colour_fit, registain
+from monai_vstain.data import PairedPatches, PairedTrainingSet, StepLoader, colour_fit
 from monai_vstain.slides import open_slide
 from monai_vstain.utils import InputError
 from tests.helpers import GLASS, save_scan, save_stain, scan, stain, write_pairs
@@ -131,9 +131,9 @@ def test_swapped_columns_are_refused(tmp_path):
 
 
 def test_many_rows_share_the_room_of_their_samples_and_fit_the_same(data, pairs, monkeypatch):
-    sizes, fit = [], registain.fit_background
+    sizes, fit = [], colour_fit.fit_background
     monkeypatch.setattr(colour_fit, "_FULL_SAMPLES", 1)
-    monkeypatch.setattr(registain, "fit_background", lambda samples: sizes.extend(samples) or fit(samples))
+    monkeypatch.setattr(colour_fit, "fit_background", lambda samples: sizes.extend(samples) or fit(samples))
     thinned = PairedTrainingSet(pairs)
     assert sum(sample.inputs.shape[1] for sample in sizes) <= 4096
     assert (thinned.background, thinned.digest) == (data.background, data.digest)

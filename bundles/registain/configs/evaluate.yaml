@@ -14,6 +14,7 @@ counter: auto
 save_flow: false
 mpp: null
 channels: null
+targets: null
 tile_size: 1024
 device: $monai_vstain.models.select_device()
 overwrite: false
@@ -27,6 +28,7 @@ model:
   device: "@device"
   inferer: "@inferer"
   bundle: registain
+  targets: "@targets"
 rows:
   _target_: monai_vstain.data.HeldOutRows
   manifest: "@manifest"

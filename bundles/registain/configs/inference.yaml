@@ -9,6 +9,7 @@ output_dir: stained
 dataset_dir: null
 mpp: null
 channels: null
+targets: null
 regions: null
 tile_size: $monai_vstain.inferers.fitted_tile_size(monai_vstain.models.select_device(@device))
 batch_size: 1
@@ -35,6 +36,7 @@ model:
   device: "@device"
   inferer: "@inferer"
   bundle: registain
+  targets: "@targets"
 dataset: {_target_: monai_vstain.data.list_inputs, source: "@input", dataset_dir: "@dataset_dir"}
 evaluator:
   _target_: monai_vstain.engines.CohortStainer

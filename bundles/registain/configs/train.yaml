@@ -22,6 +22,8 @@ patch_size: $@recipe['patch_size']
 batch_size: $@recipe['batch_size']
 learning_rate: $@recipe['learning_rate']
 normalise: none
+target_kind: null
+targets: null
 stain: he
 counter: auto
 license: null  # The terms that follow from the data, for the model's card.
@@ -108,6 +110,9 @@ data:
   group_by: "@group_by"
   seed: "@seed"
   normalise: "@normalise"
+  target_kind: "@target_kind"
+  targets: "@targets"
+  model_targets: $@initial and @initial.targets
   model_channels: $@initial and @initial.facts.channel_names
   model_mpp: $@initial and @initial.facts.mpp
 # A MONAI dictionary transform of each patch: image is scaled, and label is the stain in [0, 1].
@@ -135,6 +140,7 @@ turning:
     pairs: $@data.val
     scalings: $@data.val_scalings
     patch_size: "@patch_size"
+    targets: $@data.targets
     augmentation: null
 
 # Networks, drawn from the seed in this order
@@ -143,17 +149,27 @@ seeded: {_target_: torch.manual_seed, _requires_: "@data", seed: "@seed"}
 network_def:
   _target_: $@recipe['generator']
   in_channels: $len(@data.channel_names)
+  out_channels: $@data.out_channels
 network:
   _target_: monai_vstain.bundle.adapt_network
   _requires_: "@seeded"
   network: "@network_def"
   role: registain
   in_channels: $len(@data.channel_names)
+  out_channels: $@data.out_channels
   patch_size: "@patch_size"
   initial: "@initial"
   device: "@chosen_device"
-discriminator: {_target_: "$@recipe['discriminator']", _requires_: "@network"}
-registration_network: {_target_: "$@recipe['registration']", _requires_: "@discriminator"}
+discriminator:
+  _target_: monai_vstain.networks.per_target
+  _requires_: "@network"
+  make: $@recipe['discriminator']
+  targets: $@data.targets
+registration_network:
+  _target_: monai_vstain.networks.per_target
+  _requires_: "@discriminator"
+  make: $@recipe['registration']
+  targets: $@data.targets
 alignment:
   _target_: monai_vstain.engines.TargetAlignment
   network: "@registration_network"
@@ -262,6 +278,7 @@ train:
     pairs: $@data.train
     scalings: $@data.train_scalings
     patch_size: "@patch_size"
+    targets: $@data.targets
     anywhere: 0.1
     augmentation: "@augmentation"
     seed: "@seed"
@@ -288,6 +305,7 @@ train:
     registration: $@alignment if @registration else None
     registration_optimizer: "@registration_optimizer"
     turning: "@turning"
+    targets: $@data.targets
     losses: "@losses"
     weights: $@recipe['weights'] | @weights
     schedule:

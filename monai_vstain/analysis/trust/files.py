@@ -78,6 +78,7 @@ def _summary(trust: TrustMap) -> dict[str, Any]:
         "input_fits": trust.input_fits,
         "input_reason": trust.input_reason,
         **trust.promise.expected.as_data(),
+        **({"channels": channels} if (channels := trust.promise.channels(trust.input_fits)) else {}),
         "min_quality": trust.promise.level,
         "measured": quality and {name: value for name, value in quality.measured.items() if name != "p_real"},
         "flagged_fraction": trust.flagged_fraction,

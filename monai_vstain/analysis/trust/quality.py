@@ -78,12 +78,16 @@ class Evidence(NamedTuple):
 
 
 class Expectation(NamedTuple):
-    """Of one slide; None where unknown. ``cause`` says if its stain shows far too few or too many nuclei."""
+    """Of one slide; None where unknown. ``cause`` says if its stain shows far too few or too many nuclei.
+
+    ``kept`` is the share of the stain's detail that a fault of the input has left.
+    """
 
     recall: float | None = None
     precision: float | None = None
     agreement: float | None = None
     cause: str = ""
+    kept: float = 1.0
 
     def as_data(self) -> dict[str, float | None]:
         return {f"expected_{name}": getattr(self, name) for name in MEASURES}
@@ -121,7 +125,8 @@ class Quality:
 
     Attributes:
         measured: ``recall``, ``precision`` and ``agreement``, their ``intervals``, and what they were measured on.
-            The first two are None for a stain without nuclei.
+            The first two are None for a stain without nuclei. Fluorescence has all three for each of its
+            ``channels``, where recall and precision are those of its positive ``cells``.
         counts: from a cell's stain to its matched, invented and missing nuclei.
         usual: what those give on the measured fields: recall, precision, and nuclei in a cell.
         missing: from a cell's input to its missing nuclei.
@@ -176,6 +181,12 @@ class Quality:
         most = max(np.quantile(np.exp(missing(pooled.appearance)), _MISSING_QUANTILE), _LEAST_MISSING)
         return replace(quality, usual=tuple(np.round(usual, 5).tolist()), missing_from=round(float(most), 4))
 
+    @classmethod
+    def of_channels(cls, channels: Mapping[str, Mapping[str, float | None]], about: Mapping[str, Any]) -> Quality:
+        """Of fluorescence, from each channel's measures. Its agreement is that of the worst."""
+        worst = min((found["agreement"] or 0.0 for found in channels.values()), default=0.0)
+        return cls(dict.fromkeys(MEASURES) | {"agreement": worst, "channels": dict(channels), **about})
+
     def _predicted(self, stain: np.ndarray) -> np.ndarray:
         return np.array([np.exp(count(stain)).mean() for count in self.counts])
 
@@ -192,7 +203,7 @@ class Quality:
             None if self.measured[name] is None else round(float(np.clip(self.measured[name] + by, 0, 1) * kept), 3)
             for name, by in zip(MEASURES, shift, strict=True)
         )
-        return Expectation(recall, precision, agreement, cause)
+        return Expectation(recall, precision, agreement, cause, kept)
 
     def lacks_nuclei(self, appearance: np.ndarray) -> np.ndarray:
         """Which of (rows, columns, features) cells of an input, taken with their neighbours, lose most nuclei."""
@@ -216,11 +227,13 @@ class Quality:
         found, patients = self.measured, self.measured["patients"]
         names = MEASURES[2:] if found["recall"] is None else MEASURES[:2]
         values = [
-            f"{name} {found[name]:.2f} ({'{:.2f} to {:.2f}'.format(*found['intervals'][name])})" for name in names
-        ]
+            f"{label} {'unknown' if own['agreement'] is None else format(own['agreement'], '.2f')}"
+            for label, own in found.get("channels", {}).items()
+        ] or [f"{name} {found[name]:.2f} ({'{:.2f} to {:.2f}'.format(*found['intervals'][name])})" for name in names]
         whom = f" of {patients} patient{'s' * (patients > 1)}" if patients else ""
         seen = ", with patients that it also trained on" * bool(found["patients_in_training"])
-        return f"{' and '.join(values)}, on the {found['rows']} rows{whom}{seen}."
+        what = "correlation of " * ("channels" in found)
+        return f"{what}{' and '.join(values)}, on the {found['rows']} rows{whom}{seen}."
 
     def as_data(self) -> dict[str, Any]:
         """As ``model.json`` stores it."""

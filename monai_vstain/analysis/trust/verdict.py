@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from monai_vstain.analysis.trust.quality import MEASURES, Expectation, Quality
 
 MIN_QUALITY = 0.8
+_LEAST_CELLS = 10
+_OF_A_CHANNEL = {"agreement": "correlation", "recall": "cell recall", "precision": "cell precision"}
+_SEEN_PATIENTS = "It was measured on patients that it trained on, so a new one may fare worse."
 _UNMEASURED = (
     "The model's quality is unknown; measure it on pairs that it never saw, "
     "by 'vstain evaluate MODEL --manifest PAIRS{paired} --store'."
@@ -17,6 +21,18 @@ _UNMEASURED = (
 def _shown(share: float, level: float) -> str:
     """With two decimals, or three where a failing 0.797 would read as 0.80."""
     return f"{share:.3f}" if share < level <= round(share, 2) else f"{share:.2f}"
+
+
+def shortfall(channel: Mapping[str, Any], level: float) -> str:
+    """Why a fluorescent channel with these measures is not good enough; empty if it is.
+
+    >>> shortfall({"agreement": 0.9, "recall": 0.62, "precision": 0.85, "cells": 40}, 0.8)
+    'its cell recall is 0.62'
+    """
+    known = {name: channel[name] for name in _OF_A_CHANNEL if channel[name] is not None}
+    if (worst := min(known, key=known.__getitem__, default=None)) and known[worst] < level:
+        return f"its {_OF_A_CHANNEL[worst]} is {_shown(known[worst], level)}"
+    return "too few positive cells were scored" * (channel["cells"] < _LEAST_CELLS and level > 0)
 
 
 class Promise(NamedTuple):
@@ -45,16 +61,43 @@ class Promise(NamedTuple):
     @property
     def holds(self) -> bool:
         """An easy slide does not make up for a model that was measured below the level."""
+        if channels := self.channels():
+            return all(channel["verdict"] == "ok" for channel in channels.values())
         return self._model_is_good and all(getattr(self.expected, name) >= self.level for name in self._deciding)
+
+    def channels(self, input_fits: bool = True) -> dict[str, dict[str, Any]]:
+        """For each channel of fluorescence, its ``verdict``, the ``reason`` against it, and what to expect."""
+        found = {}
+        for label, measured in (self.quality.measured.get("channels", {}) if self.quality else {}).items():
+            shares = {n: measured[n] and round(measured[n] * self.expected.kept, 3) for n in _OF_A_CHANNEL}
+            reason = shortfall(measured | shares, self.level) or "the input does not fit" * (not input_fits)
+            found[label] = {"verdict": "review" if reason else "ok", "reason": reason}
+            found[label] |= {f"expected_{name}": share for name, share in shares.items()}
+        return found
+
+    def _explain_channels(self) -> str:
+        reasons = {label: channel["reason"] for label, channel in self.channels().items()}
+        good = ", ".join(label for label, reason in reasons.items() if not reason)
+        poor = "; ".join(f"{label}, as {reason}" for label, reason in reasons.items() if reason)
+        words = [f"Good enough: {good}."] * bool(good) + [f"Not good enough for {self.level:g}: {poor}."] * bool(poor)
+        return " ".join(
+            words + [_SEEN_PATIENTS] * bool(good and self.quality and self.quality.measured["patients_in_training"])
+        )
 
     def metadata(self) -> dict[str, str]:
         """What the stain's own file says of it."""
         shares = {name: json.dumps(value) for name, value in self.expected.as_data().items()}
+        if channels := self.channels():
+            shares["expected_by_channel"] = json.dumps(
+                {label: own["expected_agreement"] for label, own in channels.items()}
+            )
         return shares | (self.quality.metadata(self.expected) if self.quality else {})
 
     def explain(self, input_fits: bool) -> str:
         if self.quality is None:
             return _UNMEASURED.format(paired=" --paired true" * self.unpaired)
+        if "channels" in self.quality.measured:
+            return self._explain_channels()
         values = " and ".join(f"{name} {_shown(getattr(self.expected, name), self.level)}" for name in self._deciding)
         words = f"{'Expected' if input_fits else 'Roughly expected'} {'nuclei ' * (len(self._deciding) > 1)}{values}."
         if not self._model_is_good:
@@ -67,5 +110,5 @@ class Promise(NamedTuple):
         if input_fits and not self.holds:
             return f"{words} That is under {self.level:g}, as this slide is harder than most; check it by a real stain."
         if self.quality.measured["patients_in_training"]:
-            return f"{words} It was measured on patients that it trained on, so a new one may fare worse."
+            return f"{words} {_SEEN_PATIENTS}"
         return words

@@ -22,6 +22,8 @@ _CEILING_BLUR_PX, _CEILING_MEGAPIXELS = 1.0, 1.5
 class StainQualityCheck:
     """Sets apart the fields whose real stain is poor: it is no standard to hold a virtual one to."""
 
+    only_he = True
+
     def __init__(self, nuclear_fraction: float = 0.01, eosin_intensity: float = 0.07) -> None:
         self.thresholds = StainThresholds(nuclear_fraction, eosin_intensity)
         self.description = (
@@ -48,6 +50,8 @@ class NucleiCheck:
         device: where a network runs.
         remember: keep the real stains' nuclei, for fields that are checked again and again.
     """
+
+    only_he = True
 
     def __init__(
         self, fields: Sequence[Field], counter: Path | str = "auto", device: str | None = None, remember: bool = False

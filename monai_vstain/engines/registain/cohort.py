@@ -20,6 +20,11 @@ logger = logging.getLogger(__name__)
 
 _EXPECTED = ("expected_recall", "expected_precision", "expected_agreement")
 _COLUMNS = ("verdict", "input_fits", *_EXPECTED, "flagged_fraction", "reason")
+_OWN = ("verdict", *_EXPECTED, "reason")
+
+
+def _verdict_of(stain: Path) -> dict[str, Any]:
+    return {key: stored_value(TrustFiles.beside(stain).summary, key) for key in _COLUMNS}
 
 
 def _worst_first(row: Mapping[str, Any]) -> tuple[object, ...]:
@@ -31,6 +36,9 @@ def _worst_first(row: Mapping[str, Any]) -> tuple[object, ...]:
 
 class CohortStainer(CohortRunner):
     """Writes ``NAME.stained.ome.tif`` and its trust map for each input, and a table of verdicts, worst first.
+
+    A target with a name gives ``NAME.TARGET.stained.ome.tif``. With several, a row holds the worst of their verdicts,
+    and then each one's own cells under ``TARGET_verdict`` and so on.
 
     Args:
         model: the stain.
@@ -60,7 +68,8 @@ class CohortStainer(CohortRunner):
         model.refuse_failed()
         shared["min_quality"] = min_quality
         self.trust, self.verdicts = trust and model.calibration is not None, dict[str, str]()
-        names = f".stained{output_ext}", "{}.stained.csv"
+        first = model.targets[0].name
+        names = f"{'.' * bool(first)}{first}.stained{output_ext}", "{}.stained.csv"
         super().__init__(model, dataset, output_dir, *names, compression=compression, trust=self.trust, **shared)
         if self.table and self.trust:
             self.table.order = _worst_first
@@ -77,23 +86,30 @@ class CohortStainer(CohortRunner):
                 rows.append(item.row)
         return {row.where: scale for row, scale in zip(rows, scalings_by_slide(rows, moments), strict=True)}
 
+    def main_files(self, output: Path) -> Iterable[Path]:
+        return self.model.outputs(output)
+
     def beside(self, output: Path) -> Iterable[Path]:
-        return TrustFiles.beside(output) if self.trust else ()
+        return [file for path in self.main_files(output) if self.trust for file in TrustFiles.beside(path)]
 
     def options(self, item: CohortItem) -> dict[str, Any]:
         return {"scale": self._scalings.get(item.row.where)}
 
     def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
-        return {key: stored_value(TrustFiles.beside(output).summary, key) for key in _COLUMNS if self.trust}
+        if not self.trust:
+            return {}
+        each = {target.name: _verdict_of(path) for path, target in self.model.outputs(output).items()}
+        own = {f"{name}_{key}": found[key] for name, found in each.items() if len(each) > 1 for key in _OWN}
+        return min(each.values(), key=_worst_first) | own
 
     def tell(self, item: CohortItem, output: Path) -> None:
-        if found := self.measures(item, output):
-            self.verdicts[item.name] = found["verdict"]
+        for path, target in self.model.outputs(output).items() if self.trust else ():
+            found, name = _verdict_of(path), f"{item.name}, {target.name}" if target.name else item.name
             if found["verdict"] == "ok":
-                logger.info("Trust in %s: ok. %s", item.name, found["reason"])
+                logger.info("Trust in %s: ok. %s", name, found["reason"])
             else:
-                picture = TrustFiles.beside(output).picture
-                logger.warning("Trust in %s: review. %s See %s", item.name, found["reason"], picture)
+                logger.warning("Trust in %s: review. %s See %s", name, found["reason"], TrustFiles.beside(path).picture)
+            self.verdicts[item.name] = self.measures(item, output)["verdict"]
 
     def sum_up(self, table: Sequence[dict[str, Any]]) -> None:
         verdicts = {row["name"]: row["verdict"] for row in self.rows if row.get("verdict")}

@@ -8,16 +8,17 @@ and the arrows of ``N.flow.png`` lie beside it.
 from __future__ import annotations
 
 import gzip
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from monai_vstain.engines.registain.evaluator import StainedField
-from monai_vstain.models import load_registration
+from monai_vstain.models import load_registration, locate_model, read_facts
 from monai_vstain.networks import FlowWarp
 from monai_vstain.registration import estimate_flow
-from monai_vstain.reports import flow_picture, to_picture
+from monai_vstain.reports import flow_picture, in_hues
 from monai_vstain.slides import write_png
 from monai_vstain.utils import write_atomically
 
@@ -44,20 +45,21 @@ class FlowExport:
     """
 
     def __init__(self, model: Path | str, folder: Path | str) -> None:
-        self.register, self.folder = load_registration(model), Path(folder)
-        source = "the trained registration network" if self.register else "block matching, as the model has no R"
+        self.register, self.folder = cache(partial(load_registration, model)), Path(folder)
+        trained = getattr(read_facts(locate_model(model)), "registration", None)
+        source = "the trained registration network" if trained else "block matching, as the model has no R"
         self.description = f"The displacement fields in {self.folder.name}/ are from {source}; no score uses them."
 
     @torch.no_grad()
     def __call__(self, field: StainedField) -> None:
         real, virtual = (torch.from_numpy(image)[None] for image in (field.real, field.virtual))
         flow = (
-            self.register(real, virtual)
-            if self.register
+            register(real, virtual)
+            if (register := self.register(field.scored.target))
             else torch.from_numpy(estimate_flow(field.virtual, field.real))[None]
         )
         stem, warped = self.folder / str(field.scored.position + 1), FlowWarp()(real, flow)[0].numpy()
         write_atomically(stem.with_suffix(".flow.nii.gz"), flow_as_nifti(flow[0].numpy()))
-        write_png(stem.with_suffix(".flow.png"), flow_picture(to_picture(field.real), flow[0].numpy()))
-        write_png(stem.with_suffix(".real.png"), to_picture(field.real))
-        write_png(stem.with_suffix(".warped.png"), to_picture(warped))
+        write_png(stem.with_suffix(".flow.png"), flow_picture(in_hues(field.real), flow[0].numpy()))
+        write_png(stem.with_suffix(".real.png"), in_hues(field.real))
+        write_png(stem.with_suffix(".warped.png"), in_hues(warped))

@@ -15,17 +15,20 @@ from monai_vstain.analysis.trust.real_nuclei import nucleus_features
 from monai_vstain.analysis.trust.signals import CELL_PX, SPOT_PX, measure_cells
 from monai_vstain.data.anonymity import KnownPatients
 from monai_vstain.data.records import image_digest
+from monai_vstain.engines.registain.markers import Cells, channel_quality
 from monai_vstain.models import NucleiModel, StainedSlide, StainModel
 from monai_vstain.models.stain_trust import as_input
 from monai_vstain.reports import ScoredField
+from monai_vstain.reports.scores import table_of
 from monai_vstain.slides.window import Window
 
 
 @dataclass
 class MeasuredField(ScoredField):
-    """With the evidence on its nuclei, where those were counted."""
+    """With the evidence on its nuclei, where those were counted, or the cells of its fluorescence."""
 
     evidence: Evidence | None = None
+    cells: Cells | None = None
 
 
 def gather_evidence(
@@ -53,7 +56,7 @@ def measure_quality(
     """From the fields that the model did not learn from, and whose real stain is sound; None if there are none.
 
     Args:
-        model: what was scored.
+        model: what was scored, for one target.
         fields: its scores.
         rows: which rows those are of, such as ``val``.
         counter: the nuclei model that counted, if one did.
@@ -72,6 +75,10 @@ def measure_quality(
         "patients": len(patients) or None,
         "patients_in_training": shared or (False if patients else None),
     }
+    if not model.target.rgb:
+        table = table_of(fields)
+        channels = {n: channel_quality(table, n) for n in model.target.labels if f"error_{n}" in table}
+        return Quality.of_channels(channels, {"fields": len(fields), **about})
     evidence = [field.evidence for field in fields if isinstance(field, MeasuredField) and field.evidence]
     detector = counter.id if counter else None
     return Quality.measure([f.scores for f in fields], [f.group for f in fields], evidence, detector, mpp, about)

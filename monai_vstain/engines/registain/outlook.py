@@ -9,8 +9,8 @@ _GAIN, _GAP = 0.01, 0.06
 
 
 def _agreement(scores: Mapping[str, float]) -> float:
-    """The mean of nuclei F1 and dye r, or the latter alone where no nuclei were counted."""
-    known = [scores[name] for name in ("nuclei_f1", "dye_r") if math.isfinite(scores.get(name, math.nan))]
+    """The mean of nuclei F1 and dye r, or the latter alone where no nuclei were counted; or that of markers."""
+    known = [scores[name] for name in ("nuclei_f1", "dye_r", "marker_r") if math.isfinite(scores.get(name, math.nan))]
     return sum(known) / len(known) if known else math.nan
 
 
@@ -32,8 +32,9 @@ def training_outlook(
     middle = min(history[:-1], key=lambda entry: abs(entry["step"] - history[-1]["step"] / 2), default={})
     gain, gap = _agreement(history[-1]) - _agreement(middle), _agreement(training) - _agreement(validation)
     improving = gain > _GAIN if math.isfinite(gain) else None
+    measure = "its markers' correlation" if "marker_r" in validation else "nuclei F1 and dye r"
     advice = {
-        True: f"The run was still improving: nuclei F1 and dye r rose by {gain:.2f} in its second half.",
+        True: f"The run was still improving: {measure} rose by {gain:.2f} in its second half.",
         False: "The run had stopped improving.",
         None: "The run was too short to tell whether it was still improving.",
     }[improving]

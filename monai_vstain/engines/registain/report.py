@@ -11,14 +11,18 @@ import numpy as np
 import pandas as pd
 
 from monai_vstain.analysis import paired_test
+from monai_vstain.reports.conclusion import Conclusion
 from monai_vstain.reports.measures import SCORES
+from monai_vstain.reports.pages import write_page
 from monai_vstain.reports.plots import box_plots, calibration_curve
-from monai_vstain.reports.scores import ScoredField, table_of, with_notes, write_report
+from monai_vstain.reports.scores import FORMAT_VERSION, ScoredField, table_of, with_notes, write_report
+from monai_vstain.utils import write_csv, write_json
 
 _CHANCE = 0.3  # Block matching brings two unrelated fields up to about this correlation.
 _MAIN = ("psnr", "ssim", "sharpness", "drift_px")
 _MAIN_WITH_NUCLEI = ("nuclei_recall", "nuclei_precision", "dye_r", "psnr", "sharpness")
 _DECIDING = {_MAIN: ("psnr_aligned", "ssim_aligned", "delta_e"), _MAIN_WITH_NUCLEI: ("nuclei_f1", "dye_r", "delta_e")}
+_DETAIL = ("per_field", "quality", "sources")
 _RELIABLE, _USELESS = 0.8, 0.5
 _NUCLEI = {"count": ("Nuclei a field", "nuclei"), "area": ("Mean area of a nucleus", "nuclei_area")}
 
@@ -76,3 +80,31 @@ def write_stain_report(
         page["p_real_plot"] = calibration_curve(p_real["curve"], "p_real", "Share that is real")
     verdict = _verdict(table, main) | ({"remedy": about["outlook"]["advice"]} if "outlook" in about else {})
     return write_report(folder, fields, about, main, page, _DECIDING[main], verdict, **options)
+
+
+def write_overview(folder: Path, summaries: Mapping[str, dict[str, Any]], about: Mapping[str, Any]) -> dict[str, Any]:
+    """Write the three files that lead to the reports of several targets, which lie in folders of their names."""
+    conclusions = {name: Conclusion(**summary["conclusion"]) for name, summary in summaries.items()}
+    name, worst = max(conclusions.items(), key=lambda item: ("good", "doubtful", "bad").index(item[1].level))
+    findings = [f"{other}: {conclusion.headline}" for other, conclusion in conclusions.items()]
+    headline = worst.headline if worst.level == "good" else f"For {name}: {worst.headline}"
+    conclusion = Conclusion(worst.level, headline, findings, worst.next_step)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        **about,
+        "fields": max(own["fields"] for own in summaries.values()),
+        "headline": "\n".join(f"{name}: {own['headline']}" for name, own in summaries.items()),
+        "conclusion": conclusion._asdict(),
+        "targets": {name: {k: v for k, v in own.items() if k not in _DETAIL} for name, own in summaries.items()},
+    }
+    rows = [
+        {"target": name, "score": score, "mean": mean, "baseline": own["baseline"].get(score)}
+        for name, own in summaries.items()
+        for score, mean in own["metrics"].items()
+    ]
+    write_csv(folder / "metrics.csv", rows)
+    write_page(
+        folder / "report.html", "targets.html", conclusion=conclusion, sources=about.get("sources", {}), summary=summary
+    )
+    write_json(folder / "metrics.json", summary)
+    return summary

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from monai_vstain.engines.registain.turning import Turning
 from monai_vstain.engines.schedules import AlternatingSchedule, Updates
 from monai_vstain.engines.trainer import BudgetTrainer
 from monai_vstain.losses import with_mask
-from monai_vstain.networks import sampled_inside
+from monai_vstain.transforms import Target
 from monai_vstain.utils import InputError
 
 _TERMS = ("pixel", "structure", "sharpness", "variation", "grid", "adversarial", "features", "similarity", "smoothness")
@@ -42,6 +42,7 @@ class RegiStainTrainer(BudgetTrainer):
         adversary_from: the progress from which D learns and judges, and ``sharpness`` counts.
         inferer: calls G.
         turning: flips and turns the batches where that does no harm.
+        targets: what G makes. Of several, each has its own D and R in a :class:`PerTarget`, and counts alike for G.
         shared: the arguments of :class:`BudgetTrainer`, but for its networks and optimisers.
     """
 
@@ -60,6 +61,7 @@ class RegiStainTrainer(BudgetTrainer):
         adversary_from: float = 0.0,
         inferer: Inferer | None = None,
         turning: Turning | None = None,
+        targets: Sequence[Target] = (Target(),),
         **shared: Any,
     ) -> None:
         self.weights = {name: weight for name, weight in weights.items() if weight}
@@ -72,7 +74,7 @@ class RegiStainTrainer(BudgetTrainer):
             align_from,
             adversary_from,
         )
-        self.turning = turning
+        self.turning, self.targets = turning, targets
         self._updates: Iterator[Updates] | None = None
         networks, optimizers = {"network": network}, {"network": optimizer}
         critic = discriminator if "adversarial" in self.weights else None
@@ -92,6 +94,21 @@ class RegiStainTrainer(BudgetTrainer):
     def _terms(self, **arguments: tuple[Any, ...]) -> dict[str, torch.Tensor]:
         return {name: self.losses[name](*given) for name, given in arguments.items() if name in self.weights}
 
+    def _image_terms(
+        self,
+        names: Iterable[str],
+        image: torch.Tensor,
+        real: torch.Tensor | None = None,
+        mask: torch.Tensor | None = None,
+    ) -> dict[str, torch.Tensor]:
+        """Each of these terms as its mean over the targets. ``mask`` has a channel for each."""
+        each = []
+        for number, target in enumerate(self.targets):
+            own = None if mask is None else mask[:, number : number + 1]
+            given = image[:, target.span], *(() if real is None else (real[:, target.span], own))
+            each.append(self._terms(**dict.fromkeys(names, given)))
+        return {name: torch.stack([terms[name] for terms in each]).mean() for name in each[0]}
+
     def _learn(self, name: str, terms: Mapping[str, torch.Tensor]) -> torch.Tensor:
         total = torch.stack([self.weights[term] * value for term, value in terms.items()]).sum()
         self.update(name, total)
@@ -107,33 +124,42 @@ class RegiStainTrainer(BudgetTrainer):
                 batch["image"], (self.learners if due.generator else self.networks)["network"]
             ).float()
 
-        aligned, mask, report = self._register(target, output.detach(), due)
+        if (known := batch.get("known")) is not None:  # A stain that the row lacks agrees with G, and is masked out.
+            parts = (known[:, [number] * each.channels] for number, each in enumerate(self.targets))
+            target = output.detach().lerp(target, torch.cat(list(parts), dim=1))
+
+        aligned, mask, report = self._register(target, output.detach(), due, known)
         late, pair = self.state.progress >= self.adversary_from, (output, aligned, mask)
         adversarial = late and "discriminator" in self.networks
         if due.generator:
-            terms = self._terms(pixel=pair, structure=pair, variation=(output,), grid=(output,))
-            terms |= self._terms(sharpness=pair) if late else {}
+            terms = self._image_terms(("pixel", "structure"), *pair) | self._image_terms(("variation", "grid"), output)
+            terms |= self._image_terms(("sharpness",), *pair) if late else {}
             terms |= self._adversarial_terms(output, aligned) if adversarial else {}
             report |= terms | {"generator": self._learn("network", terms)}
         if adversarial and due.discriminator:
-            report["discriminator"] = self._teach_discriminator(output.detach(), target)
+            report["discriminator"] = self._teach_discriminator(output.detach(), target, known)
         return report
 
     def _register(
-        self, target: torch.Tensor, output: torch.Tensor, due: Updates
+        self, target: torch.Tensor, output: torch.Tensor, due: Updates, known: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor | None, dict[str, torch.Tensor]]:
         """Teach R if it is due, and give G's target and mask. No gradient reaches G through R."""
         warping = due.generator and self.state.progress >= self.align_from
+        present = None if known is None else known.expand(-1, -1, *target.shape[2:])
         if self.registration is None or not (warping or due.registration):
-            return target, None, {}
+            return target, present, {}
         with self.autocast(), torch.set_grad_enabled(due.registration):
             flow = (self.learners if due.registration else self.networks)["registration"](target, output)
         report = {"flow_px": flow.detach().norm(dim=1).mean(), "mean_flow_px": self.registration.mean_flow.norm()}
         if due.registration:
-            moved = self.registration.warp(target, flow)
-            terms = self._terms(similarity=(moved, output, sampled_inside(flow)), smoothness=(flow,))
+            moved, inside = self.registration.move(target, flow)
+            terms = self._image_terms(("similarity",), moved, output, inside if known is None else inside * known)
+            terms |= self._terms(smoothness=(torch.cat(flow.split(2, dim=1)),))
             report |= terms | {"registration": self._learn("registration", terms)}
-        return (*self.registration.align(target, flow), report) if warping else (target, None, report)
+        if not warping:
+            return target, present, report
+        aligned, inside = self.registration.align(target, flow, known)
+        return aligned, inside if known is None else inside * known, report
 
     def _adversarial_terms(self, output: torch.Tensor, aligned: torch.Tensor) -> dict[str, torch.Tensor]:
         with self.frozen("discriminator") as critic, self.autocast():
@@ -141,10 +167,17 @@ class RegiStainTrainer(BudgetTrainer):
             real_features = critic(aligned)[:-1] if "features" in self.weights else []
         return self._terms(adversarial=(score.float(), True, False), features=(features, real_features))
 
-    def _teach_discriminator(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    def _teach_discriminator(
+        self, output: torch.Tensor, target: torch.Tensor, known: torch.Tensor | None
+    ) -> torch.Tensor:
         """D sees the raw target: the warp's interpolation would teach it that real stain is blurred."""
         with self.autocast():
             fake, real = self.learners["discriminator"](torch.cat([output, target]))[-1].float().chunk(2)
+        if known is not None:
+            fake, real = (
+                score.detach().lerp(score, known.view(*score.shape[:2], *[1] * (score.ndim - 2)))
+                for score in (fake, real)
+            )
         loss = self.losses["adversarial"](fake, False, True) + self.losses["adversarial"](real, True, True)
         self.update("discriminator", loss)
         return loss

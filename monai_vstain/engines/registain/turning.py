@@ -47,9 +47,10 @@ class Turning:
     def _growth_of_error(self, network: nn.Module, device: torch.device) -> float:
         batch = default_collate([self.patches[index] for index in range(self.count)])
         images, labels, error = batch["image"].to(device), batch["label"].to(device), LocalStructureLoss()
+        known = batch["label"].flatten(2).any(dim=2).to(device)[..., None, None]  # A row may lack a target.
         training = network.training
         upright, *turned = (
-            float(error(network.eval()(_posed(images, pose)), _posed(labels, pose))) for pose in (0, 1, 2, 4, 7)
+            float(error(network.eval()(_posed(images, pose)) * known, _posed(labels, pose))) for pose in (0, 1, 2, 4, 7)
         )
         network.train(training)
         return float(np.mean(turned)) / max(upright, 1e-9) - 1
