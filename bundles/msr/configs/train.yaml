@@ -60,9 +60,9 @@ presets:
     perceptual: vgg19
     adversary: true
     warm_up: 0.02
-    pixel_weights: [0.06, 0.06, 0.06]
+    pixel_weights: [15.3, 15.3, 15.3]  # The published 0.06, for each of 255 grey levels.
     perceptual_weights: [0.0415, 0.0553, 0.0692]
-    adversarial_weight: 0.04
+    adversarial_weight: 0.01
   # The paper's baselines, made small enough for a CPU. Empty arguments give the published sizes.
   espcn: {network: ESPCN, arguments: {width: 64}}
   edsr: {network: EDSR, arguments: {width: 16, blocks: 4}}
