@@ -169,6 +169,7 @@ def rows_of(title, names, checks, log, deadline, threads):
             rows.append([title, name, *(receiver.recv() if on_time else ("FAILED", "out of time", ""))])
         except EOFError:
             rows.append([title, name, "FAILED", f"its process died; see {log}", ""])
+        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     process.kill()
     process.join()
     return rows

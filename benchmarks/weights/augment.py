@@ -25,9 +25,7 @@ def chance(batch, share):
 
 def sometimes(images, chosen, change, *more):
     """``images``, with the ``chosen`` ones replaced by ``change`` of them and of their part of ``more``."""
-    if (chosen := chosen.flatten()).any():
-        images[chosen] = change(images[chosen], *(other[chosen] for other in more))
-    return images
+    return change(images, *more).where(chosen, images)
 
 
 def blur(images, sigma, radius):
@@ -126,17 +124,19 @@ class Looks(nn.Module):
         images = sometimes(images, chance(images, 0.25), lambda x: blur(x, uniform(x, 0.2, 0.9), 2))
         images = sometimes(images, chance(images, 0.25), lambda x: x.lerp(blur(x, uniform(x, 0.6, 1), 2), -0.7))
         images = sometimes(images, chance(images, 0.2), lambda x: x + torch.randn_like(x) * uniform(x, 0, 0.03))
-        images = sometimes(images.clamp(0, 1), chance(images, grey), self.one_channel, maps).clamp(0, 1)
+        if grey:
+            images = sometimes(images.clamp(0, 1), chance(images, grey), self.one_channel, maps)
+        images = images.clamp(0, 1)
         images = sometimes(images, chance(images, 0.2), lambda x: self.jpeg(x, uniform(x, 50, 95), chance(x, 0.7)))
         return images * 2 - 1
 
     def scanned(self, levels):
         """A 5x scan, from the four ``halvings`` of a 40x patch: ideal, averaged or blurred, and mostly JPEG."""
-        ideal, optics = levels[0], chance(levels[0], 0.22)
+        ideal, optics = levels[0], chance(levels[0], 0.16)
         soft = blur(levels[1], uniform(ideal, 0, 1.4), 4)
         soft = F.interpolate(soft, scale_factor=0.5, mode="bicubic", antialias=True).clamp(0, 1)
         soft = soft + soft.sqrt() * torch.randn_like(soft) * uniform(ideal, 0, 0.015)
         averaged = F.avg_pool2d(levels[3], 8).where(chance(ideal, 0.5), F.avg_pool2d(levels[1], 2))
-        scan = (soft.where(optics, averaged.where(chance(ideal, 0.15), ideal)).clamp(0, 1) * 255).round() / 255
-        quality = uniform(ideal, 85, 96).where(chance(ideal, 0.6), uniform(ideal, 68, 86))
-        return self.jpeg(scan, quality, chance(ideal, 0.75)).where(chance(ideal, 0.6 + 0.2 * optics), scan)
+        scan = (soft.where(optics, averaged.where(chance(ideal, 0.12), ideal)).clamp(0, 1) * 255).round() / 255
+        quality = uniform(ideal, 85, 96).where(chance(ideal, 0.7), uniform(ideal, 68, 86))
+        return self.jpeg(scan, quality, chance(ideal, 0.75)).where(chance(ideal, 0.62 + 0.2 * optics), scan)

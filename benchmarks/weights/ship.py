@@ -41,7 +41,7 @@ CREDITS = {
 }
 RESTRICTED = "CC BY-NC-SA 4.0: attribution, no commercial use, and the same terms for anything built on them"
 FREE = "CC BY 4.0: any use, with attribution"
-CHOICES = {"threshold": (0.45, 0.5), "seed_level": (0.2, 0.3), "min_area_px": (60, 90)}
+CHOICES = {"threshold": (0.4, 0.45, 0.5), "seed_level": (0.15, 0.25, 0.35), "min_area_px": (60, 90)}
 
 
 def record(rows):
@@ -82,7 +82,7 @@ def main(data, slide, trained, *names):
             network.members[0].load_state_dict(stored["state"])
             kind, own = NucleiFacts, {"mpp": 0.5, "oversample": 2, "split": chosen_split(network, rows)}
         else:
-            network = CompactEnlarger(**stored["arguments"])
+            network = CompactEnlarger(48, 6, 32)
             network.load_state_dict(stored["state"])
             kind, own = MsrFacts, {"mpp": 2.0, "scales": [2, 4, 8], "degradation": "realistic", "losses": ["pixel"]}
         folder = installed_bundles()[bundle] / ("free" if free else "")

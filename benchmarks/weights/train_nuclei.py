@@ -1,26 +1,25 @@
-"""Train a shipped nuclei model on one CPU thread.
+"""Train a shipped nuclei model: first a slow teacher on the labels, then the fast network on its maps. It needs a GPU.
 
-python benchmarks/weights/train_nuclei.py DATA runs/weights nuclei_free MINUTES
-python benchmarks/weights/train_nuclei.py DATA runs/weights nuclei MINUTES --teacher EARLIER/bundles/nuclei
+    python benchmarks/weights/train_nuclei.py DATA runs/cmu_small_region.svs runs/weights nuclei MINUTES
 
-Either goes on from its own model in the folder, or else from the free one. On MoNuSeg, whose labels are rough, the
-second also learns the maps of a slower model.
+The teacher sees each patch in its true colours, and the fast network sees it as another lab would show it. So that one
+also learns from the unlabelled slide, and from the clumps in binary masks.
 """
 
+import time
 from pathlib import Path
 
 import fire
 import torch
 import torch.nn.functional as F
-from atlas import Atlas, labelled_field
+from atlas import Atlas, labelled_field, tissue_tiles
 from augment import Looks, chance, uniform
-from fitting import fit
+from fitting import DEVICE, fit, halved, store
 from sources import SHARES, labelled_rows
 
-from monai_vstain import load_model
-from monai_vstain.engines import Soap
 from monai_vstain.networks import GroupedUNet
-from monai_vstain.utils.memory import reuse_freed_memory
+
+TEACHER = (48, 96, 192, 256)
 
 
 def _dice(found, true):
@@ -29,39 +28,49 @@ def _dice(found, true):
 
 def maps_loss(logits, maps, known):
     """Cross-entropy of each map, and Dice of the nuclei and of the watershed's seeds."""
+    logits = logits.float().contiguous()
     entropy, found = F.binary_cross_entropy_with_logits(logits, maps, reduction="none"), logits.sigmoid()
     seeds = (((m[:, 1] - m[:, 2] - 0.3) * 12).sigmoid() * known for m in (found, maps))
     shape = ((2 * entropy[:, 1] + entropy[:, 2]) * known).mean()
     return entropy[:, 0].mean() + shape + _dice(found[:, 0], maps[:, 0]) + 0.7 * _dice(*seeds)
 
 
-def main(data, output, name, minutes, teacher=None, rate=5e-3, grey=0.15):
-    reuse_freed_memory()
+def main(data, slide, output, name, minutes, teaching=0.5, batch=32, side=128, graph=True):
+    """The teacher gets the share ``teaching`` of the time."""
+    start, output, each = time.time(), Path(output), range(batch)
     torch.manual_seed(0)
     rows = labelled_rows(data).query("split == 'train'")
-    rows, output = rows[rows["source"].isin(SHARES[name])], Path(output)
-    fields, slow = [labelled_field(row) for row in rows.itertuples()], teacher and load_model(teacher, "cpu").frozen
-    for field, row in zip(fields, rows.itertuples(), strict=True):
-        if slow and row.source == "monuseg" and row.mpp == 0.25:
-            field[3:6].lerp_(slow((field[None, :3] * 2 - 1).contiguous(memory_format=torch.channels_last))[0], 0.4)
-    atlas, looks, network, batch = Atlas(fields, rows["source"], SHARES[name]), Looks(), GroupedUNet(), torch.empty(8)
+    rows = rows[rows["source"].isin(SHARES[name])]
+    fields, sources, looks = (
+        [labelled_field(row) for row in rows.itertuples()],
+        list(rows["source"]),
+        Looks().to(DEVICE),
+    )
+    skin = [F.pad(tile, (0, 0, 0, 0, 0, 5)) for tile in tissue_tiles(slide)]
+    labelled = Atlas(fields, sources, SHARES[name]).to(DEVICE)
+    everything = Atlas(fields + skin, sources + ["skin"] * len(skin), SHARES[name]).to(DEVICE)
+    teachers, student = torch.nn.ModuleList(GroupedUNet(channels=TEACHER) for _ in range(2)), GroupedUNet()
 
-    def loss():
-        zoom = uniform(batch, -0.55, 0.95).where(chance(batch, 0.2), uniform(batch, -0.2, 0.2)).exp()
-        patches, dim = atlas.sample(zoom, 96, swollen=0.1)
-        images = looks.for_nuclei(patches[:, :3], patches[:, 3:6], dim, grey)
-        logits = network(images.contiguous(memory_format=torch.channels_last)).contiguous()
-        return maps_loss(logits, patches[:, 3:6], patches[:, 6])
+    def patches(atlas):
+        zoom = uniform(each, -0.55, 0.95).where(chance(each, 0.2), uniform(each, -0.25, 0.2)).exp()
+        planes, dim = atlas.sample(zoom, side, swollen=0.08, bent=1.5)
+        return *planes.split([3, 3, 1, 1], dim=1), dim
 
-    steps = 0
-    if stored := [path for path in (output / f"{name}.pt", output / "nuclei_free.pt") if path.exists()]:
-        earlier = torch.load(stored[0])
-        network.load_state_dict(earlier["state"])
-        steps = earlier["steps"]
-    torch.manual_seed(steps)
-    output.mkdir(parents=True, exist_ok=True)
-    steps += fit(network, Soap(network.parameters(), rate, weight_decay=0.03, max_side=450), loss, minutes)
-    torch.save({"state": network.state_dict(), "steps": steps}, output / f"{name}.pt")
+    def teachers_loss():
+        images, maps, shaped, _, dim = patches(labelled)
+        images = looks.for_nuclei(images, maps, dim, 0)
+        return sum(maps_loss(halved(teacher, images), maps, shaped[:, 0]) for teacher in teachers) / len(teachers)
+
+    def students_loss():
+        images, maps, shaped, known, dim = patches(everything)
+        first, second = halved(teachers[0], images * 2 - 1), halved(teachers[1], images.flip(2, 3) * 2 - 1).flip(2, 3)
+        taught = (first.float().sigmoid() + second.float().sigmoid()).contiguous() / 2
+        maps = taught.lerp(maps, 0.3 * torch.cat([known, shaped, shaped], dim=1))
+        return maps_loss(halved(student, looks.for_nuclei(images, maps, dim, 0.2)), maps, 1)
+
+    steps = fit(teachers, teachers_loss, start + 60 * minutes * teaching, 4e-3, 0.1, graph)
+    store(output / f"{name}_teachers.pt", teachers, steps)
+    store(output / f"{name}.pt", student, fit(student, students_loss, start + 60 * minutes, 6e-3, 0.02, graph))
 
 
 if __name__ == "__main__":
