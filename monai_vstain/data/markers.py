@@ -15,7 +15,7 @@ from monai_vstain.transforms import Target
 from monai_vstain.utils import InputError
 
 _SQUARE_PX, _BRIGHT_SHARE, _LEAST_BRIGHT, _HEADROOM = 16, 0.001, 3, 1.1
-_MOST_KEPT, _LEAST_POSITIVE = 64, 0.2
+_MOST_KEPT, _LEAST_POSITIVE, _LEAST_SPREAD = 64, 0.2, 0.05
 RARE_SHARE = 0.05
 """A marker is rare if less of the tissue than this shows it."""
 
@@ -67,8 +67,11 @@ def fit_levels(target: Target, pixels: np.ndarray, samples: Sequence[MarkerSampl
     if target.dtype != "float32":
         black, white = np.floor(black), np.minimum(np.ceil(white), np.iinfo(target.dtype).max)
     target = replace(target, black=black.tolist(), white=white.tolist(), background=[0] * target.channels)
-    positive = [max(float(threshold_otsu(values)), _LEAST_POSITIVE) for values in target.to_unit(pixels)]
-    return replace(target, positive=np.round(positive, 4).tolist())
+    unit = target.to_unit(pixels).astype(float)
+    positive = np.maximum([threshold_otsu(values) for values in unit], _LEAST_POSITIVE)
+    return replace(
+        target, positive=positive.round(4).tolist(), spread=unit.std(axis=1).clip(_LEAST_SPREAD).round(4).tolist()
+    )
 
 
 def scarce_cells(target: Target, pairs: Sequence[Pair], samples: Sequence[MarkerSample]) -> list[dict[int, np.ndarray]]:

@@ -2,6 +2,7 @@ from .adversarial import DeviceAdversarialLoss as DeviceAdversarialLoss
 from .base import with_mask as with_mask
 from .berhu import BerHuLoss as BerHuLoss
 from .feature_matching import FeatureMatchingLoss as FeatureMatchingLoss
+from .marker import MarkerLoss as MarkerLoss
 from .ncc import LocalNCCLoss as LocalNCCLoss
 from .nuclei import NucleiLoss as NucleiLoss
 from .patch_nce import PatchNCELoss as PatchNCELoss

@@ -31,6 +31,7 @@ class Target:
         white: likewise, where it gives 1; the same as ``black`` for a channel that was empty in training.
         background: each channel's value on glass.
         positive: the network's value from which each fluorescent channel shows its marker.
+        spread: the standard deviation of each one's values on the training tissue, in the same units.
         first: the place of its first channel in the network's output.
 
     Example:
@@ -47,6 +48,7 @@ class Target:
     white: Sequence[float] = (255, 255, 255)
     background: Sequence[float] = (255, 255, 255)
     positive: Sequence[float] = ()
+    spread: Sequence[float] = ()
     first: int = 0
 
     @classmethod
@@ -58,7 +60,7 @@ class Target:
     def from_data(cls, data: Mapping[str, Any]) -> Target:
         """The inverse of :meth:`as_data`. Damaged data raises ``ValueError`` or ``TypeError``."""
         target = cls(**data)
-        levels = target.black, target.white, target.background, *[target.positive] * (not target.rgb)
+        levels = target.black, target.white, target.background, *[target.positive, target.spread] * (not target.rgb)
         if target.name and not TARGET_NAME.fullmatch(target.name):
             raise ValueError(f"{target.name!r} cannot name a target")
         if target.kind not in ("brightfield", "fluorescence") or target.dtype not in ("uint8", "uint16", "float32"):

@@ -51,7 +51,7 @@ presets:
     ncc_stride: 4
     weights:
       {pixel: 1.0, structure: 0.5, sharpness: 4.0, variation: 0.0, grid: 1.0, adversarial: 0.1, features: 0.3,
-       similarity: 1.0, smoothness: 1.0}
+       marker: 3.0, similarity: 1.0, smoothness: 1.0}
     learning_rate: 3.0e-3
     discriminator_rate: 1.0e-3
     registration_rate: 2.0e-3
@@ -83,7 +83,7 @@ presets:
     ncc_stride: 1
     weights:
       {pixel: 1.0, structure: 0.0, variation: 0.02, adversarial: 50.0, features: 0.0,
-       similarity: 1.0, smoothness: 1.0}
+       marker: 3.0, similarity: 1.0, smoothness: 1.0}
     learning_rate: 1.0e-4
     discriminator_rate: 1.0e-5
     registration_rate: 1.0e-4
@@ -122,7 +122,7 @@ flips: {_target_: monai_vstain.transforms.RandFlipTurnd, keys: [image, label]}
 drift:
   _target_: monai_vstain.transforms.RandScannerJitterd
   keys: image
-  exposure: 0.35
+  exposure: "$0.08 if @data.stained_input else 0.35"  # Brightfield scanners set their own white.
   gain: 0.08
   haze: 0.6
   blur_px: 1.0
@@ -164,7 +164,7 @@ discriminator:
   _target_: monai_vstain.networks.per_target
   _requires_: "@network"
   make: $@recipe['discriminator']
-  targets: $@data.targets
+  targets: $[target for target in @data.targets if target.rgb] or @data.targets
 registration_network:
   _target_: monai_vstain.networks.per_target
   _requires_: "@discriminator"
@@ -187,6 +187,7 @@ losses:
   pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: "$@recipe['berhu_threshold']"}
   structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8}
   sharpness: {_target_: monai_vstain.losses.SharpnessLoss, window: 16}
+  marker: {_target_: monai_vstain.losses.MarkerLoss}
   grid: {_target_: monai_vstain.losses.GridLoss, period: 4}
   variation: {_target_: monai_vstain.losses.TotalVariationLoss}
   adversarial:

@@ -18,7 +18,8 @@ from monai_vstain.losses import with_mask
 from monai_vstain.transforms import Target
 from monai_vstain.utils import InputError
 
-_TERMS = ("pixel", "structure", "sharpness", "variation", "grid", "adversarial", "features", "similarity", "smoothness")
+_OF_STAINS = ("pixel", "structure", "sharpness", "variation", "adversarial", "features")
+_TERMS = (*_OF_STAINS, "marker", "grid", "similarity", "smoothness")
 _MASKED = ("pixel", "structure", "sharpness", "similarity")
 
 
@@ -31,7 +32,8 @@ class RegiStainTrainer(BudgetTrainer):
         losses: by term. G learns from ``pixel``, ``structure`` and ``sharpness`` (prediction, aligned target, mask),
             ``variation`` and ``grid`` (prediction), ``adversarial`` (MONAI's ``PatchAdversarialLoss``) and ``features``
             (D's feature maps of both). R learns from ``similarity`` (warped target, prediction, mask) and
-            ``smoothness`` (flow).
+            ``smoothness`` (flow). Fluorescence is there to be measured, so it gets no invented texture: it learns
+            only from ``marker`` (prediction, aligned target, mask, spread) and ``grid``.
         weights: by term; a term that is absent or zero is not computed.
         discriminator: D, which returns feature maps and then its score; None for no adversary.
         discriminator_optimizer: D's.
@@ -75,9 +77,10 @@ class RegiStainTrainer(BudgetTrainer):
             adversary_from,
         )
         self.turning, self.targets = turning, targets
+        self._stains = [target for target in targets if target.rgb]
         self._updates: Iterator[Updates] | None = None
         networks, optimizers = {"network": network}, {"network": optimizer}
-        critic = discriminator if "adversarial" in self.weights else None
+        critic = discriminator if "adversarial" in self.weights and self._stains else None
         for name, module, learner in (
             ("discriminator", critic, discriminator_optimizer),
             ("registration", registration, registration_optimizer),
@@ -101,13 +104,22 @@ class RegiStainTrainer(BudgetTrainer):
         real: torch.Tensor | None = None,
         mask: torch.Tensor | None = None,
     ) -> dict[str, torch.Tensor]:
-        """Each of these terms as its mean over the targets. ``mask`` has a channel for each."""
-        each = []
+        """These terms, each for the targets of its kind and averaged over all. ``mask`` has a channel for each."""
+        terms: dict[str, torch.Tensor] = {}
         for number, target in enumerate(self.targets):
             own = None if mask is None else mask[:, number : number + 1]
             given = image[:, target.span], *(() if real is None else (real[:, target.span], own))
-            each.append(self._terms(**dict.fromkeys(names, given)))
-        return {name: torch.stack([terms[name] for terms in each]).mean() for name in each[0]}
+            others = ("marker",) if target.rgb else _OF_STAINS
+            arguments = {n: (*given, target.spread) if n == "marker" else given for n in names if n not in others}
+            for name, value in self._terms(**arguments).items():
+                terms[name] = terms.get(name, 0) + value / len(self.targets)
+        return terms
+
+    def _of_stains(self, image: torch.Tensor) -> torch.Tensor:
+        """The channels that D sees."""
+        if len(self._stains) == len(self.targets):
+            return image
+        return torch.cat([image[:, target.span] for target in self._stains], dim=1)
 
     def _learn(self, name: str, terms: Mapping[str, torch.Tensor]) -> torch.Tensor:
         total = torch.stack([self.weights[term] * value for term, value in terms.items()]).sum()
@@ -132,7 +144,9 @@ class RegiStainTrainer(BudgetTrainer):
         late, pair = self.state.progress >= self.adversary_from, (output, aligned, mask)
         adversarial = late and "discriminator" in self.networks
         if due.generator:
-            terms = self._image_terms(("pixel", "structure"), *pair) | self._image_terms(("variation", "grid"), output)
+            terms = self._image_terms(("pixel", "structure", "marker"), *pair) | self._image_terms(
+                ("variation", "grid"), output
+            )
             terms |= self._image_terms(("sharpness",), *pair) if late else {}
             terms |= self._adversarial_terms(output, aligned) if adversarial else {}
             report |= terms | {"generator": self._learn("network", terms)}
@@ -163,8 +177,8 @@ class RegiStainTrainer(BudgetTrainer):
 
     def _adversarial_terms(self, output: torch.Tensor, aligned: torch.Tensor) -> dict[str, torch.Tensor]:
         with self.frozen("discriminator") as critic, self.autocast():
-            *features, score = critic(output)
-            real_features = critic(aligned)[:-1] if "features" in self.weights else []
+            *features, score = critic(self._of_stains(output))
+            real_features = critic(self._of_stains(aligned))[:-1] if "features" in self.weights else []
         return self._terms(adversarial=(score.float(), True, False), features=(features, real_features))
 
     def _teach_discriminator(
@@ -172,8 +186,11 @@ class RegiStainTrainer(BudgetTrainer):
     ) -> torch.Tensor:
         """D sees the raw target: the warp's interpolation would teach it that real stain is blurred."""
         with self.autocast():
-            fake, real = self.learners["discriminator"](torch.cat([output, target]))[-1].float().chunk(2)
+            fake, real = (
+                self.learners["discriminator"](self._of_stains(torch.cat([output, target])))[-1].float().chunk(2)
+            )
         if known is not None:
+            known = known[:, [number for number, each in enumerate(self.targets) if each.rgb]]
             fake, real = (
                 score.detach().lerp(score, known.view(*score.shape[:2], *[1] * (score.ndim - 2)))
                 for score in (fake, real)
