@@ -28,11 +28,8 @@ class PerTarget(nn.Module):
         super().__init__()
         built = (one if isinstance(one, nn.Module) else STORABLE[one["name"]](**one["arguments"]) for one in members)
         self.members, self.channels = nn.ModuleList(built), list(channels)
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        members = [{"name": type(member).__name__, "arguments": member.arguments} for member in self.members]
-        return {"members": members, "channels": self.channels}
+        described = [{"name": type(one).__name__, "arguments": getattr(one, "arguments", None)} for one in self.members]
+        self.arguments = {"members": described, "channels": self.channels}
 
     def forward(self, *images: torch.Tensor) -> Any:
         parts = (image.split(self.channels, dim=1) for image in images)
