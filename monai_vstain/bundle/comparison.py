@@ -5,15 +5,23 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from monai_vstain.bundle.installed import run_model
-from monai_vstain.models import locate_model, read_facts
+from monai_vstain.models import StainFacts, locate_model, read_facts
 from monai_vstain.reports import write_comparison
+from monai_vstain.transforms.targets import Target, choose_targets
 from monai_vstain.utils import InputError
 from monai_vstain.utils.options import RECOLOURING
 
 logger = logging.getLogger(__name__)
+
+
+def _target_of(folder: Path, names: Sequence[str] | None) -> Target:
+    targets = cast(StainFacts, read_facts(folder)).list_targets()
+    if len(chosen := choose_targets(targets, names, str(folder)) if names else targets) > 1:
+        raise InputError(f"{folder}: makes several stains; compare one at a time, by --targets {chosen[0].name}.")
+    return chosen[0]
 
 
 def compare_models(models: Sequence[Path | str], output_dir: Path = Path("evaluation"), **options: Any) -> None:
@@ -27,6 +35,10 @@ def compare_models(models: Sequence[Path | str], output_dir: Path = Path("evalua
     beside_pairs = len(set(bundles)) > 1 and set(bundles) <= {"registain", "ecut", "beer_lambert"}
     if len(set(bundles)) > 1 and not beside_pairs:
         raise InputError(f"{', '.join(map(str, models))}: are of different bundles; compare models that do one job.")
+    if set(bundles) <= {"registain", "ecut", "beer_lambert"}:
+        made = [_target_of(folder, options.get("targets")) for folder in folders]
+        if len({(target.kind, *target.labels) for target in made}) > 1:
+            raise InputError(f"{', '.join(map(str, models))}: make different channels; compare models that do one job.")
     names = [folder.name for folder in folders]
     if len({name.casefold() for name in names}) < len(names):
         names = [f"{number}_{folder.parent.name}_{folder.name}" for number, folder in enumerate(folders, 1)]

@@ -33,6 +33,8 @@ def view(
     of_slides = {"overlays", "transform", *(() if "inputs" in given else ("models", "mpp", "channels"))}
     if not slides and ("results" not in given or of_slides & set(given)):
         raise InputError("SLIDE: is needed; give a slide, or only --results to list a folder of results.")
+    if "targets" in given and "models" not in given:
+        raise InputError("--targets: is for a --model of several stains; add that, or leave it out.")
     if recolouring := {name: given.pop(name) for name in RECOLOURING if name in given}:
         if "beer_lambert" not in given.get("models", ()):
             raise InputError(f"--{next(iter(recolouring))}: is for --model beer_lambert; add that, or leave it out.")

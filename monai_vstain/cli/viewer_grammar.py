@@ -52,7 +52,7 @@ _CREATE: OwnOptions = {
 
 def add_viewer_commands(commands: Commands) -> None:
     """Declare the two commands."""
-    shared = "mpp", "channels", "device", *RECOLOURING
+    shared = "mpp", "channels", "device", "targets", *RECOLOURING
     sub = commands.add("view", "view:view", "look at slides side by side in a browser", *shared)
     sub.add_argument("slides", metavar="SLIDE", nargs="*", help="--mpp, --channels and --model apply to the first")
     about = "stain or enlarge what is in view with this model; may be repeated"

@@ -75,6 +75,12 @@ class StainModel(TrainedModel, bundle="registain"):
             )
         return self.targets[0]
 
+    def require_one_stain(self, use: str) -> None:
+        """Refuse a model of fluorescence or of several targets, for a ``use`` that takes one brightfield stain."""
+        if len(self.targets) > 1 or not self.targets[0].rgb:
+            what = "several stains" if len(self.targets) > 1 else "fluorescence"
+            raise InputError(f"{use}: needs a model of one brightfield stain, and this one makes {what}; give another.")
+
     def only(self, *names: str) -> Self:
         """This model, for only these of its targets. It shares the network."""
         chosen = copy(self)

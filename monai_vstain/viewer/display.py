@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,9 @@ _FIRST_SHOWN = 4
 
 
 def _limits(slide: Slide) -> np.ndarray:
-    """The (2, channels) black and white points, by the slide's survey."""
+    """The (2, channels) black and white points, by the slide's survey; for predicted markers, those of training."""
+    with suppress(LookupError, ValueError, TypeError):
+        return np.array(json.loads(slide.provenance["levels"]), float).reshape(2, slide.channels)
     survey = survey_slide(slide)
     if survey.kind == "brightfield":
         return np.tile([[0], [survey.full_scale]], slide.channels)

@@ -74,8 +74,13 @@ class Cohort:
             from monai_vstain.data import list_inputs  # Takes a second to import.
 
             self._inputs = {item.name: item for item in list_inputs(inputs)}
-            self._names += [name for name in self._inputs if name not in self._names]
+            stained = set(map(self._input_name, self._names))
+            self._names += [name for name in self._inputs if name not in stained]
         self._lock, self._open = threading.Lock(), functools.lru_cache(_OPEN_SCENES)(self._scene)
+
+    def _input_name(self, name: str) -> str:
+        """Without the target's name, which follows it in the results of a model that has several."""
+        return name if name in self._inputs else name.rpartition(".")[0]
 
     def __len__(self) -> int:
         return len(self._names)
@@ -85,7 +90,7 @@ class Cohort:
             return self._open(self._names[number])
 
     def _scene(self, name: str) -> LiveScene:
-        image, item = images_by_name(self.folder).get(name), self._inputs.get(name)
+        image, item = images_by_name(self.folder).get(name), self._inputs.get(self._input_name(name))
         if item:
             options: dict[str, Any] = self._options | {"mpp": item.row.mpp or self._options.get("mpp")}
             results = self.folder if name in images_by_name(self.folder) else None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_vstain.models import MsrModel, StainModel, load_model
+from monai_vstain.models import MsrModel, StainedSlide, StainModel, load_model
 from monai_vstain.registration.affine import scale_of, scaling
 from monai_vstain.slides import Slide, SlideView
 from monai_vstain.utils import InputError
@@ -70,16 +70,16 @@ class _MadePane(Pane):
 
 
 class StainedPane(_MadePane):
-    """The stain of ``slide``.
+    """One stain of ``slide``.
 
     A model must see full-size pixels, so a wide view would mean staining all of it. Large slides therefore have no
     tiles below about half size.
     """
 
-    def __init__(self, model: StainModel, slide: Slide, channels: Sequence[str] | None) -> None:
-        stained = model.stain(*model.locate_tissue(model.open(slide, channels=channels)))
+    def __init__(self, model: StainModel, slide: Slide, stained: StainedSlide) -> None:
+        stained.provenance = stained.target.metadata()
         super().__init__(model, slide, stained, _STAINED_BLOCK_PX)
-        self.name = "Stained on demand"
+        self.name = f"{stained.target.name} on demand" if stained.target.name else "Stained on demand"
         if math.prod(stained.shape) > _SMALL_PIXELS:
             self.least_zoom, self.has_overview = round(-math.log2(scale_of(self.to_frame))) - 1, False
 
@@ -109,10 +109,16 @@ def load_generator(name: Path | str | StainModel, device: str | None) -> StainMo
     return model
 
 
-def model_pane(model: StainModel | MsrModel, slide: Slide, channels: Sequence[str] | None, scan: Pane) -> Pane:
+def model_panes(
+    model: StainModel | MsrModel,
+    targets: Sequence[str] | None,
+    slide: Slide,
+    channels: Sequence[str] | None,
+    scan: Pane,
+) -> list[Pane]:
     """What ``model`` makes of ``slide``, the frame's with all its channels, which ``scan`` shows."""
-    return (
-        StainedPane(model, slide, channels)
-        if isinstance(model, StainModel)
-        else EnlargedPane(model, slide, channels, scan)
-    )
+    if not isinstance(model, StainModel):
+        return [EnlargedPane(model, slide, channels, scan)]
+    model = model.only(*targets) if targets else model
+    stained = model.stain(*model.locate_tissue(model.open(slide, channels=channels)))
+    return [StainedPane(model, slide, stained.of(target)) for target in model.targets]

@@ -173,10 +173,10 @@ def _comparisons(overlays: Sequence[Overlay]) -> list[Overlay]:
     ]
 
 
-def _maker(name: str, device: str | None) -> Callable[..., Pane]:
-    from monai_vstain.viewer.on_demand import load_generator, model_pane  # Only a model needs PyTorch.
+def _maker(name: str, device: str | None, targets: Sequence[str] | None) -> Callable[..., list[Pane]]:
+    from monai_vstain.viewer.on_demand import load_generator, model_panes  # Only a model needs PyTorch.
 
-    return functools.partial(model_pane, load_generator(name, device))
+    return functools.partial(model_panes, load_generator(name, device), targets)
 
 
 def open_scene(
@@ -188,6 +188,7 @@ def open_scene(
     mpp: float | None = None,
     channels: Sequence[str] | None = None,
     device: str | None = None,
+    targets: Sequence[str] | None = None,
 ) -> Scene:
     """Open everything, so that bad input is refused before a page shows.
 
@@ -197,12 +198,14 @@ def open_scene(
         overlays: GeoJSON files.
         results: a folder whose stains, enlargements and overlays of these slides are added.
         transform: a ``transform.json`` from the last of ``sources`` to the first.
+        targets: which stains ``models`` make, where they have several; by default each gets a pane.
     """
     if transform and len(sources) < 2:
         raise InputError(
             f"--transform {transform}: needs two slides; give the fixed one first and the moving one last."
         )
-    scene = Scene(functools.partial(open_scene, sources, models, overlays, results, transform, mpp, channels, device))
+    options = models, overlays, results, transform, mpp, channels, device, targets
+    scene = Scene(functools.partial(open_scene, sources, *options))
     whole = open_slide(sources[0], mpp)
     first, *others = open_slide(whole, channels=channels), *map(open_slide, sources[1:])
     named = [Path(name).expanduser() for name in overlays]
@@ -210,7 +213,7 @@ def open_scene(
     slides = [first, *found.images, *others]
     if len(slides) + len(models) > MAX_PANES:
         raise InputError(f"{slides[-1].name}: the viewer shows at most {MAX_PANES} slides and models; give fewer.")
-    makers = [_maker(name, device) for name in models]
+    makers = [_maker(name, device, targets) for name in models]
     scene.cautions += found.notes
     scene.cautions += [
         f"Review {path.name.removesuffix('.trust.json')}: {verdict.reason}"
@@ -226,7 +229,9 @@ def open_scene(
             if path in named or not _is_orphan(path, scene):
                 scene.overlays.append(_overlay(path, scene, say_where=len(sources) > 1))
     scene.overlays += _comparisons(scene.overlays)
-    scene.panes[1:1] = [make(whole, channels, scene.panes[0]) for make in makers]
+    scene.panes[1:1] = [pane for make in makers for pane in make(whole, channels, scene.panes[0])]
+    if len(scene.panes) > MAX_PANES:
+        raise InputError(f"--model: the viewer shows at most {MAX_PANES} slides and stains; choose some by --targets.")
     return scene
 
 

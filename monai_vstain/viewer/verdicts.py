@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +58,12 @@ class Verdict(NamedTuple):
         if len(shares) > 1:
             shares.pop("expected_agreement", None)
         quality = [_QUALITIES[key].format(share) for key, share in shares.items()]
+        with suppress(AttributeError, LookupError, TypeError):
+            channels = content["channels"].items()
+            quality = [
+                f"{label}: {own['verdict']}, correlation {own['expected_agreement'] or 0:.2f}."
+                for label, own in channels
+            ]
         if isinstance(measured := content.get("measured"), dict) and measured.get("patients"):
             seen = ", seen in training too" * bool(measured.get("patients_in_training"))
             quality.append(f"Measured on {count_of(measured['patients'], 'patient')}{seen}.")

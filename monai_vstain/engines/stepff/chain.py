@@ -114,6 +114,8 @@ def new_chain(
         normalise: ``reinhard`` or ``macenko`` gives each ``image`` the median colours of these rows', from now on.
     """
     main, stain = rows[0].image_column, load_stainer(stainer, device) if stainer else None
+    if stain:
+        stain.require_one_stain(f"--stainer {stainer}")
     if stain and main != "input":
         raise InputError(f"{rows[0].table}: has no label-free images to stain; add an input column, or drop --stainer.")
 

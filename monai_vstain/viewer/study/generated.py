@@ -31,7 +31,11 @@ def _of_one_area(row: Row, real: Slide, generated: Slide) -> Fields:
 
 def _stained(model: StainModel, row: Row) -> Fields:
     with model.open(row.paths("input"), row.mpp) as source:
-        return _of_one_area(row, open_target(row, source), model.stain(*model.locate_tissue(source)))
+        return _of_one_area(
+            row,
+            open_target(row, source, None if "target" in row.values else model.target),
+            model.stain(*model.locate_tissue(source)),
+        )
 
 
 def _enlarged(model: MsrModel, row: Row) -> Fields:
@@ -55,6 +59,8 @@ def held_out_fields(
 ) -> tuple[list[Row], Callable[[Row], Fields], list[str]]:
     """The rows that ``vstain evaluate`` would score, what opens a row's two images, and notes for the report."""
     model = load_generator(name, device)
+    if isinstance(model, StainModel):
+        model.require_one_stain(f"--model {name}")
     columns, fields_of = (
         (("input", "target"), functools.partial(_stained, model))
         if isinstance(model, StainModel)
