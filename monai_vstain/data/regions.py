@@ -89,7 +89,9 @@ class _LimitedMask(TissueMask):
         return self._whole.covers(location, size) & self._inside(location, size)
 
 
-def within_regions(mask: TissueMask, regions: Path | str | None, drawn_on: Slide, shape: Sequence[int]) -> TissueMask:
+def within_regions(
+    mask: TissueMask, regions: Path | str | None, drawn_on: Slide, shape: Sequence[int], corner: Sequence[int] = (0, 0)
+) -> TissueMask:
     """``mask`` without what a QuPath GeoJSON file leaves out, by the rules of :func:`allowed_cells`.
 
     Args:
@@ -97,11 +99,14 @@ def within_regions(mask: TissueMask, regions: Path | str | None, drawn_on: Slide
         regions: the file; None for all of the slide.
         drawn_on: the slide in whose full-size pixels the file counts.
         shape: the (rows, columns) of that area on the mask's grid of pixels.
+        corner: the (row, column) of ``drawn_on`` in the file's pixels, where it is a part of the slide.
     """
     if regions is None:
         return mask
     cell_px, (rows, columns) = mask.resized(shape, drawn_on.shape).cell_px, mask.cells.shape
-    shapes = [each._replace(rings=[ring / cell_px for ring in each.rings]) for each in read_shapes(Path(regions))]
+    shapes = [
+        each._replace(rings=[(ring - corner) / cell_px for ring in each.rings]) for each in read_shapes(Path(regions))
+    ]
     fine = int(np.clip(math.sqrt(_MOST_DRAWN_PX / mask.cells.size), 1, 16))
     drawn = _draw(shapes, (0, 0), (rows * fine, columns * fine), np.full(2, 1 / fine))
     shares = drawn.reshape(rows, fine, columns, fine).mean(axis=(1, 3), dtype=np.float32)

@@ -13,6 +13,7 @@ import pandas as pd
 from monai_vstain.analysis.morphometry import SHAPE_COLUMNS, neighbour_distances, summary_of
 from monai_vstain.analysis.trust.real_nuclei import RealNuclei
 from monai_vstain.slides import TissueMask
+from monai_vstain.slides.window import Window
 from monai_vstain.utils import Unfinished, all_or_nothing, blamed_on, staged_file, write_csv, write_json
 
 FORMAT_VERSION = 1
@@ -34,6 +35,7 @@ class NucleiWriter:
         mpp: its pixel size along (rows, columns); without one, measurements are in pixels.
         fingerprint: identifies the job and its blocks. A writer with the same one goes on from :meth:`checkpoint`.
         real: what a virtual stain says of its nuclei. Each then has a ``p_real``, and their count is corrected.
+        frame: the part of the input in which nuclei are looked for; by default all.
 
     Attributes:
         unit: a pixel's size in the measurements' unit.
@@ -47,7 +49,9 @@ class NucleiWriter:
         mpp: tuple[float, float] | None,
         fingerprint: str | None,
         real: RealNuclei | None = None,
+        frame: Window | None = None,
     ) -> None:
+        self.frame = frame or Window(0, 0, *shape)
         self.real, self._columns = real, len(SHAPE_COLUMNS) + bool(real)
         self.paths, self.shape, self.in_um = nuclei_paths(path), shape, bool(mpp)
         self.unit, self._length = np.array(mpp or (1.0, 1.0)), "um" if mpp else "px"
@@ -90,7 +94,7 @@ class NucleiWriter:
         """Write the tables and the summary, and give every file its name.
 
         Args:
-            mask: the tissue, on the input's grid, whose area densities are taken over.
+            mask: the tissue, in the input's pixels from the frame's corner, whose area densities are taken over.
             field_px: the side of the tiles in the table of tiles, in the input's pixels.
             about: goes into the summary.
         """
@@ -115,7 +119,9 @@ class NucleiWriter:
         for cell in np.ndindex(*(-(-side // field_px) for side in self.shape)):
             y, x = cell[0] * field_px, cell[1] * field_px
             height, width = min(field_px, self.shape[0] - y), min(field_px, self.shape[1] - x)
-            share, inside = mask.area((y, x), (height, width)) / (height * width), members.get(cell, np.zeros(0, int))
+            part = Window(y, x, y + height, x + width).overlap(self.frame).inside(self.frame)
+            share = mask.area(part.location, part.size) / (height * width) if min(part.size) else 0.0
+            inside = members.get(cell, np.zeros(0, int))
             area = share * height * width * self.unit.prod()
             tissue += area
             if share or len(inside):

@@ -68,7 +68,7 @@ class LabelSink:
             return
         labels, scale = self.finder(block, output)[0], self.finder.oversample
         wide = block.with_halo(MARGIN_PX, 1, self.finder.shape)
-        both = Window(*np.maximum(wide[:2], self._on_grid[:2]), *np.minimum(wide[2:], self._on_grid[2:]))
+        both = wide.overlap(self._on_grid)
         if min(both.size) > 0:
             part = labels[both.enlarged(scale).within(wide.enlarged(scale))]
             np.copyto(self.labels[both.enlarged(scale).within(self.region)], part + self._count, where=part > 0)
@@ -107,7 +107,7 @@ class NucleiSink:
     ) -> None:
         self.p_real = p_real
         self.writer, self.finder, self._checkpoints = writer, finder, Interval(checkpoint_s)
-        self._pixel = np.divide(writer.shape, finder.shape) / finder.oversample  # In pixels of the input file.
+        self._pixel = np.divide(writer.frame.size, finder.shape) / finder.oversample  # In pixels of the input file.
 
     def has(self, block: Window) -> bool:
         return block.location in self.writer.done
@@ -117,11 +117,12 @@ class NucleiSink:
             return
         labels, corner = self.finder(block, output)
         shapes = shapes_of(labels, self._pixel * self.writer.unit)
+        corner = corner + self.writer.frame.location / self._pixel
         shapes[:, :2] += corner * self._pixel * self.writer.unit
         if self.p_real:
             wide = block.with_halo(MARGIN_PX, 1, self.finder.shape)
             shapes = np.column_stack([shapes, self.p_real(wide, labels, output[0])])
-        offset, pixel = corner[::-1].astype(float), self._pixel[::-1].copy()
+        offset, pixel = corner[::-1].copy(), self._pixel[::-1].copy()
         outlines = ((line + offset) * pixel for line in _outlines(labels))
         self.writer.add(block.location, shapes, outlines)
         if self._checkpoints.has_passed():

@@ -64,6 +64,7 @@ class Segmentation(NamedTuple):
 
 class _Prepared(NamedTuple):
     stored: Slide
+    picture: Slide  # Without any margin, as are the grid, the colours and the finder.
     on_grid: Slide
     survey: Survey
     colour: ToColourRange
@@ -82,21 +83,34 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     def _prepare(self, stored: Slide, regions: Path | str | None = None, stain: bool = False) -> _Prepared:
         check_pixel_size(stored.name, stored.mpp, self.facts.mpp)
         survey = survey_slide(stored, GlassPrior("bright") if stain else None)
-        colour, mask = ToColourRange(stored, survey), within_regions(survey.clear_tissue, regions, stored, stored.shape)
+        picture, own = survey.without_margin(stored)
+        colour = ToColourRange(picture, own)
+        mask = within_regions(own.clear_tissue, regions, picture, picture.shape, survey.frame.location)
         on_grid = at_pixel_size(colour.slide, self.facts.mpp)
         split = SplitNuclei(**self.facts.split)  # type: ignore[arg-type]
-        finder = LabelFinder(split, self.facts.oversample, on_grid.shape, mask.resized(stored.shape, on_grid.shape))
-        return _Prepared(stored, on_grid, survey, colour, finder)
+        finder = LabelFinder(split, self.facts.oversample, on_grid.shape, mask.resized(picture.shape, on_grid.shape))
+        return _Prepared(stored, picture, on_grid, survey, colour, finder)
 
     def _stream(self, job: _Prepared, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
         self.inferer.stream(job.on_grid, self.frozen, sink, job.colour, job.finder.mask, region, progress, MARGIN_PX)
 
     def _segment(self, job: _Prepared, location: Sequence[int], size: Sequence[int]) -> Segmentation:
         require_inside(job.stored, location, size)
-        ratio = np.divide(job.on_grid.shape, job.stored.shape) * job.finder.oversample
+        asked = Window(*location, *np.add(location, size))
+        part = asked.overlap(job.survey.frame)
+        if part == asked:
+            return self._segment_picture(job, part.inside(job.survey.frame))
+        found = Segmentation(np.zeros(size, np.int32), np.zeros(size, np.float32))
+        if min(part.size):
+            for whole, own in zip(found, self._segment_picture(job, part.inside(job.survey.frame)), strict=True):
+                whole[part.within(asked)] = own
+        return found
+
+    def _segment_picture(self, job: _Prepared, part: Window) -> Segmentation:
+        ratio = np.divide(job.on_grid.shape, job.picture.shape) * job.finder.oversample
         rows, columns = (
             ((np.arange(start, start + count) + 0.5) * step).astype(int)
-            for start, count, step in zip(location, size, ratio, strict=True)
+            for start, count, step in zip(part.location, part.size, ratio, strict=True)
         )
         top, left, bottom, right = (
             int(i) // job.finder.oversample for i in (rows[0], columns[0], rows[-1], columns[-1])
@@ -151,7 +165,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
         self, job: _Prepared, real: RealNuclei, window: Window, labels: np.ndarray, probability: np.ndarray
     ) -> np.ndarray:
         pixel = (real.mpp and job.stored.mean_mpp) or USUAL_MPP
-        pixel *= job.stored.shape[1] / job.on_grid.shape[1] / job.finder.oversample
+        pixel *= job.picture.shape[1] / job.on_grid.shape[1] / job.finder.oversample
         stain = job.colour.unit(job.on_grid.read(window.location, window.size))
         return real(nucleus_features(labels, stain, pixel, probability), self.id)
 
@@ -210,14 +224,14 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
             )
             real = RealNuclei.of(stored.provenance) if job.colour.span is None else None
             p_real = partial(self._p_real, job, real) if real else None
-            with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks, real) as writer:
+            with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks, real, job.survey.frame) as writer:
                 try:
                     self._stream(job, NucleiSink(writer, job.finder, p_real=p_real), progress=progress)
                 except KeyboardInterrupt:
                     writer.checkpoint()
                     raise
                 kind = "virtual" if stored.synthetic else "label-free" if job.colour.span else "real"
-                field_px = math.ceil(field_size * stored.shape[1] / job.on_grid.shape[1] - 0.5)
+                field_px = math.ceil(field_size * job.picture.shape[1] / job.on_grid.shape[1] - 0.5)
                 about = {
                     "model": self.id,
                     "license": self.facts.license,
@@ -228,5 +242,5 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                     "origin": stored.origin,
                     "fingerprint": fingerprint,
                 }
-                writer.finish(job.finder.mask.resized(job.on_grid.shape, stored.shape), field_px, about)
+                writer.finish(job.finder.mask.resized(job.on_grid.shape, job.picture.shape), field_px, about)
         return paths["outlines"]

@@ -121,8 +121,10 @@ def _measure(
         slide = check_stain(unpadded(stored, survey), survey.full_scale)
         if survey.kind == "fluorescence":
             raise InputError(f"{slide.name}: is dark all over, unlike a brightfield stain; give the stained slide.")
-        overview, white = unit_range(thumbnail(slide, 800)), survey.white
-        mask = within_regions(survey.clear_tissue, regions, stored, slide.shape)
+        (picture, own), (top, left) = survey.without_margin(slide), survey.frame.location
+        mask, white = within_regions(own.clear_tissue, regions, picture, picture.shape, (top, left)), own.white
+        overview = unit_range(thumbnail(slide, 800))
+        colours = overview if picture is slide else unit_range(thumbnail(picture, 800))
         usual = round(_PAPER_FIELD_UM / slide.mean_mpp) if slide.mean_mpp else _FIELD_PX
 
         def shows_tissue(box: Box) -> bool:
@@ -130,13 +132,14 @@ def _measure(
             return share > 0 if regions else share >= _MIN_TISSUE / 2
 
         boxes = list(
-            filter(shows_tissue, lay_fields(slide.shape, field_size or fitting_field_size(slide.shape, usual)))
+            filter(shows_tissue, lay_fields(picture.shape, field_size or fitting_field_size(picture.shape, usual)))
         )
         with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
-            each = pool.map(lambda box: measure_stain(slide, white, box, mask), boxes)
+            each = pool.map(lambda box: measure_stain(picture, white, box, mask), boxes)
             measures = list(
                 progress_bar(math.prod(slide.shape) > 1e8, iterable=each, total=len(boxes), desc=name, unit="field")
             )
+    boxes = [box._replace(x=box.x + left, y=box.y + top) for box in boxes]
     # A region may be much smaller than a field.
     least = min(_MIN_TISSUE, max((each.tissue for each in measures), default=0) / 4) if regions else _MIN_TISSUE
     fields = {
@@ -144,8 +147,8 @@ def _measure(
         for box, measured in zip(boxes, measures, strict=True)
         if measured.tissue and measured.tissue >= least
     }
-    clear = mask.resized(slide.shape, overview.shape[1:]).covers((0, 0), overview.shape[1:])
-    colour = tissue_colour(np.where(clear, overview, white[:, None, None]), white)
+    clear = mask.resized(picture.shape, colours.shape[1:]).covers((0, 0), colours.shape[1:])
+    colour = tissue_colour(np.where(clear, colours, white[:, None, None]), white)
     return _Measured(name, row, slide.shape, to_picture(overview), colour, fields, survey.shares(), slide)
 
 
@@ -212,6 +215,11 @@ def _grade(
     )
 
 
+def _without_fields(slide: _Measured) -> dict[str, str]:
+    verdict, reason = ("not graded", "under ink") if slide.shares["inked_tissue"] else ("no tissue", "")
+    return {"id": slide.name, "verdict": verdict, "reason": reason, "grade": "", "slide": slide.name}
+
+
 @decoding_once()
 def grade_slides(
     source: Path,
@@ -260,10 +268,7 @@ def grade_slides(
         words = {row.get("id"): "well" if well else "poor" for row, well in grades}
         mapped, tables, shares = zip(*(_grade(slide, thresholds, words, odd) for slide in slides), strict=True)
         lines = [
-            line
-            for slide, table in zip(slides, tables, strict=True)
-            for line in table
-            or [{"id": slide.name, "verdict": "no tissue", "reason": "", "grade": "", "slide": slide.name}]
+            line for slide, table in zip(slides, tables, strict=True) for line in table or [_without_fields(slide)]
         ]
         summary = {
             "format_version": FORMAT_VERSION,

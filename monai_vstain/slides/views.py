@@ -149,6 +149,23 @@ class ChannelView(SlideView):
         return self.source._written([self.indices[index] for index in indices], *region)
 
 
+class CroppedSlide(SlideView):
+    """The part of ``source`` of that ``size`` from ``location``, without its pyramid."""
+
+    def __init__(self, source: Slide, location: Sequence[int], size: Sequence[int]) -> None:
+        super().__init__(source)
+        self._location, self.levels = location, [(size[0], size[1])]
+
+    def downsample(self, level: int) -> float:
+        return 1
+
+    def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
+        return self.source.read((top + self._location[0], left + self._location[1]), (height, width))
+
+    def _written(self, indices: Sequence[int], *region: int) -> np.ndarray:
+        return self.source._written(indices, region[0] + self._location[0], region[1] + self._location[1], *region[2:])
+
+
 def _filter(start: int, count: int, step: float, length: int) -> tuple[sparse.csr_array, int]:
     """Anti-aliased linear weights for ``count`` outputs from ``start``, and the first input that they touch."""
     radius = max(step, 1.0)

@@ -38,6 +38,11 @@ class Window(NamedTuple):
         """This window, counted from the corner of ``outer``."""
         return Window(self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left)
 
+    def overlap(self, other: Window) -> Window:
+        """What this window shares with ``other``; of no size where they do not meet."""
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        return Window(top, left, max(top, min(self.bottom, other.bottom)), max(left, min(self.right, other.right)))
+
     def _cell(self, row: int, column: int, side: int) -> Window:
         top, left = self.top + row * side, self.left + column * side
         return Window(top, left, min(top + side, self.bottom), min(left + side, self.right))

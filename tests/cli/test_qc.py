@@ -11,7 +11,7 @@ from tests.registration.sections import WHITE, label_free, read_table, section, 
 def slides(tmp_path):
     """One good slide, and one whose top row of fields has faded away and whose second row is merely pale."""
     (tmp_path / "slides").mkdir()
-    good = section(0, 384, 8)
+    good = section(0, 384, 0)
     faded = good.copy()
     for rows, strength in ((np.s_[:, :128], 0.25), (np.s_[:, 128:256], 0.65)):
         faded[rows] = WHITE * (good[rows] / WHITE) ** strength
@@ -78,6 +78,9 @@ def test_tissue_that_is_all_under_ink_is_not_called_absent(tmp_path, capsys):
     save_stain(tmp_path / "inked.png", section(0, 256, 8) * np.reshape([0.1, 0.7, 0.5], (3, 1, 1)))
     qc(tmp_path / "inked.png", tmp_path / "out")
     assert "inked: not graded. 100% of its tissue lies under ink" in capsys.readouterr().out
+    assert [(line["verdict"], line["reason"]) for line in read_table(tmp_path / "out/qc.csv")] == [
+        ("not graded", "under ink")
+    ]
 
 
 def test_a_manifests_text_stays_text(slides, tmp_path):

@@ -8,8 +8,8 @@ import tifffile
 from PIL import Image
 
 from monai_vstain import load_model
-from monai_vstain.slides import open_slide, survey_slide
-from tests.helpers import vstain
+from monai_vstain.slides import ArraySlide, open_slide, survey_slide
+from tests.helpers import stain, vstain
 
 MPP, TILE = 0.5, 64
 
@@ -100,3 +100,28 @@ def test_real_glass_and_ink_on_it_have_no_nuclei(data_dir):
     model, tiles = load_model("nuclei", "cpu"), data_dir / "artefact_tiles/tiles"
     for name in ("20_15.png", "20_25.png", "3.jpeg", "6.jpeg", "7.jpeg", "107.jpeg", "101.jpeg"):
         assert model.predict(open_slide(tiles / name).read(), MPP).max() == 0, name
+
+
+def test_nuclei_and_regions_keep_their_places_within_a_margin(tmp_path):
+    model, pixels = load_model("nuclei", "cpu"), np.rint(stain((160, 192)) * 255).astype(np.uint8)
+    padded, square = (
+        np.pad(pixels, [(0, 0), (37, 20), (50, 31)]),
+        np.array([[0, 0], [99, 0], [99, 99], [0, 99], [0, 0]]),
+    )
+    labels = np.pad(model.predict(pixels, MPP), [(37, 20), (50, 31)])
+    np.testing.assert_array_equal(model.predict(padded, MPP), labels)
+    np.testing.assert_array_equal(
+        model.predict_region(ArraySlide(padded), (10, 20), (80, 90), MPP) > 0, labels[10:90, 20:110] > 0
+    )
+    centres, outlines = [], []
+    for name, own, corner in (("plain", pixels, (0, 0)), ("padded", padded, (50, 37))):
+        regions = tmp_path / f"{name}.geojson"
+        regions.write_text(json.dumps({"type": "Polygon", "coordinates": [(square + corner).tolist()]}))
+        path = model.predict_slide(
+            write(tmp_path / f"{name}.tif", own), tmp_path / f"{name}.nuclei.geojson", regions=regions
+        )
+        centres.append(np.loadtxt(path.with_suffix(".csv"), delimiter=",", skiprows=1)[:, 1:3] - corner)
+        outlines.append(np.subtract(json.loads(path.read_text())["features"][0]["geometry"]["coordinates"], corner))
+    assert 1 < len(centres[0]) < labels.max()
+    np.testing.assert_allclose(*centres, atol=0.01)
+    np.testing.assert_allclose(*outlines, atol=0.01)

@@ -22,6 +22,12 @@ def _may_be_colour(slide: Slide) -> bool:
     return slide.channels == 3 and (slide.rgb or all(unnamed))
 
 
+def _colours(spots: Spots, among: np.ndarray) -> np.ndarray:
+    """(3, N) of these spots, without specks."""
+    colours = spots.values[:, *evenly(among, _SAMPLE)]
+    return colours[:, colours.max(axis=0) <= max(_SPECK * spots.top, colours.max(axis=0).min())]
+
+
 def _correlation(colours: np.ndarray) -> float:
     """The least between any two colours."""
     spread = np.cov(colours)
@@ -35,9 +41,13 @@ def _is_brightfield(colours: np.ndarray, top: float, rgb: bool) -> bool:
     lamp = float(((least > 0.8) & (most < 1.1)).mean())
     if lamp > 0.25 or (rgb and lamp > 0.02 and median > 0.5):
         return True
+    # Fluorophores glow in pure hues, each in places of its own. A pen has one hue, and darkens all that it covers.
+    pure, one_hue = (least < 0.15 * most) & (most > 0.25), np.bincount(colours.argmax(axis=0)).max() > 0.97 * len(most)
+    if pure.mean() > 0.2 and floor < 0.5 and not one_hue and _correlation(colours) < 0.6:
+        return False
     # Haematoxylin and eosin both take out green, and darken all three colours in the same places.
     pink = np.median((np.minimum(red, blue) - green)[most <= median]) > 0.015
-    if pink and median > 0.35 and np.percentile(least, 99) > 0.5:
+    if pink and median > 0.35 and np.percentile(least, 99) > 0.35:
         return bool(floor > 0.33 or _correlation(colours) > 0.5)
     # What is left may lie wholly under ink. A dark field has black parts, and a false colour has one pure hue.
     if not rgb or np.percentile(least, 99) < 0.01:
@@ -55,8 +65,7 @@ def find_kind(spots: Spots) -> tuple[Kind, bool]:
     scanned = ~grow(spots.unscanned, RIM)
     if not scanned.any() or spots.top <= 0:
         return ("brightfield", False) if spots.values.max() > 0 else ("fluorescence", True)
-    colours = spots.values[:, *evenly(scanned, _SAMPLE)]
-    colours = colours[:, colours.max(axis=0) <= max(_SPECK * spots.top, colours.max(axis=0).min())]
+    colours = _colours(spots, scanned)
     grey = colours.mean(axis=0)
     content = np.abs(grey - np.median(grey)) > 0.2 * spots.top
     chroma = np.ptp(colours, axis=0) / spots.top
@@ -65,7 +74,7 @@ def find_kind(spots: Spots) -> tuple[Kind, bool]:
     # Black beside a bright picture is padding, as where it has been turned; around bright nuclei it is their glass.
     lit = scanned & ~grow(spots.black, RIM) if spots.black.any() else scanned
     bright = lit.sum() > 0.3 * scanned.sum() and spots.top > 0.2 * spots.full_scale
-    if bright and _is_brightfield(spots.values[:, *evenly(lit, _SAMPLE)], spots.top, spots.slide.rgb):
+    if bright and _is_brightfield(_colours(spots, lit), spots.top, spots.slide.rgb):
         return "brightfield", False
     signal = colours - np.percentile(colours, 5, axis=1, keepdims=True)
     hue = np.linalg.eigh(signal @ signal.T)[1][:, -1:]

@@ -135,10 +135,9 @@ class Spots:
     @cached_property
     def step(self) -> float:
         """The least difference between values, which shows an 8-bit picture in whatever type it was saved."""
-        if self.slide.dtype.itemsize == 1:
-            return 1.0
-        bright = (self.values.max(axis=0) >= self.top / 2) & ~self.unscanned
-        found = np.unique(self.pixels_at(*evenly(bright, 4))) if bright.any() else np.zeros(0)
+        lit = ~self.unscanned & ~self.black
+        parts = (part for part in (lit, lit & (self.values.max(axis=0) >= self.top / 2)) if part.any())
+        found = np.unique(np.concatenate([[], *(self.pixels_at(*evenly(part, 4)).ravel() for part in parts)]))
         if len(found) < 8:
             return float(self.slide.dtype.kind != "f")
-        return min(float(np.diff(found).min()), self.full_scale / 255)
+        return min(float(np.diff(found).min()), max(self.top / 32, self.full_scale / 255))

@@ -44,10 +44,16 @@ def test_the_range_in_use_is_found_beside_hot_pixels_and_a_speck(full_scale, dty
 
 def test_kinds():
     grey = (dapi() // 16).astype(np.uint8)
+    dyes = np.stack([texture(SHAPE, 8, seed) for seed in range(3)])
+    crowded = (
+        (np.reshape([110, -150, 130], (3, 1, 1)) + dyes * np.reshape([70, 120, 30], (3, 1, 1)))
+        .clip(0, 255)
+        .astype("u1")
+    )
     pictures = {
         ("grey", True): [dapi(), np.stack([grey] * 3), he()[1]],
         ("fluorescence", True): [np.stack([grey * 0, grey // 3, grey])],
-        ("fluorescence", False): [scan(SHAPE), np.stack([grey * 0, np.roll(grey, 12), grey])],
+        ("fluorescence", False): [scan(SHAPE), np.stack([grey * 0, np.roll(grey, 12), grey]), crowded],
         ("brightfield", False): [he(), he()[:, :, :256], he()[:, :, 256:], he() // 2],
     }
     for expected, arrays in pictures.items():
@@ -95,6 +101,23 @@ def test_unscanned_zeros_leave_the_glass_as_it_is():
         assert survey.tissue.area((0, 0), SHAPE) == pytest.approx(tissue_px(plain), rel=0.002)
         assert survey.cells[0, -1] == Cell.UNSCANNED
         assert unpadded(slide, survey).read().all(axis=0).mean() > 0.9995
+
+
+@pytest.mark.parametrize(("level", "spread"), [(0, 0), (255, 0), (250, 0), (236, 2)])
+def test_a_picture_is_surveyed_without_the_margin_that_was_put_round_it(level, spread):
+    picture = np.roll(he(), -128, axis=2)[:, :, :450]
+    whole = noisy(np.full((3, 350, 555), level), spread, np.uint8)
+    whole[:, 37:293, 62:512] = picture
+    survey, alone = survey_slide(ArraySlide(whole)), survey_slide(ArraySlide(picture))
+    assert (survey.frame, alone.framed) == ((37, 62, 293, 512), None)
+    np.testing.assert_array_equal(survey.framed.tissue.shares, alone.tissue.shares)
+    assert survey.tissue.area((0, 0), (350, 555)) == pytest.approx(tissue_px(picture), rel=0.005)
+
+
+def test_dim_tissue_beside_a_speck_is_no_margin():
+    pixels = noisy(300 + 8 * texture(SHAPE, 3), 20)
+    pixels[100:116, 200:216] = 60000
+    assert survey_slide(ArraySlide(pixels)).framed is None
 
 
 def test_tissue_that_ends_at_unwritten_area_is_marked_and_glass_that_does_is_not():
