@@ -35,5 +35,5 @@ from .trust.quality import Quality as Quality
 from .unmixing import glass_colour as glass_colour
 from .unmixing import nuclear_mask as nuclear_mask
 from .unmixing import optical_density as optical_density
-from .unmixing import tissue_pixels as tissue_pixels
+from .unmixing import stained_pixels as stained_pixels
 from .unmixing import unmix_he as unmix_he

@@ -9,7 +9,7 @@ import numpy as np
 from monai.transforms import Transform
 from scipy import ndimage
 
-from monai_vstain.analysis.unmixing import nuclear_mask, optical_density, tissue_pixels, unmix_he
+from monai_vstain.analysis.unmixing import nuclear_mask, optical_density, stained_pixels, unmix_he
 from monai_vstain.transforms import renumber
 
 
@@ -37,6 +37,6 @@ class ClassicalNuclei(Transform):
 
     def __call__(self, image: Any) -> np.ndarray:
         density = optical_density(np.asarray(image), self.white)
-        mask = nuclear_mask(unmix_he(density)[0], tissue_pixels(density), self.radius_px)
+        mask = nuclear_mask(unmix_he(density)[0], stained_pixels(density), self.radius_px)
         labels = ndimage.label(ndimage.binary_fill_holes(mask))[0]
         return renumber(labels * (np.bincount(labels.ravel()) >= self.min_area_px)[labels])

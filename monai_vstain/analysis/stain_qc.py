@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from skimage.color import rgb2lab
 
-from monai_vstain.analysis.unmixing import nuclear_mask, optical_density, tissue_pixels, unmix_he
+from monai_vstain.analysis.unmixing import nuclear_mask, optical_density, stained_pixels, unmix_he
 from monai_vstain.registration import Box
 from monai_vstain.slides import ResampledSlide, Slide, TissueMask
 from monai_vstain.transforms import unit_range
@@ -31,8 +31,8 @@ class StainMeasures(NamedTuple):
 
     Attributes:
         tissue: the share of its pixels that are tissue.
-        nuclear_fraction: the share of that tissue that is nuclei.
-        eosin_intensity: the mean optical density of eosin in the rest of it.
+        nuclear_fraction: the share of its stained pixels that is nuclei.
+        eosin_intensity: the mean optical density of eosin in the rest of them.
     """
 
     tissue: float
@@ -61,9 +61,12 @@ def measure_stain(
         slide: an RGB stain.
         white: the colour of its glass, from :func:`glass_colour`.
         box: in full-size pixels; by default the whole slide.
-        mask: only stained pixels within it count, such as the tissue that a survey found clear of ink.
+        mask: the tissue that a survey found clear of ink; by default all that holds dye.
     """
     box = box or Box(0, 0, slide.shape[1], slide.shape[0])
+    surveyed = mask and mask.area((int(box.y), int(box.x)), (int(box.height), int(box.width))) / (
+        box.height * box.width
+    )
     mpp = slide.mean_mpp or _WORKING_MPP
     if mpp < 0.8 * _WORKING_MPP:
         ratio, mpp = mpp / _WORKING_MPP, _WORKING_MPP
@@ -78,7 +81,7 @@ def measure_stain(
     for row, column in np.ndindex(len(ys) - 1, len(xs) - 1):
         size = ys[row + 1] - ys[row], xs[column + 1] - xs[column]
         density = optical_density(unit_range(slide.read((ys[row], xs[column]), size)), white)
-        tissue, (haematoxylin, eosin) = tissue_pixels(density), unmix_he(density)
+        tissue, (haematoxylin, eosin) = stained_pixels(density), unmix_he(density)
         if mask:
             tissue &= mask.covers((ys[row], xs[column]), size)
         nuclei = nuclear_mask(haematoxylin, tissue, round(0.75 / mpp)) & tissue
@@ -89,9 +92,11 @@ def measure_stain(
         )
         eosin_sum += float((eosin * (tissue & ~nuclei)).sum())
     if not tissue_area:
-        return StainMeasures(0.0, math.nan, math.nan)
+        return StainMeasures(surveyed, 0.0, 0.0) if surveyed else StainMeasures(0.0, math.nan, math.nan)
     rest = max(tissue_area - nuclear_area, 1)
-    return StainMeasures(float(tissue_area / pixels), float(nuclear_area / tissue_area), float(eosin_sum / rest))
+    return StainMeasures(
+        surveyed or float(tissue_area / pixels), float(nuclear_area / tissue_area), float(eosin_sum / rest)
+    )
 
 
 def _cuts(values: np.ndarray, default: float) -> np.ndarray:
@@ -131,9 +136,9 @@ def held_out_accuracy(measures: np.ndarray, well: np.ndarray) -> float:
     return balanced_accuracy(said, well)
 
 
-def tissue_colour(rgb: np.ndarray, white: np.ndarray) -> list[float] | None:
-    """The median colour of the tissue in a (3, H, W) overview in [0, 1]."""
-    tissue = tissue_pixels(optical_density(rgb, white))
+def tissue_colour(rgb: np.ndarray, white: np.ndarray, mask: TissueMask) -> list[float] | None:
+    """The median colour of the tissue in a (3, H, W) overview in [0, 1], on whose grid ``mask`` is."""
+    tissue = stained_pixels(optical_density(rgb, white)) & mask.covers((0, 0), rgb.shape[1:])
     return [float(np.median(plane[tissue])) for plane in rgb] if tissue.any() else None
 
 

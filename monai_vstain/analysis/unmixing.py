@@ -13,8 +13,8 @@ from monai_vstain.utils.filters import box_blur, closed, gaussian_blur, opened
 
 HE_VECTORS = np.array([[0.644, 0.717, 0.267], [0.093, 0.954, 0.283]])
 """Optical density of haematoxylin and of eosin in red, green and blue, as in ImageJ's Colour Deconvolution."""
-TISSUE_DENSITY = 0.03
-"""Above this optical density in any colour, a pixel is tissue. It is low, so that faded tissue is not glass."""
+STAINED_DENSITY = 0.03
+"""Above this optical density in any colour, a pixel holds dye. It is low, so that faded tissue is measured too."""
 _MIN_NUCLEAR_DENSITY, _MIN_NUCLEAR_CONTRAST = 0.2, 0.1
 _THRESHOLD_SAMPLES = 100_000
 
@@ -39,9 +39,9 @@ def optical_density(rgb: np.ndarray, white: Sequence[float] | np.ndarray = (1.0,
     return np.multiply(density, np.float32(-1 / np.log(10)), density)
 
 
-def tissue_pixels(density: np.ndarray) -> np.ndarray:
-    """Which pixels of a (3, H, W) optical density are tissue: neither glass, nor black padding."""
-    return (box_blur(density.max(axis=0), 3) > TISSUE_DENSITY) & (density.min(axis=0) < 1.7)
+def stained_pixels(density: np.ndarray) -> np.ndarray:
+    """Which pixels of a (3, H, W) optical density hold a dye to measure, unlike gaps and opaque black."""
+    return (box_blur(density.max(axis=0), 3) > STAINED_DENSITY) & (density.min(axis=0) < 1.7)
 
 
 def unmix_he(density: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Measuring what can spoil a pair of fields: lost tissue, folds, clipping and defocus."""
+"""Measuring what can spoil a pair of fields: ink, lost tissue, folds, clipping and defocus."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import math
 import cv2
 import numpy as np
 
-from monai_vstain.analysis import glass_colour, measure_stain, optical_density, tissue_colour, tissue_pixels, unmix_he
+from monai_vstain.analysis import measure_stain, optical_density, stained_pixels, tissue_colour, unmix_he
 from monai_vstain.registration import Box, Scan
 from monai_vstain.registration.affine import scaling
-from monai_vstain.registration.warping import inside, read_through
-from monai_vstain.slides import ArraySlide, GlassPrior, Slide, find_tissue, thumbnail
+from monai_vstain.registration.scan import SURVEYED_PX
+from monai_vstain.registration.warping import inside, read_through, warp_array
+from monai_vstain.slides import ArraySlide, Cell, GlassPrior, Slide, survey_slide, thumbnail
 from monai_vstain.transforms import unit_range
-from monai_vstain.utils.filters import box_blur, closed, dilated, gaussian_blur, opened
+from monai_vstain.utils.filters import box_blur, closed, gaussian_blur, opened
 
 _COARSE_UM, _COARSE_PX = 1.5, 4
 _PATCH = 7
@@ -62,41 +63,38 @@ class Gauge:
 
     def __init__(self, fixed: Scan, moving: Scan, matrix: np.ndarray) -> None:
         stain = unit_range(moving.overview)
-        small = thumbnail(ArraySlide(stain), 1024)
-        self.white = glass_colour(small)
-        self.colour = tissue_colour(small, self.white)
+        self.white = moving.survey.white
+        small = thumbnail(ArraySlide(stain), SURVEYED_PX)
+        found = moving.survey.tissue.resized(small.shape[1:], stain.shape[1:]).covers((0, 0), stain.shape[1:])
+        self.colour = tissue_colour(small, self.white, moving.survey.clear_tissue)
 
-        source = thumbnail(ArraySlide(fixed.overview), 1024)
-        shape, self._fixed = source.shape[1:], fixed
+        source = thumbnail(ArraySlide(fixed.overview), SURVEYED_PX)
+        shape, survey = source.shape[1:], fixed.survey
         self._step = np.array(fixed.slide.shape[::-1]) / shape[::-1]
         shrink = scaling(stain.shape[2] / moving.frame.width, stain.shape[1] / moving.frame.height)
         to_stain = shrink @ np.linalg.inv(matrix) @ scaling(*self._step)
-        covered = inside(to_stain, shape, stain.shape[1:])
         density = optical_density(read_through(ArraySlide(stain), to_stain, shape), self.white)
-        stained = tissue_pixels(density) & covered
+        stained = stained_pixels(density) & (warp_array(found[None].astype(np.float32), to_stain, shape)[0] > 0.5)
+        stained &= inside(to_stain, shape, stain.shape[1:])
         usual = np.percentile(_thickness(density)[:, stained], 65, axis=1) if stained.any() else np.full(2, math.inf)
         self._fold = (_FOLD_THICKNESS * usual)[:, None, None]
 
         self._weights = 1 / np.maximum(np.abs(source).mean(axis=(1, 2), dtype=np.float32), 1e-12)
-        mask = find_tissue(ArraySlide(source), GlassPrior(label_free=True))
-        glass = ~dilated(stained | ~covered, 3)
-        self._learn_glass(self._brightness(source), stained, glass, mask.background)
-        self._tissue = stained | (self._shows_tissue(source) & mask.covers((0, 0), shape))
+        brightness = self._brightness(source)
+        self._usual = np.median(brightness[stained] if stained.any() else brightness)
+        if survey.tissue.glass is None:
+            self._glass = np.percentile(brightness, 99.5 if fixed.bright else 0.5)
+        else:
+            self._glass = self._weights @ survey.tissue.glass
+        self._tissue = stained | (self._has_signal(source) & survey.tissue.covers((0, 0), shape))
 
     def _brightness(self, source: np.ndarray) -> np.ndarray:
         return box_blur(np.tensordot(self._weights, source.astype(np.float32), 1), 3)
 
-    def _learn_glass(self, brightness: np.ndarray, stained: np.ndarray, glass: np.ndarray, side: str | None) -> None:
-        """Set the input's threshold halfway between its level on tissue and its level on glass."""
-        low, usual, high = np.percentile(brightness[stained] if stained.any() else brightness, [15, 50, 85])
-        level = np.median(brightness[glass]) if glass.any() else usual
-        if low <= level <= high:  # The stain shows no glass, or only where tissue was lost.
-            bright = side == "bright" if side else self._fixed.bright and self._fixed.slide.rgb
-            level = np.percentile(brightness, 99.5 if bright else 0.5)
-        self._threshold, self._sign = (level + usual) / 2, 1 if usual >= level else -1
-
-    def _shows_tissue(self, source: np.ndarray) -> np.ndarray:
-        return self._sign * (self._brightness(source) - self._threshold) > 0
+    def _has_signal(self, source: np.ndarray) -> np.ndarray:
+        """Where an input is over halfway from its glass to its usual tissue. The survey's cells are too coarse."""
+        contrast = self._usual - self._glass
+        return (self._brightness(source) - self._glass) * contrast > contrast**2 / 2
 
     def tissue_shares(self, boxes: list[Box], side_px: int) -> list[float]:
         """The share of each box in which either slide shows tissue. Gaps of up to an eighth of a field count too."""
@@ -111,17 +109,19 @@ class Gauge:
         """The measures of one aligned pair of fields, by their names in ``fields.csv``."""
         pixels, stain = source.read(), unit_range(target.read())
         density = optical_density(stain, self.white)
-        tissue = tissue_pixels(density)
+        tissue = stained_pixels(density)
         reduction = max(1, _COARSE_UM / source.mean_mpp) if source.mean_mpp else _COARSE_PX
         longest = max(_PATCH, round(max(source.shape) / reduction))
         coarse = optical_density(thumbnail(ArraySlide(stain), longest), self.white)
-        before, after = self._shows_tissue(thumbnail(source, longest)), tissue_pixels(coarse)
+        before, after = self._has_signal(thumbnail(source, longest)), stained_pixels(coarse)
         # The input's own dark specks must not break up a loss, so it need only show tissue in most of a patch.
         before = box_blur(before, _PATCH) > 0.6
         lost = opened(before & ~after & (coarse.min(axis=0) < 1), _PATCH)
         folded = opened((_thickness(coarse) >= self._fold).all(axis=0) & after, _PATCH)
+        survey = survey_slide(target, GlassPrior("bright"))
         graded = measure_stain(target, self.white)
         return {
+            "inked": float(np.isin(survey.cells, (Cell.INK, Cell.INKED_TISSUE)).mean()),
             "lost": float(lost.mean()),
             "folded": float(folded.mean()),
             "saturated": _clipped(pixels, stain, tissue),

@@ -147,8 +147,7 @@ def _measure(
         for box, measured in zip(boxes, measures, strict=True)
         if measured.tissue and measured.tissue >= least
     }
-    clear = mask.resized(picture.shape, colours.shape[1:]).covers((0, 0), colours.shape[1:])
-    colour = tissue_colour(np.where(clear, colours, white[:, None, None]), white)
+    colour = tissue_colour(colours, white, mask.resized(picture.shape, colours.shape[1:]))
     return _Measured(name, row, slide.shape, to_picture(overview), colour, fields, survey.shares(), slide)
 
 

@@ -3,6 +3,7 @@
 A field is dropped for one of these reasons. The options of ``vstain pair`` give the limits.
 
 - ``too little tissue``, or ``outside the stained scan`` where trimming would leave under half.
+- ``ink``: the survey finds pen on it. Only in H&E, since a blue or green stain may pass for ink.
 - ``saturated``: at an input channel's ceiling, or burnt out or black in the stain.
 - ``lost tissue``: tissue in the input, and glass in the stain.
 - ``fold``: far denser, in eosin too, than the slide's usual tissue.
@@ -24,7 +25,7 @@ from monai_vstain.analysis import StainThresholds
 from monai_vstain.pairing.records import FieldRecord
 from monai_vstain.reports.field_reports import Measure, stain_measures
 
-_MIN_AGREEMENT = 0.5
+_MIN_AGREEMENT, _MAX_INKED = 0.5, 0.03
 _FOCUS = ("input_focus", "target_focus")
 _FEW_FIELDS, _SOFT = 4, 0.6
 
@@ -92,6 +93,8 @@ class Screen:
             Measure("out of focus", "Relative focus of the input", focus["input_focus"], least=limits.min_focus),
             Measure("out of focus", "Relative focus of the stain", focus["target_focus"], least=limits.min_focus),
         ]
+        if limits.stain == "he" and "inked" in found:  # Fields cut by release 0.1.0 lack it.
+            measures.insert(1, Measure("ink", "Share under ink", found["inked"], most=_MAX_INKED))
         if "agreement" in found:
             measures.append(Measure("not aligned", "Share that aligns", found["agreement"], least=_MIN_AGREEMENT))
         if limits.stain == "he":

@@ -17,7 +17,7 @@ from monai_vstain.utils.choices import DONE, FLAT_FIELD, split_choices
 _WORDS = {"keep": "keep", "kept": "keep", "drop": "drop", "dropped": "drop"}
 _LEADING = ("id", "status", "reason", "overrule")
 _PLACE = ("pair", "x", "y", "width", "height", "aligned_by")
-_MEASURES = ("agreement", "resolution_px", "input_focus", "target_focus", "saturated", "folded", "lost")
+_MEASURES = ("agreement", "resolution_px", "input_focus", "target_focus", "saturated", "folded", "lost", "inked")
 _STAIN_MEASURES = ("nuclear_fraction", "eosin_intensity")
 _COLUMNS = {*_LEADING, *_PLACE, "tissue", *_MEASURES, *_STAIN_MEASURES, "psnr", "ssim", "screening"}
 

@@ -14,6 +14,7 @@ from monai_vstain.slides import ArraySlide, Cell, ResampledSlide, Slide, survey_
 from monai_vstain.utils.filters import box_blur, dilated, gaussian_blur
 
 _OVERVIEW_VALUES = 3 * 2048**2
+SURVEYED_PX = 1024
 _TINY = 1e-12
 
 
@@ -48,6 +49,7 @@ class Scan:
     Attributes:
         overview: (C, H, W) as stored, up to 2048 px a side.
         to_square: the map that makes oblong pixels square, and keeps their area.
+        survey: of the overview at up to ``SURVEYED_PX`` a side.
         bright: whether it is brightfield, with tissue darker than glass.
         white: (C, 1, 1) the level of its brightest parts.
     """
@@ -64,10 +66,10 @@ class Scan:
         small = thumbnail(ArraySlide(self.overview), 512).astype(np.float32)
         scanned = small.any(axis=0)
         values = small[:, scanned if scanned.any() else ~scanned]
-        coarse = ArraySlide(thumbnail(ArraySlide(self.overview), 1024))
+        coarse = ArraySlide(thumbnail(ArraySlide(self.overview), SURVEYED_PX))
         coarse.rgb, coarse.channel_names = slide.rgb, slide.channel_names
-        self._survey = survey_slide(coarse)
-        self.bright = self._survey.kind == "brightfield" or self._survey.tissue.background == "bright"
+        self.survey = survey_slide(coarse)
+        self.bright = self.survey.kind == "brightfield" or self.survey.tissue.background == "bright"
         self._black, self.white = np.percentile(values, [0.5, 99], axis=1)[..., None, None].astype(np.float32)
         self._soft = np.maximum(np.abs(values - self._black[..., 0]).mean(axis=1), _TINY)[:, None, None]
         self._mix = self._principal_mixes(_band(self._compress(small)).reshape(len(small), -1))
@@ -138,7 +140,7 @@ class Scan:
     @cached_property
     def blank(self) -> bool:
         """Whether it shows nothing but glass or noise."""
-        return min(self.overview.shape[1:]) < 16 or not (self._survey.cells >= Cell.INK).any()
+        return min(self.overview.shape[1:]) < 16 or not (self.survey.cells >= Cell.INK).any()
 
     @cached_property
     def content(self) -> Box:

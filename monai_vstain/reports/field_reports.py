@@ -28,6 +28,7 @@ _COLOURS = {
     "too little tissue": _NEUTRAL,
     "excluded region": "#555555",
     "outside the stained scan": "#9a6324",
+    "ink": "#000075",
     "saturated": "#ffe119",
     "lost tissue": "#f58231",
     "fold": "#911eb4",

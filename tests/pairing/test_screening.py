@@ -64,6 +64,15 @@ def test_limits_can_be_relaxed_and_other_stains_skip_the_he_test(manifest):
     assert set(reasons(manifest, stain="other", **relaxed).values()) == {"not aligned", "too little tissue"}
 
 
+def test_a_field_under_ink_is_dropped(tmp_path):
+    inked = section().copy()
+    inked[at(1, 0)][:, 10:100, 10:100] *= np.reshape([0.2, 0.7, 0.5], (3, 1, 1))
+    truth = save_pair(tmp_path, "a", inked, section())
+    (tmp_path / "a.json").write_text(json.dumps({"moving_to_fixed": truth[:2].tolist()}))
+    found = reasons(write_table(tmp_path / "m.csv", [{"input": "a.ome.tif", "target": "a.png", "transform": "a.json"}]))
+    assert {place: reason.split(";")[0] for place, reason in found.items()} == {(1, 0): "ink"}
+
+
 def test_a_field_is_trimmed_to_the_stained_scan():
     box, frame = Box(0, 0, 100, 100), Box(0, 0, 500, 500)
     assert trim_to_scan(box, translation(7, 3), frame) == (7, 3, 93, 97)

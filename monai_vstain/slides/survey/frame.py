@@ -31,13 +31,14 @@ def _blank_lines(values: np.ndarray, ripple: float) -> int:
     return values.shape[1]
 
 
-def _seam(pixels: np.ndarray, reach: int) -> int | None:
-    """The line at which (channels, lines, length) pixels cease at once to be blank, if that is within ``reach``."""
-    stray = pixels - pixels[:, :FINEST_PX].mean(axis=(1, 2), keepdims=True)
+def _seam(pixels: np.ndarray, margin: np.ndarray, reach: int) -> int | None:
+    """The line within ``reach`` at which (channels, lines, length) pixels cease to be like the spots of ``margin``."""
+    level = pixels[:, :FINEST_PX].mean(axis=(1, 2), keepdims=True)
+    stray = pixels - level
     usual = np.abs(stray[:, :FINEST_PX]).mean()
     # Means of 4 x 4 pixels keep a quarter of a margin's noise, and most of a tissue's detail.
     kept = np.abs(pool(stray[:, :FINEST_PX], FINEST_PX, np.add)).mean() / FINEST_PX**2
-    if kept > 0.35 * usual + 0.002 * pixels[:, :FINEST_PX].mean():
+    if max(kept, np.abs(margin - level).mean(axis=(0, 2)).max() / 1.5) > 0.35 * usual + 0.002 * abs(level.mean()):
         return None
     change = np.abs(np.abs(stray).clip(max=6 * usual or None).mean(axis=(0, 2)) - usual)  # A speck is no seam.
     line = int((change > 6 * usual / math.sqrt(pixels.shape[2])).argmax())
@@ -64,6 +65,7 @@ def find_frame(spots: Spots) -> Window | None:
         location, strip = rough[:2].astype(int) + slack, size.astype(int) - 2 * slack
         location[axis], strip[axis] = start if step > 0 else slide.shape[axis] - start - depth, depth
         pixels = slide.read(location, np.maximum(strip, 8)).astype(float).swapaxes(1, 1 + axis)[:, ::step]
-        if line := _seam(pixels, 2 * slack):
+        margin = spots.values.swapaxes(1, 1 + axis)[:, ::step][:, : max(blank[side] - 1, 1)]
+        if line := _seam(pixels, margin, 2 * slack):
             widths[side] = start + line
     return Window(widths[0], widths[1], rows - widths[2], columns - widths[3]) if any(widths) else None

@@ -120,6 +120,12 @@ def test_dim_tissue_beside_a_speck_is_no_margin():
     assert survey_slide(ArraySlide(pixels)).framed is None
 
 
+def test_tissue_is_no_margin_of_the_glass_beside_it():
+    pixels = np.where(COLUMNS < 200, noisy(200 + 8 * texture(SHAPE, 3), 1), 243) * np.reshape((1, 0.9, 1), (3, 1, 1))
+    pixels[:, :, 200:], pixels[:, 100:140, 230:260] = 243, 100
+    assert survey_slide(ArraySlide(pixels.astype(np.uint8))).frame.left == 0
+
+
 def test_tissue_that_ends_at_unwritten_area_is_marked_and_glass_that_does_is_not():
     for unwritten, expected in ((COLUMNS >= 384, False), (ROWS >= 128, True)):
         pixels = np.where(unwritten, np.nan, scan(SHAPE, glass_from=256))
