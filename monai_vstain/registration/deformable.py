@@ -11,7 +11,7 @@ from monai_vstain.registration.affine import move
 from monai_vstain.registration.block_grid import MAX_DENSE_STRIDE_PX, BlockGrid, match_grid
 from monai_vstain.registration.deformation import Deformation
 from monai_vstain.registration.matching import BLOCK_PX, SEARCH_PX, finest_step, peak_shifts
-from monai_vstain.registration.optical_flow import follow_gradients
+from monai_vstain.registration.lumens import follow_lumens
 from monai_vstain.registration.scan import Scan
 from monai_vstain.registration.warping import warp_array
 from monai_vstain.utils.filters import dilated, gaussian_blur
@@ -136,5 +136,5 @@ def fit_deformation(
             field = field.after(correction).unfolded()
             if np.quantile(np.linalg.norm(correction.shifts, axis=0), 0.95) < 2 * step:
                 break
-    field = follow_gradients(fixed, moving, matrix, field)
+    field = follow_lumens(fixed, moving, matrix, field)
     return field if np.abs(field.shifts).max() > 0.5 * finest else None

@@ -4,9 +4,10 @@ from scipy import ndimage
 
 from monai_vstain.registration import Deformation, Scan, WarpedSlide, fit_deformation
 from monai_vstain.registration.affine import Box, move, rotation, scaling, translation
+from monai_vstain.registration.lumens import follow_lumens
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import random_flow
-from tests.helpers import texture
+from tests.helpers import stain, texture
 from tests.registration.sections import as_bytes, disturbed, label_free, section
 
 POINTS = Box(32, 32, 192, 192).points(12)
@@ -29,6 +30,22 @@ def test_a_known_smooth_warp_is_found_on_a_turned_slide():
     field = fit_deformation(*scans(warped, moved), matrix)
     x, y = POINTS.astype(int).T
     assert np.linalg.norm(field.displace(POINTS) - POINTS - flow[::-1, y, x].T, axis=1).mean() < 0.5
+
+
+def test_the_lumens_of_serial_sections_are_aligned_though_no_cell_is_shared():
+    flow, lumens = random_flow((256, 256), 4, np.random.default_rng(0)), texture((256, 256), 7) > 0.5
+    moved = ndimage.map_coordinates(lumens, np.indices((256, 256)) + flow, order=0, mode="nearest")
+    pair = (np.where(holes, 0.95, stain((256, 256), seed)) for seed, holes in enumerate((moved, lumens), 1))
+    none = Deformation(np.zeros((2, 32, 32), np.float32), scaling(8))
+    field = follow_lumens(*(Scan(ArraySlide(as_bytes(image))) for image in pair), np.eye(3), none)
+    truth = flow[::-1, *POINTS.astype(int).T[::-1]].T
+    errors = np.linalg.norm(field.displace(POINTS) - POINTS - truth, axis=1)
+    assert errors.mean() < 0.4 * np.linalg.norm(truth, axis=1).mean()
+
+
+def test_two_stains_of_one_section_are_left_as_they_lie():
+    both = (Scan(ArraySlide(as_bytes(image))) for image in (section(), section()[::-1] ** 0.6))
+    assert fit_deformation(*both, np.eye(3)) is None
 
 
 @pytest.mark.parametrize("other", [0, 0.55], ids=["the same section", "mostly other tissue"])
