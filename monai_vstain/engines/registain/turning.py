@@ -24,14 +24,16 @@ def _posed(images: torch.Tensor, pose: int) -> torch.Tensor:
 
 
 class Turning:
-    """Flips and turns batches, unless validation shows that the optics have a direction.
+    """Flips and turns batches, but not at the end if validation shows that the optics have a direction.
 
     Oblique light or lateral colour error tell a network much, and turning patches would hide that. So training starts
-    upright. If the network then does about as well on turned validation patches, turning is harmless, and it starts.
+    upright. If the network then does about as well on turned validation patches, turning is harmless, and goes on to
+    the end. Otherwise it only keeps the network from learning its slides by heart, and training ends upright again.
 
     Args:
         patches: of the validation rows, not augmented.
         decide_at: the progress at which to decide.
+        upright_from: the progress from which batches stay upright if the optics have a direction.
         tolerance: by how much the error may grow on turned patches, as a share.
         count: the patches to decide on.
 
@@ -39,8 +41,16 @@ class Turning:
         allowed: None until it is decided.
     """
 
-    def __init__(self, patches: Dataset, decide_at: float = 0.25, tolerance: float = 0.05, count: int = 24) -> None:
-        self.patches, self.decide_at, self.tolerance, self.count = patches, decide_at, tolerance, count
+    def __init__(
+        self,
+        patches: Dataset,
+        decide_at: float = 0.15,
+        upright_from: float = 0.65,
+        tolerance: float = 0.05,
+        count: int = 24,
+    ) -> None:
+        self.patches, self.decide_at, self.upright_from = patches, decide_at, upright_from
+        self.tolerance, self.count = tolerance, count
         self.allowed: bool | None = None
 
     @torch.no_grad()
@@ -61,7 +71,8 @@ class Turning:
             growth = self._growth_of_error(network, batch["image"].device)
             self.allowed = growth <= self.tolerance
             logger.debug("Turning validation patches changes the error by %+.1f%%.", 100 * growth)
-        pose = int(np.random.default_rng(state.step).integers(_POSES)) if self.allowed else 0
+        turn = self.allowed or self.decide_at <= state.progress < self.upright_from
+        pose = int(np.random.default_rng(state.step).integers(_POSES)) if turn else 0
         return {key: _posed(images, pose) for key, images in batch.items()} if pose else batch
 
     def state_dict(self) -> dict[str, Any]:
