@@ -23,6 +23,20 @@ def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Se
     return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2), nn.ReLU(True))
 
 
+class _FlatHead(nn.Conv2d):
+    """From features to pixel groups. All places of a group respond alike to even features, which so give no pattern."""
+
+    def __init__(self, inputs: int, out_channels: int) -> None:
+        super().__init__(inputs, out_channels * _GROUP**2, 2, padding=1, bias=False)
+        self.level = nn.Parameter(torch.zeros(out_channels))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        weight = self.weight.unflatten(0, (-1, _GROUP**2))
+        response = weight.mean(dim=(3, 4), keepdim=True)
+        weight = (weight - response + response.mean(dim=1, keepdim=True)).flatten(0, 1)
+        return F.conv2d(features, weight, self.level[:, None].expand(-1, _GROUP**2).flatten(), padding=1)
+
+
 @storable
 class CompactUNet(Traceable):
     """A U-Net of bare convolutions on 4 x 4 pixel groups, from (B, in_channels, H, W) to (B, out_channels, H, W).
@@ -79,7 +93,7 @@ class CompactUNet(Traceable):
         )
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(channels))
         self.up = nn.ModuleList(_layer(width, width) for width in channels[:-1])
-        self.head = nn.Conv2d(channels[0], out_channels * _GROUP**2, 2, padding=1)
+        self.head = _FlatHead(channels[0], out_channels)
         self.detail = nn.Conv2d(in_channels, out_channels, 3, bias=False)
         self._initialise()
 
