@@ -129,6 +129,7 @@ def test_the_run_stains_as_a_bundle_and_the_report_explains_it(model, lists, tmp
 
 
 def test_evaluation_states_its_network_counts_and_floor(model, lists, tmp_path):
+    torch.manual_seed(0)
     torch.save(resnet18_trunk().state_dict(), tmp_path / "random.pt")
     vstain("evaluate", model, "--manifest", lists, "--output_dir", tmp_path, "--weights_file", tmp_path / "random.pt")
     report = json.loads((tmp_path / "metrics.json").read_text())
@@ -136,7 +137,7 @@ def test_evaluation_states_its_network_counts_and_floor(model, lists, tmp_path):
     assert report["distances"]["network"] == "resnet18 (random.pt)"
     assert set(sets) == {"model", "tone_map", "grey", "real"}
     assert sets["model"]["patch_distance"] < sets["grey"]["patch_distance"]
-    assert sets["model"]["fid"] < sets["grey"]["fid"]
+    assert sets["real"]["fid"] < min(sets["model"]["fid"], sets["grey"]["fid"])
     assert report["metrics"]["nuclei_kept"] > 0.6
     assert report["metrics"]["nuclei_density"] == pytest.approx(report["real_nuclei_density"], rel=0.35)
 

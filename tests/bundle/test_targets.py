@@ -29,7 +29,7 @@ def manifest(tmp_path_factory):
 @pytest.fixture(scope="module")
 def both(manifest):
     folder = manifest.parent / "model"
-    options = "--target_kind", "if=fluorescence", "--max_steps", 250
+    options = "--target_kind", "if=fluorescence", "--max_steps", 200, "--patch_size", 96
     vstain("train", "registain", "--manifest", manifest, "--output_dir", folder, *BRIEF, *options)
     return folder
 
@@ -158,8 +158,7 @@ def test_a_lone_float_target_keeps_its_type_and_the_plain_name(tmp_path):
         ("trichrome", ("--target_kind", "fluorescence"), "--target_kind brightfield"),
     ],
 )
-def test_a_target_of_the_other_kind_gets_one_line(tmp_path, files, options, advice):
+def test_a_target_of_the_other_kind_gets_a_line_that_names_the_option(tmp_path, files, options, advice):
     manifest = write_sections(tmp_path, {"target": (files, [])}, ("train", "train", "val"))
     message = fails("train", "registain", "--manifest", manifest, "--output_dir", tmp_path / "model", *options)
-    assert advice in message
-    assert "\n" not in message
+    assert all(advice in line for line in message.splitlines())

@@ -14,7 +14,7 @@ PIXELS = scan((128, 256), glass_from=128)
 def facts_of(pixels):
     cells = pixels[:, :, :128].reshape(2, 8, 16, 8, 16).mean(axis=(0, 2, 4))
     known = {"input_background": "dark", "tissue_range": np.percentile(cells, [5, 95]).tolist()}
-    return SimpleNamespace(scaling="fixed", dtype=pixels.dtype.name, **known)
+    return SimpleNamespace(scaling="fixed", stained_input=False, dtype=pixels.dtype.name, **known)
 
 
 @pytest.mark.parametrize(

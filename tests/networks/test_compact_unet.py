@@ -42,3 +42,11 @@ def test_tiling_is_invisible(arguments, tile):
 def test_arguments_rebuild_the_network():
     network = lively(**SHAPES[1])
     CompactUNet(**network.arguments).load_state_dict(network.state_dict(), strict=True)
+
+
+def test_the_pixel_groups_leave_no_peak_in_the_spectrum():
+    grey = lively()(torch.randn(1, 2, 256, 256))[0].mean(dim=0)
+    window = torch.hann_window(256)
+    power = torch.fft.fft2((grey - grey.mean()) * window * window[:, None]).abs() ** 2
+    for y, x in ((0, 64), (64, 0), (64, 64), (128, 0), (0, 128), (128, 64), (128, 128)):
+        assert power[y, x] < 5 * power.roll((8 - y, 8 - x), (0, 1))[:17, :17].mean()

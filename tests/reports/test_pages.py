@@ -171,18 +171,21 @@ def test_an_unpaired_page_starts_with_a_real_stain_and_puts_each_mask_under_its_
         assert above["x"] == below["x"]
 
 
-@pytest.mark.parametrize(("name", "captions"), [("qc", ["Stain"]), ("pair", ["Input", "Stain"])])
-def test_a_dropped_field_is_outlined_and_listed_and_opens_with_its_measure(name, captions, reports, page):
+@pytest.mark.parametrize(
+    ("name", "last", "captions"),
+    [("qc", "sound_x136_y136_w112", ["Stain"]), ("pair", "sound_x128_y128_w128", ["Input", "Stain"])],
+)
+def test_a_dropped_field_is_outlined_and_listed_and_opens_with_its_measure(name, last, captions, reports, page):
     page.goto(reports[name].as_uri())
     assert set(page.eval_on_selector_all("rect", "(all) => all.map((e) => getComputedStyle(e).fill)")) == {
         "rgba(0, 0, 0, 0)"
     }
-    expect(page.locator("tr", has_text="sound_x128_y128_w128")).to_contain_text("but must be at least 0.07")
+    expect(page.locator("tr", has_text=last)).to_contain_text("but must be at least 0.07")
     page.locator("rect.fault").last.click()
     expect(page.locator("dialog figcaption")).to_have_text(captions)
     expect(page.locator("dialog tr", has_text="Eosin").locator(".bad + td")).to_have_text("at least 0.07")
     page.get_by_role("button", name="Copy the id").click()
-    assert page.evaluate("getSelection().toString()") == "sound_x128_y128_w128"
+    assert page.evaluate("getSelection().toString()") == last
 
 
 def test_morphometry_plots_densities_and_qc_lists_a_slide_that_is_poor_all_over(reports):

@@ -17,11 +17,12 @@ class Shift(torch.nn.Module):
 
 
 @pytest.mark.parametrize(("px", "poses"), [(0, 8), (3, 1)])
-def test_batches_are_turned_only_if_the_optics_have_no_direction(px, poses):
+def test_training_ends_upright_if_the_optics_have_a_direction(px, poses):
     images = [torch.from_numpy(stain((32, 32), seed)) for seed in range(4)]
     turning = Turning([{"image": image, "label": image.roll(px, dims=-1)} for image in images], count=4)
     batch = {"image": images[0][None], "label": images[0][None]}
     assert turning(batch, Shift(px), SimpleNamespace(progress=0.1, step=1)) is batch
-    turned = [turning(batch, Shift(px), SimpleNamespace(progress=0.5, step=step)) for step in range(60)]
-    assert all(torch.equal(each["image"], each["label"]) for each in turned)
-    assert len({each["image"].numpy().tobytes() for each in turned}) == poses
+    for progress, expected in ((0.5, 8), (0.8, poses)):
+        turned = [turning(batch, Shift(px), SimpleNamespace(progress=progress, step=step)) for step in range(60)]
+        assert all(torch.equal(each["image"], each["label"]) for each in turned)
+        assert len({each["image"].numpy().tobytes() for each in turned}) == expected
