@@ -10,8 +10,8 @@ import numpy as np
 from monai_vstain.registration.affine import move
 from monai_vstain.registration.block_grid import MAX_DENSE_STRIDE_PX, BlockGrid, match_grid
 from monai_vstain.registration.deformation import Deformation
-from monai_vstain.registration.matching import BLOCK_PX, SEARCH_PX, finest_step, peak_shifts
 from monai_vstain.registration.lumens import follow_lumens
+from monai_vstain.registration.matching import BLOCK_PX, SEARCH_PX, finest_step, peak_shifts
 from monai_vstain.registration.scan import Scan
 from monai_vstain.registration.warping import warp_array
 from monai_vstain.utils.filters import dilated, gaussian_blur

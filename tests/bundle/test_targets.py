@@ -74,7 +74,9 @@ def test_one_pass_writes_each_target_and_a_later_run_only_what_is_missing(both, 
         channels = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]["Pixels"]["Channel"]
         assert tuple(channel["Name"] for channel in channels) == NAMES
         assert np.array_equal(file.asarray(), load_model(both).only("if").predict(open_slide(source).read(), 0.5))
-    assert "choose from IF, tri" in fails("infer", both, "--input", source, "--targets", "pas")
+    assert "choose from IF, tri" in fails(
+        "infer", both, "--input", source, "--targets", "pas", "--output_dir", tmp_path
+    )
 
 
 @pytest.mark.parametrize("ending", [".ome.tif", ".ome.zarr", ".dcm"])
@@ -148,7 +150,8 @@ def test_a_lone_float_target_keeps_its_type_and_the_plain_name(tmp_path):
     slide = open_slide(tmp_path / "he0.stained.ome.tif")
     assert (slide.dtype, slide.channels) == (np.float32, 1)
     assert 0 < slide.read().max() < 0.03
-    assert "write .ome.tif" in fails("infer", tmp_path / "model", "--input", manifest, "--output_ext", ".png")
+    options = "--input", manifest, "--output_ext", ".png", "--output_dir", tmp_path / "png"
+    assert "write .ome.tif" in fails("infer", tmp_path / "model", *options)
 
 
 @pytest.mark.parametrize(
