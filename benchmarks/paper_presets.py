@@ -20,25 +20,37 @@ class Run(NamedTuple):
     data: str
     score: str
     options: dict
-    reduced: dict  # For runs of minutes that share one GPU.
+    reduced: dict  # For minutes on a CPU.
 
 
+PAPER = "presets::paper::"
 RUNS = {
-    "registain": Run("dsd_paired", "psnr", {}, {"patch_size": 128}),
-    "ecut": Run("dsd_unpaired", "patch_distance", {"nuclei": "dark"}, {"patch_size": 256}),
-    "nuclei": Run("tnbc", "dice", {}, {"folds": 1, "batch_size": 8, "num_workers": 3}),
-    "stepff": Run(
-        "glas_cancer",
-        "auroc",
-        {"counter": "classical"},
-        {"presets::paper::side": 128, "batch_size": 16, "num_workers": 2},
+    "registain": Run(
+        "dsd_paired",
+        "psnr",
+        {},
+        {
+            "patch_size": 64,
+            PAPER + "generator::channels": [8, 16, 32, 64, 128],
+            PAPER + "discriminator::channels": [8, 16, 32, 64, 128],
+        },
     ),
+    "ecut": Run(
+        "dsd_unpaired",
+        "patch_distance",
+        {"nuclei": "dark"},
+        {"patch_size": 96, PAPER + "generator::width": 16, PAPER + "discriminator::channels": [16, 32, 64, 128]},
+    ),
+    "nuclei": Run(
+        "tnbc", "dice", {}, {"folds": 1, "batch_size": 4, "patch_size": 96, PAPER + "widths": [16, 32, 64, 128, 256]}
+    ),
+    "stepff": Run("glas_cancer", "auroc", {"counter": "classical"}, {"batch_size": 16, PAPER + "side": 64}),
     "msr": Run(
         "tnbc",
         "psnr_x8",
         {"perceptual": "resnet18"},
-        {"presets::paper::arguments::blocks": 1, "patch_size": 32, "num_workers": 2}
-        | {"discriminators::published::width": 32},
+        {"patch_size": 16, PAPER + "arguments": {"width": 16, "growth": 8, "blocks": 1}}
+        | {"discriminators::published::width": 16},
     ),
 }
 
@@ -71,11 +83,13 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("bundles", nargs="*", default=list(RUNS))
     parser.add_argument("--minutes", type=float, help="of training, for each")
-    parser.add_argument("--reduced", action="store_true", help="smaller patches, batches and folds; a shallower msr")
+    parser.add_argument(
+        "--reduced", action="store_true", help="a quarter of the widths, and smaller patches, batches and folds"
+    )
     parser.add_argument("--override", type=json.loads, default={}, help="more keys of train.yaml, as JSON")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
-    budget = {"max_minutes": given.minutes, "presets::paper::validations": 6} if given.minutes else {}
+    budget = {"max_minutes": given.minutes, PAPER + "validations": 6} if given.minutes else {}
     for bundle in given.bundles:
         options = budget | (RUNS[bundle].reduced if given.reduced else {}) | given.override
         train(bundle, given.data, given.folder / bundle, **options)

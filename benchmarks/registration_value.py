@@ -1,6 +1,6 @@
 """What the registration network is worth, when the training targets are given known smooth warps.
 
-Three arms train for equal steps without the adversary, on each seed. The val targets are never warped.
+Each arm trains for equal steps without the adversary. The val targets are never warped.
 
     python benchmarks/registration_value.py DATA/dsd_paired/manifest.csv runs/registration
 """
@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +22,17 @@ from monai_vstain.transforms import random_flow, unit_range
 from monai_vstain.utils import write_csv
 
 
-def warp_targets(manifest, folder, size_px):
+WARPS = [(3, 48), (6, 96), (12, 256)]
+"""Root mean square length and the distance between knots, in pixels."""
+
+
+def warp_targets(manifest, folder, size_px, spacing_px):
     random, rows = np.random.default_rng(2024), []
     for number, row in enumerate(read_manifest(manifest, ["input", "target"])):
         source, target = (row.paths(column)[0].resolve() for column in ("input", "target"))
         if row.split == "train":
             real, target = unit_range(open_slide(target).read()), (folder / f"targets/{number}.png").resolve()
-            write_png(target, to_picture(apply_flow(real, random_flow(real.shape[1:], size_px, random))))
+            write_png(target, to_picture(apply_flow(real, random_flow(real.shape[1:], size_px, random, spacing_px))))
         rows.append(row.values | {"input": source, "target": target})
     write_csv(folder / "warped.csv", rows)
     return folder / "warped.csv"
@@ -39,27 +42,30 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--warp_px", type=float, default=6.0, help="the warps' root mean square length")
+    parser.add_argument("--steps", type=int, default=900)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     given = parser.parse_args()
-    warped = warp_targets(given.manifest, given.folder, given.warp_px)
-    arms = {"unwarped": (given.manifest, False), "warped_without_r": (warped, False), "warped_with_r": (warped, True)}
+    warped = [warp_targets(given.manifest, given.folder / f"warp_{warp[0]}", *warp) for warp in WARPS]
+    arms = [(given.manifest, False), *((manifest, with_r) for manifest in warped for with_r in (False, True))]
 
-    def train(job):
-        arm, seed = job
-        (manifest, registration), folder = arms[arm], given.folder / f"{arm}_{seed}"
-        options = ["--registration", registration, "--adversary", False, "--seed", seed, "--max_steps", given.steps]
+    def train(number):
+        (manifest, registration), folder = arms[number], given.folder / f"arm_{number}"
+        options = ["--registration", registration, "--adversary", False, "--counter", "classical"]
+        options += ["--seed", given.seed, "--max_steps", given.steps]
         vstain("train", "registain", "--manifest", manifest, "--output_dir", folder, *options, threads=1)
-        scores = json.loads((folder / "report/metrics.json").read_text())["metrics"]
-        return [scores[name] for name in ("psnr", "ssim", "drift_px")]
+        return json.loads((folder / "report/metrics.json").read_text())["metrics"]
 
     with ThreadPoolExecutor(given.jobs) as pool:
-        results = np.reshape(list(pool.map(train, product(arms, given.seeds))), (len(arms), len(given.seeds), 3))
-    means, spreads = results.mean(axis=1), results.std(axis=1)
-    cells = [[f"{m:.4f} ± {s:.4f}" for m, s in zip(*pair, strict=True)] for pair in zip(means, spreads, strict=True)]
-    table(["Targets", "PSNR, dB", "SSIM", "Drift, px"], [[arm, *row] for arm, row in zip(arms, cells, strict=True)])
-    ceiling, without, with_r = means
-    print(f"R closes {(with_r[1] - without[1]) / (ceiling[1] - without[1]):.0%} of the SSIM gap.")
-    print(f"G drifts {with_r[2] - ceiling[2]:+.2f} px more than with unwarped targets.")
+        unwarped, *others = pool.map(train, range(len(arms)))
+    lines = []
+    for warp, without, with_r in zip(WARPS, others[::2], others[1::2], strict=True):
+        cells = []
+        for name in ("ssim", "psnr"):
+            best, worst, found = (scores[name] for scores in (unwarped, without, with_r))
+            cells += [f"{best:.3f}, {worst:.3f}, {found:.3f}", f"{(found - worst) / (best - worst):.0%}"]
+        lines.append([*warp, *cells, f"{with_r['drift_px'] - unwarped['drift_px']:+.2f}"])
+    table(
+        ["Warp, px", "Knots, px", "SSIM: unwarped, without R, with R", "Closed", "PSNR", "Closed", "More drift, px"],
+        lines,
+    )

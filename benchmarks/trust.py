@@ -3,7 +3,10 @@
 Each field is stained as it is, and after the simulated changes of ``damage.py``. It is harmed if its stain is then over
 1 dB further from the real one, or loses 0.05 in nuclei F1. Inputs must be 8-bit, and on the model's pixel grid.
 
-    python benchmarks/trust.py DATA/hemit_if_he/manifest.csv MODEL --each 10
+    python benchmarks/trust.py DATA/hemit_if_he/manifest.csv runs/trust --mpp 0.25
+
+The model is trained into that folder, unless it is there. A manifest without test rows gives up all but the top 512
+rows of its val images for them.
 """
 
 import argparse
@@ -19,12 +22,37 @@ from sklearn.metrics import roc_auc_score
 from monai_vstain import load_model
 from monai_vstain.analysis import NucleiAgreement
 from monai_vstain.analysis.trust.real_nuclei import nucleus_features
+from monai_vstain.bundle import run_bundle
 from monai_vstain.data import read_manifest
 from monai_vstain.metrics import compare_stains
-from monai_vstain.slides import open_slide
+from monai_vstain.slides import open_slide, write_png
+from monai_vstain.slides.window import Window
 from monai_vstain.transforms import unit_range
+from monai_vstain.utils import write_csv
 
+COLUMNS = ["input", "target"]
 LISTS = {"drift": damage.DRIFT, "tuning": damage.TUNING, "held out": damage.HELD_OUT}
+
+
+def with_test_rows(manifest, folder, calibrating_px=512, side_px=256):
+    rows, lines = read_manifest(manifest, COLUMNS), []
+    if any(row.split == "test" for row in rows):
+        return manifest
+    for row in rows:
+        paths = {column: row.paths(column)[0].resolve() for column in COLUMNS}
+        if row.split != "val":
+            lines.append(row.values | paths)
+            continue
+        images = {column: open_slide(path).read() for column, path in paths.items()}
+        whole = Window(0, 0, *images["input"].shape[1:])
+        for part in [whole._replace(bottom=calibrating_px), *whole._replace(top=calibrating_px).split(side_px)]:
+            name, split = f"{row.id}_{part.top}_{part.left}", "test" if part.top else "val"
+            cut = {column: (folder / f"{name}_{column}.png").resolve() for column in COLUMNS}
+            for column, path in cut.items():
+                write_png(path, images[column][:, *part.within(whole)].transpose(1, 2, 0))
+            lines.append(row.values | cut | {"id": name, "split": split, "group": "" if part.top else row.group})
+    write_csv(folder / "pairs.csv", lines)
+    return folder / "pairs.csv"
 
 
 class Field:
@@ -89,13 +117,20 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
     parser.add_argument("model", type=Path)
+    parser.add_argument("--mpp", type=float)
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--split", default="test", help="tune on val alone")
     parser.add_argument("--lists", nargs="*", choices=LISTS, default=list(LISTS))
     parser.add_argument("--each", type=int, default=10, help="the fields that get each change, taken in turn")
     parser.add_argument("--save", type=Path, help="a CSV with a line for each field and change")
     given = parser.parse_args()
+    manifest = with_test_rows(given.manifest, given.model.with_name(f"{given.model.name}_fields"))
+    if not given.model.exists():
+        run_bundle(
+            "registain", "training", manifest=manifest, output_dir=given.model, mpp=given.mpp, max_steps=given.steps
+        )
     model, counter = load_model(given.model), load_model("nuclei")
-    rows = [row for row in read_manifest(given.manifest, ["input", "target"]) if row.split == given.split]
+    rows = [row for row in read_manifest(manifest, COLUMNS) if row.split == given.split]
     changes = [(name, *change) for name in given.lists for change in LISTS[name].items()]
     every, lines = max(len(rows) // given.each, 1), []
     for number, row in enumerate(rows):

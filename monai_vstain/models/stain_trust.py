@@ -26,7 +26,7 @@ def as_input(stained: StainedSlide, group: str = "") -> Input:
     return Input(stained.source, stained.mask, stained.scale, group)
 
 
-def _on_cpu(stained: StainedSlide) -> Network:
+def on_cpu(stained: StainedSlide) -> Network:
     """The slide's network, for small batches in memory."""
     device = next(stained.network.parameters()).device
 
@@ -58,7 +58,7 @@ def calibrate_stain(
     samples = training_samples([as_input(*each) for each in zip(slides, groups or [""] * len(slides), strict=True)])
     if not samples or (seen := cells(train)) is None:
         return {"trust": None, "input_fit": None}
-    trials = FaultTrials(samples, _on_cpu(slides[0]), own_scale)
+    trials = FaultTrials(samples, on_cpu(slides[0]), own_scale)
     drifted = [_flat_cells(trials.images(trial)) for trial in trials.results if trial.passes]
     return {
         "trust": TrustCalibration.fit(seen, cells(val) or seen, drifted).as_data(),
@@ -73,7 +73,7 @@ def check_slide(
     samples = as_input(stained).sample(fit.side_px if fit else _USUAL_SIDE_PX) if fit or quality else []
     finding, expected = fit.check(samples, own_scale) if fit and samples else Finding(0), Expectation()
     if quality and samples:
-        run, mpp, cells = _on_cpu(stained), stained.mean_mpp, []
+        run, mpp, cells = on_cpu(stained), stained.mean_mpp, []
         for sample in samples if len(samples) <= _WHOLE_UP_TO else (one.crop(_STAINED_PX) for one in samples):
             cells.append(
                 stain_features(run(sample.scale(sample.pixels)[None])[0, stained.target.span], mpp)[sample.tissue]

@@ -50,7 +50,7 @@ presets:
     berhu_threshold: 0.2
     ncc_stride: 4
     weights:
-      {pixel: 1.0, structure: 0.5, sharpness: 4.0, variation: 0.0, grid: 1.0, adversarial: 0.1, features: 0.3,
+      {pixel: 1.0, structure: 0.75, sharpness: 4.0, variation: 0.0, grid: 1.0, adversarial: 0.1, features: 0.3,
        marker: 3.0, similarity: 1.0, smoothness: 1.0}
     learning_rate: 3.0e-3
     discriminator_rate: 1.0e-3
@@ -185,7 +185,7 @@ alignment:
 # Losses and optimisers
 losses:
   pixel: {_target_: monai_vstain.losses.BerHuLoss, threshold: "$@recipe['berhu_threshold']"}
-  structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8}
+  structure: {_target_: monai_vstain.losses.LocalStructureLoss, window: 8, scales: [1, 2, 4]}
   sharpness: {_target_: monai_vstain.losses.SharpnessLoss, window: 16}
   marker: {_target_: monai_vstain.losses.MarkerLoss}
   grid: {_target_: monai_vstain.losses.GridLoss, period: 4}

@@ -81,7 +81,7 @@ def _blurred(sigma_px: float, image: np.ndarray) -> np.ndarray:
     return ndimage.gaussian_filter(image, (0, sigma_px, sigma_px), truncate=3)
 
 
-def _compressed(white: float, quality: float, image: np.ndarray) -> np.ndarray:
+def compressed(white: float, quality: float, image: np.ndarray) -> np.ndarray:
     def through(planes: np.ndarray) -> np.ndarray:
         file = io.BytesIO()
         Image.fromarray(planes.transpose(1, 2, 0).squeeze()).save(file, "JPEG", quality=int(quality))
@@ -156,7 +156,7 @@ def list_faults(bright: np.ndarray, white: float) -> list[Fault]:
         Fault("noise", lambda sigma, image: image + sigma * bright * _noise(image.shape), (0.007, 0.02, 0.05, 0.12), 2),
         Fault("blur", _blurred, (0.5, 0.8, 1.3, 2, 4), 2),
         Fault("sharpened", lambda amount, image: image + amount * (image - _blurred(1.5, image)), (0.5, 2), 0),
-        Fault("jpeg", partial(_compressed, white), (95, 90, 75, 50, 15), 4),
+        Fault("jpeg", partial(compressed, white), (95, 90, 75, 50, 15), 4),
         Fault("fold", lambda share, image: image + share * _blurred(1.5, image[:, ::-1, ::-1]), (0.5,)),
         Fault("size", _zoomed, (0.7, 0.5, 0.25), moves=True),
         Fault("size", _zoomed, (1.4, 2, 4), moves=True),

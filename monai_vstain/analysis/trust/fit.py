@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
+from monai_vstain.analysis.trust.critic import HarmCritic
 from monai_vstain.analysis.trust.faults import CAUSES, other_orders
 from monai_vstain.analysis.trust.gauges import PIECE_PX, places
 from monai_vstain.analysis.trust.trials import Sample, Trial
@@ -19,6 +20,10 @@ from monai_vstain.transforms import ScaleChannels
 FORMAT_VERSION = 1
 UNLIKE = "It is unlike the training slides; check that it is the same kind of scan, at the same magnification."
 NO_TISSUE = "It shows no tissue, or too little to judge; if it has some, check its exposure, and for ink over it."
+HARMFUL = (
+    "Much of it looks like scans whose faults harmed this model's stain; "
+    "check its focus and light, its channels' strength and alignment, and for folds."
+)
 _OTHER_SIZE = "Its structures are far {} than in training; check its magnification and its pixel size (--mpp)."
 _ARRAYS = ("centre", "whitening", "drifts", "budgets", "harms")
 _LEAST_SPREAD, _SHRINKAGE, _DRIFT_SCATTER = 0.02, 0.2, 0.25
@@ -27,6 +32,7 @@ _STIFFNESS, _TAIL = 100.0, 40
 _LEAST_VISIBLE, _LEAST_SHARE = 3.0, 0.25
 _LEAST_NUCLEAR_SHARE, _NUCLEUS_UM2 = 0.01, (10, 120)
 _LEAST_FINENESS_MARGIN, _FINENESS_OF_A_PIECE = 0.12, 0.15
+_KEPT_WHERE_HARM_BEGINS = 0.95
 _FOLDS, _LEAST_EVIDENCE, _FIELD_QUANTILE = 4, 3.7, 0.7
 
 
@@ -117,6 +123,7 @@ class InputFit:
         fineness: the least and the most contrast at 2 px over that at 8 px, in logs. It follows the magnification.
         side_px: of the fields.
         pieces: the usual number of 64 px squares of tissue in them.
+        critic: has the last word on a slide that passes both tests.
     """
 
     centre: np.ndarray
@@ -129,6 +136,7 @@ class InputFit:
     fineness: tuple[float, float] = (-9.0, 9.0)
     side_px: int = 512
     pieces: int = 64
+    critic: HarmCritic | None = None
 
     @classmethod
     def _without_limits(cls, gauges: np.ndarray, trials: Sequence[Trial]) -> InputFit:
@@ -223,7 +231,8 @@ class InputFit:
             middle, reach = np.mean(self.fineness), np.ptp(self.fineness) / 2 + _FINENESS_OF_A_PIECE / np.sqrt(pieces)
             off = float(np.median(_fineness(gauges, len(samples[0].pixels))) - middle) / reach
             if abs(off) <= 1:
-                return Finding(score)
+                odds = self.critic.score(samples) - self.critic.limit if self.critic else 0
+                return Finding(1 + odds, HARMFUL, _KEPT_WHERE_HARM_BEGINS) if odds > 0 else Finding(score)
             kept = min((one["kept"] for one in self.faults if one["kind"] == "size"), default=1.0)
             return Finding(abs(off), _OTHER_SIZE.format("finer" if off > 0 else "coarser"), kept)
         worst = np.argsort(-scores)[: np.count_nonzero(scores > 1)]
@@ -271,7 +280,7 @@ class InputFit:
         """As ``model.json`` stores it: each array as little-endian float32 in Base64."""
         arrays = {name: base64.b64encode(getattr(self, name).astype("<f4").tobytes()).decode() for name in _ARRAYS}
         plain = {"limits": list(self.limits), "side_px": self.side_px, "pieces": self.pieces, "faults": self.faults}
-        plain["fineness"] = list(self.fineness)
+        plain |= {"fineness": list(self.fineness), "critic": self.critic and self.critic.as_data()}
         return {"format_version": FORMAT_VERSION, **plain, **arrays}
 
     @classmethod
@@ -296,4 +305,5 @@ class InputFit:
         arrays = [flat[name].reshape(shape) for name, shape in zip(_ARRAYS, shapes, strict=True)]
         (coarsest, finest), sizes = map(float, data["fineness"]), (int(data["side_px"]), int(data["pieces"]))
         centre, whitening, moves, budgets, harms = arrays
-        return cls(centre, whitening, moves, budgets, harms, faults, (distance, evidence), (coarsest, finest), *sizes)
+        fit = cls(centre, whitening, moves, budgets, harms, faults, (distance, evidence), (coarsest, finest), *sizes)
+        return replace(fit, critic=data.get("critic") and HarmCritic.from_data(data["critic"], channels))

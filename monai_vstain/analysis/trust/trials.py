@@ -40,6 +40,19 @@ class Sample(NamedTuple):
     scale: ScaleChannels
     group: str = ""
 
+    @property
+    def levels(self) -> tuple[np.ndarray, float]:
+        """The (C, 1, 1) values of the brightest tissue, and the most that a pixel can hold."""
+        bright = np.abs(self.scale.mean) + 3 * self.scale.std
+        return bright, 255 if self.pixels.dtype == np.uint8 else float(bright.max())
+
+    def as_scanned(self, changed: np.ndarray) -> torch.Tensor:
+        """The model's input, if a file of this one's type held these (C, H, W) floats."""
+        least = min(self.pixels.min(), 0) if self.pixels.dtype.kind != "u" else 0
+        if self.pixels.dtype.kind == "f":
+            return self.scale(changed.clip(least))
+        return self.scale(np.rint(changed).clip(least, np.iinfo(self.pixels.dtype).max))
+
     def gauges(self) -> np.ndarray:
         return gauge_vectors(cut_pieces(self.scale(self.pixels).numpy()[None], self.tissue))[0]
 
@@ -79,20 +92,11 @@ class _Crops:
         side_px = min(side_px, *(length for sample in samples for length in sample.pixels.shape[1:]))
         self.samples, self.own_scale = [sample.crop(side_px) for sample in samples], own_scale
         self.clean = np.stack([sample.scale(sample.pixels).numpy() for sample in self.samples])
-        self.faults = []
-        for sample in self.samples:
-            bright = np.abs(sample.scale.mean) + 3 * sample.scale.std
-            self.faults.append(list_faults(bright, 255 if sample.pixels.dtype == np.uint8 else float(bright.max())))
-
-    def _stored(self, sample: Sample, fault: Fault, strength: float) -> np.ndarray:
-        changed, least = fault.change(strength, sample.pixels.astype(np.float32)), min(sample.pixels.min(), 0)
-        if sample.pixels.dtype.kind == "f":
-            return changed.clip(least)
-        return np.rint(changed).clip(least, np.iinfo(sample.pixels.dtype).max)
+        self.faults = [list_faults(*sample.levels) for sample in self.samples]
 
     def changed(self, number: int, strength: float) -> np.ndarray:
-        each = zip(self.samples, self.faults, strict=True)
-        scaled = np.stack([one.scale(self._stored(one, faults[number], strength)).numpy() for one, faults in each])
+        each = zip(self.samples, (faults[number] for faults in self.faults), strict=True)
+        scaled = np.stack([one.as_scanned(fault.change(strength, one.pixels.astype("f4"))) for one, fault in each])
         if self.own_scale:
             (mean, spread), (wanted_mean, wanted_spread) = (
                 (x.mean(axis=(2, 3), keepdims=True), x.std(axis=(2, 3), keepdims=True)) for x in (scaled, self.clean)
@@ -109,7 +113,7 @@ def _detail(stains: torch.Tensor) -> torch.Tensor:
 def stain_change(changed: torch.Tensor, clean: torch.Tensor) -> tuple[float, float]:
     """How far two batches of stains lie apart: in units of where harm begins, and as the detail that they share."""
     a, b = _detail(changed), _detail(clean)
-    lost = float(((a - b).square().mean() / (a.square() + b.square()).mean().add(1e-6)).nan_to_num(1).sqrt())
+    lost = float(((a - b).square().mean() / (a.square() + b.square()).mean().add(2e-4)).nan_to_num(1).sqrt())
     colour = float((changed - clean).square().mean().nan_to_num(1).sqrt())
     return max(lost / _HARMFUL_DETAIL, colour / _HARMFUL_COLOUR), max(1 - lost**2, 0)
 

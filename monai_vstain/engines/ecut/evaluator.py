@@ -45,6 +45,7 @@ from monai_vstain.engines.ecut.report import write_unpaired_report
 from monai_vstain.engines.evaluation import held_out_scalings
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.fields import Field, list_fields
+from monai_vstain.engines.harm_training import calibrate_with_critic
 from monai_vstain.engines.registain.checks import NucleiCheck
 from monai_vstain.metrics import PatchDistanceMetric, sample_patches
 from monai_vstain.models import EcutModel, Facts
@@ -213,7 +214,7 @@ class UnpairedEvaluator(FieldEvaluator):
         train = [(section.input, section.mask, scale) for section, scale in zip(*self.trained_on, strict=True)]
         val = {id(f.pair): f for f in self.fields}.values()
         patients = [section.row.group.casefold() for section in (*self.trained_on[0], *(f.pair for f in val))]
-        return self.model.calibrate(train, [(f.pair.input, f.pair.mask, f.scale) for f in val], patients)
+        return calibrate_with_critic(self.model, train, [(f.pair.input, f.pair.mask, f.scale) for f in val], patients)
 
     def write_report(self, folder: Path, about: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         about = with_notes(about, self.features.missing) | {

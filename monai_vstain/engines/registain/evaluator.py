@@ -30,6 +30,7 @@ from monai_vstain.analysis import NucleiAgreement
 from monai_vstain.data import Pair, PairedTrainingSet
 from monai_vstain.engines.field_evaluator import FieldEvaluator
 from monai_vstain.engines.fields import Field, list_fields
+from monai_vstain.engines.harm_training import calibrate_with_critic
 from monai_vstain.engines.registain.marker_report import write_marker_report
 from monai_vstain.engines.registain.markers import align_markers, compare_markers, find_cells, marker_selection_score
 from monai_vstain.engines.registain.measuring import MeasuredField, gather_evidence, measure_quality
@@ -180,7 +181,9 @@ class StainEvaluator(FieldEvaluator):
             [(pair.input, pair.usable_tissue, scale) for pair, scale in zip(pairs, scalings, strict=True)]
             for pairs, scalings in ((data.train, data.train_scalings), (data.val, data.val_scalings))
         )
-        return self.model.calibrate(train, val, [pair.row.group.casefold() for pair in (*data.train, *data.val)])
+        return calibrate_with_critic(
+            self.model, train, val, [pair.row.group.casefold() for pair in (*data.train, *data.val)]
+        )
 
     def calibrate_input(self) -> dict[str, Any] | None:
         """An ``input_fit`` from the scored slides, for a model that was stored without one."""
