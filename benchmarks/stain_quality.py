@@ -82,7 +82,8 @@ if __name__ == "__main__":
     parser.add_argument("manifest", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--mpp", type=float, required=True)
-    parser.add_argument("--steps", type=int, help="in place of ten minutes")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--steps", type=int, help="in place of the minutes")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--unpaired", action="store_true")
     parser.add_argument("--model", type=Path)
@@ -91,7 +92,7 @@ if __name__ == "__main__":
     reuse_freed_memory()
     rows, folder = read_manifest(given.manifest, ["input", "target"]), given.model or given.folder / "model"
     options = {"output_dir": folder, "mpp": given.mpp, "seed": given.seed}
-    options |= {"max_steps": given.steps} if given.steps else {"max_minutes": 10}
+    options |= {"max_steps": given.steps} if given.steps else {"max_minutes": given.minutes}
     if given.unpaired:
         lists = without_pairs(rows, given.folder / "lists.csv")
         run_bundle("ecut", "training", manifest=lists, nuclei="bright", target_mpp=given.mpp, **options)

@@ -5,8 +5,8 @@ Each field is stained as it is, and after the simulated changes of ``damage.py``
 
     python benchmarks/trust.py DATA/hemit_if_he/manifest.csv runs/trust --mpp 0.25
 
-The model is trained into that folder, unless it is there. A manifest without test rows gives up all but the top 512
-rows of its val images for them.
+The model is trained into that folder for ten minutes, unless it is there. A manifest without test rows gives up all
+but the top 512 rows of its val images for them.
 """
 
 import argparse
@@ -118,7 +118,6 @@ if __name__ == "__main__":
     parser.add_argument("manifest", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--mpp", type=float)
-    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--split", default="test", help="tune on val alone")
     parser.add_argument("--lists", nargs="*", choices=LISTS, default=list(LISTS))
     parser.add_argument("--each", type=int, default=10, help="the fields that get each change, taken in turn")
@@ -126,9 +125,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     manifest = with_test_rows(given.manifest, given.model.with_name(f"{given.model.name}_fields"))
     if not given.model.exists():
-        run_bundle(
-            "registain", "training", manifest=manifest, output_dir=given.model, mpp=given.mpp, max_steps=given.steps
-        )
+        run_bundle("registain", "training", manifest=manifest, output_dir=given.model, mpp=given.mpp, max_minutes=10)
     model, counter = load_model(given.model), load_model("nuclei")
     rows = [row for row in read_manifest(manifest, COLUMNS) if row.split == given.split]
     changes = [(name, *change) for name in given.lists for change in LISTS[name].items()]

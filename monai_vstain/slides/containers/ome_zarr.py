@@ -37,7 +37,7 @@ class ZarrContainer(Container):
     def encode(self, plane: np.ndarray) -> bytes:
         import imagecodecs
 
-        return bytes(imagecodecs.zstd_encode(plane.data.cast("B"), level=_ZSTD_LEVEL))
+        return bytes(imagecodecs.zstd_encode(plane.tobytes(), level=_ZSTD_LEVEL))
 
     def finish(self, tiles: BinaryIO, tables: Sequence[np.ndarray], part: Path) -> None:
         zarr = self._zarr
