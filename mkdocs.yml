@@ -35,6 +35,7 @@ nav:
       - docs/evaluation.md
       - docs/inference.md
       - docs/trust.md
+      - docs/markers.md
       - docs/unpaired.md
       - docs/recolouring.md
   - Analysis:

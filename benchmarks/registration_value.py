@@ -21,7 +21,6 @@ from monai_vstain.slides import open_slide, write_png
 from monai_vstain.transforms import random_flow, unit_range
 from monai_vstain.utils import write_csv
 
-
 WARPS = [(3, 48), (6, 96), (12, 256)]
 """Root mean square length and the distance between knots, in pixels."""
 

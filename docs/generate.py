@@ -35,6 +35,7 @@ DETAILS = {
     "Scores": {
         "Conclusions": "reports/conclusion",
         "Paired stains": "engines/registain/evaluator",
+        "Fluorescence": "engines/registain/markers",
         "Unpaired stains": "engines/ecut/evaluator",
         "Enlargements": "engines/msr/evaluator",
         "Classifiers": "engines/stepff/evaluator",

@@ -18,6 +18,7 @@ SHORT = {
     "5_reader_study": {},
     "6_your_own_project": {"STEPS": 15},
     "7_recolouring": {},
+    "8_fluorescence": {"STEPS": 20},
 }
 
 
@@ -105,3 +106,8 @@ def test_your_own_project(folder):
 def test_recolouring(folder):
     run("7_recolouring", folder)
     assert len(list(folder.glob("recoloured/*.stained.ome.tif"))) == 2
+
+
+def test_fluorescence(folder):
+    assert list(run("8_fluorescence", folder)["channels"]) == ["simulated absorption"]
+    assert len(list(folder.glob("two_stains/*.stained.ome.tif"))) == 2

@@ -131,7 +131,7 @@ drift:
   prob: 0.15
   black: $@data.scaled_range[0]
   white: $@data.scaled_range[1]
-# Beside drift, batches are flipped and turned if validation shows that the optics have no direction. null never does.
+# Beside drift, batches are flipped and turned; to the end, if the optics have no direction. null never does.
 turning:
   _target_: monai_vstain.engines.Turning
   _disabled_: $not @recipe['drift']
