@@ -85,10 +85,20 @@ class _Blocks:
         level, span = (np.median(values, axis=1) for values in (self.mean[at], self.high[at] - self.low[at]))
         return level[:, None, None], span[:, None, None]
 
+    def _pixels(self, chosen: np.ndarray) -> np.ndarray:
+        rows, columns = evenly(chosen, 8)
+        return self.spots.pixels_at((rows + 0.5) * BLOCK, (columns + 0.5) * BLOCK)
+
+    def like_a_camera(self, chosen: np.ndarray) -> bool:
+        """Whether the grain of these blocks is noise. At a low magnification tissue is as grainy, but it clumps, and
+        darkens all colours together."""
+        (grain, span), pixels = self.grain(chosen), self._pixels(chosen)
+        grey = np.abs(np.diff(pixels.mean(axis=1))).sum()
+        return bool(span.max() <= 1.1 * grain.max() or grey < 0.85 * np.abs(np.diff(pixels)).sum() / 3)
+
     def grain(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """At full size in these blocks, each channel's step between pixels and range among means of 4 x 4 pixels."""
-        rows, columns = evenly(chosen, 8)
-        pixels = self.spots.pixels_at((rows + 0.5) * BLOCK, (columns + 0.5) * BLOCK)
+        pixels = self._pixels(chosen)
         steps = np.abs(np.diff(pixels)).sum(axis=(2, 3)) / max(pixels[0, 0, :, 1:].size, 1)
         spans = np.ptp(pool(pixels, FINEST_PX, np.add), axis=(2, 3)) / FINEST_PX**2
         return np.median(steps, axis=0), np.median(spans, axis=0)
@@ -116,7 +126,8 @@ def brightfield_glass(spots: Spots) -> Glass | None:
     lightest = blocks.at_end(True)
     lamp, span = blocks.typical(lightest)
     tolerance = max(lamp.max(), 0.9 * spots.full_scale) * max(0.035 * FINEST_PX / spots.px, 0.012)
-    if 2 * span.max() > tolerance:  # A noisy camera, as far as the steps between pixels bear that out.
+    # A noisy camera, as far as the steps between pixels bear that out.
+    if 2 * span.max() > tolerance and (np.ptp(lamp) < 0.035 * lamp.max() or blocks.like_a_camera(lightest)):
         tolerance = max(tolerance, min(2 * span.max(), 3 * blocks.grain(lightest)[0].max(), 0.15 * lamp.max()))
     values, (low, high) = blocks.values, blocks.extremes
     (red, green, blue), most = high, high.max(axis=0)
@@ -135,7 +146,7 @@ def _grey_dust(values: np.ndarray, glass: np.ndarray, level: np.ndarray) -> np.n
     """Small things that are barely visible, or without a stain's colour: dirt, bubbles and scratches."""
     pieces, count = label(~glass & ~np.isnan(values[0]))
     sizes = np.bincount(pieces.ravel())
-    small = sizes <= 4 * _MAX_DUST_SPOTS
+    small = sizes <= min(4 * _MAX_DUST_SPOTS, np.count_nonzero(glass) / 2)
     small[0] = False
     at = np.divmod(np.flatnonzero(small[pieces]), pieces.shape[1])
     density = np.log(level[:, None] / np.maximum(values[:, *at], level.max() / 100))

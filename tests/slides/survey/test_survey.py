@@ -5,6 +5,7 @@ import pytest
 import tifffile
 from scipy import ndimage
 
+from monai_vstain.data import read_manifest
 from monai_vstain.slides import ArraySlide, Cell, GlassPrior, open_slide, survey_slide, tissue_levels, unpadded
 from tests.helpers import fails, scan, scattered, stain, texture, vstain
 
@@ -195,3 +196,16 @@ def test_info_prints_the_survey_and_saves_it(tmp_path, capsys):
     assert "--overwrite" in fails("info", tmp_path / "a.tif", "--picture", tmp_path / "a.png")
     vstain("info", tmp_path / "a.tif", "--json")
     assert json.loads(capsys.readouterr().out)["survey"]["tissue"] == pytest.approx(0.5, abs=0.005)
+
+
+@pytest.mark.parametrize("colour", [(214, 188, 210), (228, 212, 200), (205, 200, 222)])
+def test_a_small_field_of_pale_tissue_at_a_low_magnification_is_no_noisy_glass(colour):
+    pixels = (np.reshape(colour, (3, 1, 1)) + 11 * texture((64, 64), 0.9)).clip(0, 255).astype(np.uint8)
+    assert survey_slide(ArraySlide(pixels, (2, 2))).shares()["tissue"] > 0.95
+
+
+def test_real_fields_stay_tissue_at_an_eighth_of_their_size(data_dir):
+    for row in read_manifest(data_dir / "tnbc/manifest.csv", ["image"])[::2]:
+        pixels = open_slide(row.paths("image")).read()
+        small = np.rint(pixels.reshape(3, 64, 8, 64, 8).mean(axis=(2, 4))).astype(np.uint8)
+        assert 64 * tissue_px(small) > tissue_px(pixels) - 0.25 * 512**2, row.id
