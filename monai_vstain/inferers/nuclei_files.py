@@ -90,11 +90,12 @@ class NucleiWriter:
         """Make all blocks so far survive a kill, if the writer has a fingerprint."""
         self._unfinished.checkpoint(done=sorted(self.done))
 
-    def finish(self, mask: TissueMask, field_px: int, about: Mapping[str, Any]) -> None:
+    def finish(self, mask: TissueMask, frame: Window, field_px: int, about: Mapping[str, Any]) -> None:
         """Write the tables and the summary, and give every file its name.
 
         Args:
-            mask: the tissue, in the input's pixels from the frame's corner, whose area densities are taken over.
+            mask: the tissue, in the input's pixels, whose area densities are taken over.
+            frame: the part of the input that ``mask`` covers.
             field_px: the side of the tiles in the table of tiles, in the input's pixels.
             about: goes into the summary.
         """
@@ -119,7 +120,7 @@ class NucleiWriter:
         for cell in np.ndindex(*(-(-side // field_px) for side in self.shape)):
             y, x = cell[0] * field_px, cell[1] * field_px
             height, width = min(field_px, self.shape[0] - y), min(field_px, self.shape[1] - x)
-            part = Window(y, x, y + height, x + width).overlap(self.frame).inside(self.frame)
+            part = Window(y, x, y + height, x + width).overlap(frame).inside(frame)
             share = mask.area(part.location, part.size) / (height * width) if min(part.size) else 0.0
             inside = members.get(cell, np.zeros(0, int))
             area = share * height * width * self.unit.prod()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from monai_vstain.analysis.trust.fit import Finding, InputFit, describe_fit
+from monai_vstain.analysis.trust.fit import InputFit, describe_fit
 from monai_vstain.analysis.trust.gauges import PIECE_PX
 from monai_vstain.analysis.trust.signals import SPOT_PX, pool_spots
 from monai_vstain.analysis.trust.trials import FaultTrials, Sample
@@ -116,13 +116,12 @@ def check_input(fit: InputFit | None, given: Input, own_scale: bool = False) -> 
     if fit is None:
         return UNCHECKED
     samples = given.sample(fit.side_px)
-    if given.stained and samples:
+    finding = fit.check(samples, own_scale)
+    if given.stained and samples and not finding.fits:
         lightest = np.median([np.quantile(one.pixels[:, ::4, ::4].mean(axis=0), 0.95) for one in samples])
         if lightest < _DARKEST_STAIN * white_of(given.slide.dtype):
-            return Finding(
-                np.inf, "It is too dark for a stain in transmitted light; give a brightfield scan."
-            ).as_data()
-    return fit.check(samples, own_scale).as_data()
+            finding = finding._replace(cause="It is too dark; give a brightfield scan, or expose it longer.")
+    return finding.as_data()
 
 
 def tell_fit(name: str, summary: Mapping[str, Any]) -> None:

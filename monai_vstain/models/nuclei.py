@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from monai_vstain.analysis.trust.fit import check_nuclei
+from monai_vstain.analysis.trust.fit import Finding, check_nuclei
 from monai_vstain.analysis.trust.real_nuclei import USUAL_MPP, RealNuclei, nucleus_features
 from monai_vstain.data.regions import regions_digest, within_regions
 from monai_vstain.inferers import (
@@ -177,6 +177,8 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
     def _fit(self, job: _Prepared) -> dict[str, Any]:
         """A stain must be like those that the model learned from. One channel must show nuclei of a likely size."""
         given = colour_input(job.on_grid, job.finder.mask)
+        if cause := job.stored.provenance.get("input_reason"):
+            return Finding(np.inf, f"It is the virtual stain of a scan that did not fit its model. {cause}").as_data()
         if job.colour.span is None:
             return check_input(self.input_fit, given)
         areas, tissue = [np.zeros(0)], 0.0
@@ -242,5 +244,9 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                     "origin": stored.origin,
                     "fingerprint": fingerprint,
                 }
-                writer.finish(job.finder.mask.resized(job.on_grid.shape, job.picture.shape), field_px, about)
+                tissue, frame = job.finder.mask.resized(job.on_grid.shape, job.picture.shape), job.survey.frame
+                if channels is not None and job.colour.span:  # A nuclear dye alone does not show the stroma.
+                    whole, frame = stack.enter_context(open_slide(slide, mpp)), Window(0, 0, *stored.shape)
+                    tissue = within_regions(survey_slide(whole).clear_tissue, regions, whole, whole.shape)
+                writer.finish(tissue, frame, field_px, about)
         return paths["outlines"]

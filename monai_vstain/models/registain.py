@@ -340,8 +340,8 @@ class StainModel(TrainedModel, bundle="registain"):
             for one in due
         ]
         files = {
-            one.path: (one.target, one.provenance | promise.metadata())
-            for one, (_, promise) in zip(due, checks, strict=True)
+            one.path: (one.target, one.provenance | promise.metadata(cause))
+            for one, (cause, promise) in zip(due, checks, strict=True)
             if one.path
         }
         checkpoint = ResumeFile(due[0].trust.summary.with_suffix(""), due[0].job)

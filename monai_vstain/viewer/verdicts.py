@@ -64,7 +64,9 @@ class Verdict(NamedTuple):
                 f"{label}: {own['verdict']}, correlation {own['expected_agreement'] or 0:.2f}."
                 for label, own in channels
             ]
-        if isinstance(measured := content.get("measured"), dict) and measured.get("patients"):
+        if fits is False and quality:
+            quality = ["Its input does not fit, so the model's measured quality does not hold here."]
+        elif isinstance(measured := content.get("measured"), dict) and measured.get("patients"):
             seen = ", seen in training too" * bool(measured.get("patients_in_training"))
             quality.append(f"Measured on {count_of(measured['patients'], 'patient')}{seen}.")
         flagged = content.get("flagged_fraction") or 0

@@ -311,3 +311,13 @@ def test_a_damaged_calibration_gets_one_line_with_a_way_out(infer, model, run_fo
     assert "--trust false" in line
     vstain(*arguments, "--trust", "false")
     assert os.listdir(tmp_path / "out") == ["a.stained.ome.tif"]
+
+
+def test_nuclei_of_a_stain_whose_scan_did_not_fit_get_no_corrected_count(infer, remeasured, tmp_path):
+    vstain(*infer(save_scan(tmp_path / "a.ome.tif", scan((256, 256), 9)[::-1].copy()), model=remeasured[0]))
+    cause = json.loads((tmp_path / "out/a.trust.json").read_text())["input_reason"]
+    vstain(*infer(tmp_path / "out/a.stained.ome.tif", model="nuclei"))
+    summary = json.loads((tmp_path / "out/a.stained.nuclei.json").read_text())
+    assert cause
+    assert (summary["input_fits"], summary["morphometry"]["corrected_count"]) == (False, None)
+    assert summary["input_reason"].endswith(cause)

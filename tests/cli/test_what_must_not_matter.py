@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from scipy import ndimage
 
 from monai_vstain import load_model
 from monai_vstain.slides import ArraySlide, open_slide, survey_slide
-from tests.helpers import stain, vstain
+from tests.helpers import save_scan, scattered, stain, texture, vstain
 
 MPP, TILE = 0.5, 64
 
@@ -125,3 +126,13 @@ def test_nuclei_and_regions_keep_their_places_within_a_margin(tmp_path):
     assert 1 < len(centres[0]) < labels.max()
     np.testing.assert_allclose(*centres, atol=0.01)
     np.testing.assert_allclose(*outlines, atol=0.01)
+
+
+def test_the_density_of_a_nuclear_dye_is_over_the_tissue_of_all_channels(tmp_path):
+    nuclei, random = scattered((256, 256), pitch=64) > 0, np.random.default_rng(0)
+    stroma = 1500 + 300 * texture(nuclei.shape, 2)
+    pixels = random.normal(400 + np.stack([3000 * ndimage.gaussian_filter(1.0 * nuclei, 1), stroma]), 10)
+    scan = save_scan(tmp_path / "a.ome.tif", pixels.astype(np.uint16))
+    vstain("infer", "nuclei", "--input", scan, "--channels", "DAPI", "--output_dir", tmp_path)
+    found = json.loads((tmp_path / "a.nuclei.json").read_text())["morphometry"]
+    assert found["density_per_mm2"] == pytest.approx(16 / 0.128**2, rel=0.02)

@@ -32,7 +32,7 @@ _STIFFNESS, _TAIL = 100.0, 40
 _LEAST_VISIBLE, _LEAST_SHARE = 3.0, 0.25
 _LEAST_NUCLEAR_SHARE, _NUCLEUS_UM2 = 0.01, (10, 120)
 _LEAST_FINENESS_MARGIN, _FINENESS_OF_A_PIECE = 0.12, 0.15
-_KEPT_WHERE_HARM_BEGINS = 0.95
+_KEPT_WHERE_HARM_BEGINS, _NEAR = 0.95, 1.2
 _FOLDS, _LEAST_EVIDENCE, _FIELD_QUANTILE = 4, 3.7, 0.7
 
 
@@ -237,6 +237,8 @@ class InputFit:
             return Finding(abs(off), _OTHER_SIZE.format("finer" if off > 0 else "coarser"), kept)
         worst = np.argsort(-scores)[: np.count_nonzero(scores > 1)]
         cause, kept = self._name(np.median(residuals[worst], axis=0))
+        if cause == UNLIKE:  # No trial speaks for it, so the further it lies, the less is expected.
+            kept = min(kept, _NEAR / float(np.median(scores[worst])))
         return Finding(score, self._plain_cause(samples[worst[len(worst) // 2]], own_scale) or cause, kept)
 
     def _plain_cause(self, sample: Sample, own_scale: bool) -> str:

@@ -211,16 +211,15 @@ class Quality:
             return np.zeros(appearance.shape[:2], bool)
         return box_blur(np.exp(self.missing(appearance)), 3) >= self.missing_from
 
-    def metadata(self, expected: Expectation) -> dict[str, str]:
+    def metadata(self, expected: Expectation, fits: bool = True) -> dict[str, str]:
         """What a stain's file needs for ``p_real`` and a corrected count."""
         if self.real_nuclei is None or expected.recall is None:
             return {}
         shares = [
             np.ptp(self.measured["intervals"][name]) / 2 / max(self.measured[name], 0.05) for name in MEASURES[:2]
         ]
-        return {
-            "p_real": replace(self.real_nuclei, recall=expected.recall, doubt=round(math.hypot(*shares), 4)).as_text()
-        }
+        recall, doubt = expected.recall if fits else 0.0, round(math.hypot(*shares), 4)
+        return {"p_real": replace(self.real_nuclei, recall=recall, doubt=doubt).as_text()}
 
     def describe(self) -> str:
         """The measurement, in words."""

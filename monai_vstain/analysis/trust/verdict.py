@@ -59,10 +59,18 @@ class Promise(NamedTuple):
         return self.quality is not None and all(self.quality.measured[name] >= self.level for name in self._deciding)
 
     @property
+    def _beaten(self) -> bool:
+        """A mere colouring may agree well with a stain, so without nuclei to count the model must also beat that."""
+        worse = self.quality is not None and bool(self.quality.measured.get("worse_than_baseline"))
+        return worse and self.expected.recall is None and self.level >= MIN_QUALITY
+
+    @property
     def holds(self) -> bool:
         """An easy slide does not make up for a model that was measured below the level."""
         if channels := self.channels():
             return all(channel["verdict"] == "ok" for channel in channels.values())
+        if self._beaten:
+            return False
         return self._model_is_good and all(getattr(self.expected, name) >= self.level for name in self._deciding)
 
     def channels(self, input_fits: bool = True) -> dict[str, dict[str, Any]]:
@@ -75,8 +83,8 @@ class Promise(NamedTuple):
             found[label] |= {f"expected_{name}": share for name, share in shares.items()}
         return found
 
-    def _explain_channels(self) -> str:
-        reasons = {label: channel["reason"] for label, channel in self.channels().items()}
+    def _explain_channels(self, input_fits: bool) -> str:
+        reasons = {label: channel["reason"] for label, channel in self.channels(input_fits).items()}
         good = ", ".join(label for label, reason in reasons.items() if not reason)
         poor = "; ".join(f"{label}, as {reason}" for label, reason in reasons.items() if reason)
         words = [f"Good enough: {good}."] * bool(good) + [f"Not good enough for {self.level:g}: {poor}."] * bool(poor)
@@ -84,20 +92,21 @@ class Promise(NamedTuple):
             words + [_SEEN_PATIENTS] * bool(good and self.quality and self.quality.measured["patients_in_training"])
         )
 
-    def metadata(self) -> dict[str, str]:
-        """What the stain's own file says of it."""
+    def metadata(self, cause: str = "") -> dict[str, str]:
+        """What the stain's own file says of it. With a ``cause`` against its input, no count can be corrected."""
         shares = {name: json.dumps(value) for name, value in self.expected.as_data().items()}
+        shares |= {"input_reason": cause} if cause else {}
         if channels := self.channels():
             shares["expected_by_channel"] = json.dumps(
                 {label: own["expected_agreement"] for label, own in channels.items()}
             )
-        return shares | (self.quality.metadata(self.expected) if self.quality else {})
+        return shares | (self.quality.metadata(self.expected, not cause) if self.quality else {})
 
     def explain(self, input_fits: bool) -> str:
         if self.quality is None:
             return _UNMEASURED.format(paired=" --paired true" * self.unpaired)
         if "channels" in self.quality.measured:
-            return self._explain_channels()
+            return self._explain_channels(input_fits)
         values = " and ".join(f"{name} {_shown(getattr(self.expected, name), self.level)}" for name in self._deciding)
         words = f"{'Expected' if input_fits else 'Roughly expected'} {'nuclei ' * (len(self._deciding) > 1)}{values}."
         if not self._model_is_good:
@@ -107,6 +116,8 @@ class Promise(NamedTuple):
                 f"{_shown(self.quality.measured[worst], self.level)}, and ok needs {self.level:g}; "
                 "train it longer or on more slides, or check this stain against a real one."
             )
+        if self._beaten:
+            return f"{words} The model was measured to be worse than a linear colour map; train it for longer."
         if input_fits and not self.holds:
             return f"{words} That is under {self.level:g}, as this slide is harder than most; check it by a real stain."
         if self.quality.measured["patients_in_training"]:

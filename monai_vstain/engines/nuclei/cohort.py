@@ -72,7 +72,7 @@ class CohortSegmenter(CohortRunner):
         if found.get("corrected_count") is not None:
             counts = (f"{found[f'corrected_count{end}']:,.0f}" for end in ("", "_low", "_high"))
             logger.info("The real stain would have about %s (%s to %s); p_real says which to believe.", *counts)
-        elif summary["kind"] == "virtual":
+        elif summary["kind"] == "virtual" and "corrected_count" not in found:
             logger.warning("%s: is generated, and does not say how many of its nuclei are real.", item.name)
         tell_fit(item.name, summary)
 

@@ -18,9 +18,11 @@ from monai_vstain.data.records import image_digest
 from monai_vstain.engines.registain.markers import Cells, channel_quality
 from monai_vstain.models import NucleiModel, StainedSlide, StainModel
 from monai_vstain.models.stain_trust import as_input
-from monai_vstain.reports import ScoredField
+from monai_vstain.reports import ScoredField, mean_scores
 from monai_vstain.reports.scores import table_of
 from monai_vstain.slides.window import Window
+
+_LEAST_GAIN = 0.05
 
 
 @dataclass
@@ -79,6 +81,10 @@ def measure_quality(
         table = table_of(fields)
         channels = {n: channel_quality(table, n) for n in model.target.labels if f"error_{n}" in table}
         return Quality.of_channels(channels, {"fields": len(fields), **about})
+    means = mean_scores(fields)
+    about["worse_than_baseline"] = means["psnr"] < means.get("baseline_psnr", 0) and (
+        means["correlation"] < means.get("baseline_correlation", 0) + _LEAST_GAIN
+    )
     evidence = [field.evidence for field in fields if isinstance(field, MeasuredField) and field.evidence]
     detector = counter.id if counter else None
     return Quality.measure([f.scores for f in fields], [f.group for f in fields], evidence, detector, mpp, about)

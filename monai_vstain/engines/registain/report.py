@@ -85,9 +85,10 @@ def write_stain_report(
 def write_overview(folder: Path, summaries: Mapping[str, dict[str, Any]], about: Mapping[str, Any]) -> dict[str, Any]:
     """Write the three files that lead to the reports of several targets, which lie in folders of their names."""
     conclusions = {name: Conclusion(**summary["conclusion"]) for name, summary in summaries.items()}
-    name, worst = max(conclusions.items(), key=lambda item: ("good", "doubtful", "bad").index(item[1].level))
+    worst = max(conclusions.values(), key=lambda own: ("good", "doubtful", "bad").index(own.level))
     findings = [f"{other}: {conclusion.headline}" for other, conclusion in conclusions.items()]
-    headline = worst.headline if worst.level == "good" else f"For {name}: {worst.headline}"
+    alike = [f"For {other}: {own.headline}" for other, own in conclusions.items() if own.level == worst.level]
+    headline = worst.headline if worst.level == "good" else " ".join(alike)
     conclusion = Conclusion(worst.level, headline, findings, worst.next_step)
     summary = {
         "format_version": FORMAT_VERSION,

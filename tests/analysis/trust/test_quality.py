@@ -135,3 +135,11 @@ def test_a_stain_that_shows_no_nuclei_scores_zero():
     blank = simulated_field(0)._replace(nuclei=np.zeros((0, 9)), real=np.zeros(0, bool))
     quality = Quality.measure(scores, ["a"], [blank._replace(counts=blank.counts * [0, 0, 1])], None, None, ABOUT)
     assert max(Quality.from_data(quality.as_data(), 1).expect(blank.stain)[:2]) < 0.01
+
+
+@pytest.mark.parametrize("beaten", [False, True])
+def test_agreement_promises_nothing_where_a_colour_map_does_better(beaten):
+    quality = Quality.measure([{"correlation": 0.9}], ["a"], [], None, None, ABOUT | {"worse_than_baseline": beaten})
+    promise = Promise(quality, quality.expect(np.zeros((4, 10))))
+    assert promise.holds != beaten
+    assert ("colour map" in promise.explain(True)) == beaten
