@@ -49,7 +49,7 @@ def write_nuclei(path, shape, corners, side=12, **about):
     shapes = np.array([[y, x, side**2, side, side] for x, y in corners], float).reshape(-1, 5)
     with NucleiWriter(path, shape, None, None) as writer:
         writer.add((0, 0), shapes, [np.array(square(x, y, side), float) for x, y in corners])
-        writer.finish(TissueMask(np.ones((1, 1), bool), shape), max(shape), about)
+        writer.finish(TissueMask(np.ones((1, 1), bool), shape), writer.frame, max(shape), about)
     return path
 
 
