@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import torch
@@ -20,7 +20,9 @@ _MIDDLE, _SPREAD = 0.7, 0.25  # Of a brightfield stain.
 
 
 def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2), nn.ReLU(True))
+    # Dilation means nothing to a 1 x 1 kernel, but keeps torch from a slow path that it takes on one thread.
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, 2 if kernel == 1 else 1)
+    return nn.Sequential(conv, nn.ReLU(True))
 
 
 class _FlatHead(nn.Conv2d):
@@ -33,16 +35,23 @@ class _FlatHead(nn.Conv2d):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         weight = self.weight.unflatten(0, (-1, _GROUP**2))
         response = weight.mean(dim=(3, 4), keepdim=True)
-        weight = (weight - response + response.mean(dim=1, keepdim=True)).flatten(0, 1)
-        return F.conv2d(features, weight, self.level[:, None].expand(-1, _GROUP**2).flatten(), padding=1)
+        weight = (weight - response + response.mean(dim=1, keepdim=True)).transpose(0, 1).flatten(0, 1)
+        return F.conv2d(features, weight, self.level.repeat(_GROUP**2), padding=1)
+
+
+def _ungrouped(groups: torch.Tensor) -> torch.Tensor:
+    """From (B, places x C, H, W) to (B, C, 4H, 4W). With channels last, it is several times as fast as a shuffle."""
+    batch, _, rows, columns = groups.shape
+    lines = groups.permute(0, 2, 3, 1).reshape(batch, rows, columns, _GROUP, -1).transpose(2, 3)
+    return lines.reshape(batch, _GROUP * rows, _GROUP * columns, -1).permute(0, 3, 1, 2)
 
 
 @storable
 class CompactUNet(Traceable):
     """A U-Net of bare convolutions on 4 x 4 pixel groups, from (B, in_channels, H, W) to (B, out_channels, H, W).
 
-    Groups overlap by half in the output, and the finest detail comes straight from the input, so that with a
-    :class:`~monai_vstain.losses.GridLoss` they leave no grid. The output is linear: clip it to [0, 1] for display.
+    The finest detail comes straight from the input. Groups overlap by half in the output, and even features give an
+    even picture, so they leave no grid. The output is linear: clip it to [0, 1] for display.
 
     Args:
         in_channels: of the scaled label-free image.
@@ -109,6 +118,12 @@ class CompactUNet(Traceable):
         self.head.weight.mul_(0.02)
         self.detail.weight.mul_(0.02)
 
+    def _detail_in_groups(self, image: torch.Tensor) -> torch.Tensor:
+        """``detail``, laid out as the head's groups. With so few channels, that is far faster than at full size."""
+        last, places = _GROUP - 1, product(range(_GROUP), repeat=2)
+        kernels = torch.stack([F.pad(self.detail.weight, [x, last - x, y, last - y]) for y, x in places])
+        return F.conv2d(F.pad(image, [last] * 4, "replicate"), kernels.flatten(0, 1), stride=_GROUP)
+
     def forward(self, image: torch.Tensor, keep: Sequence[slice] | None = None) -> torch.Tensor:
         """With ``keep``, only those rows and columns of the output. The way up then skips most of a tile's halo."""
         if image.ndim != 4 or image.shape[1] != self.in_channels:
@@ -130,6 +145,6 @@ class CompactUNet(Traceable):
         x = skips.pop()
         for narrow, level in zip(self.narrow[::-1], self.up[::-1], strict=True):
             x = level(F.interpolate(narrow(x), scale_factor=2.0).add_(skips.pop()))
-        groups = F.pixel_shuffle(self.head(x), _GROUP)[..., _GROUP // 2 : -_GROUP // 2, _GROUP // 2 : -_GROUP // 2]
-        stain = self.detail(F.pad(padded, [1] * 4, "replicate")).add_(groups).float().mul_(_SPREAD).add_(_MIDDLE)
+        groups = self.head(x).add_(self._detail_in_groups(padded)).float().mul_(_SPREAD).add_(_MIDDLE)
+        stain = _ungrouped(groups)[..., _GROUP // 2 :, _GROUP // 2 :]
         return stain[..., wanted[0], wanted[1]]

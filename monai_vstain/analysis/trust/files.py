@@ -131,7 +131,7 @@ def _features(trust: TrustMap) -> Iterator[dict[str, Any]]:
 
 def _tinted(trust: TrustMap) -> Image.Image:
     """The overview under the flags' colours. Where a pixel holds several cells, any flag among them shows."""
-    zoom = max(1, _LEAST_PICTURE_PX // max(trust.preview.shape))
+    zoom = max(1, _LEAST_PICTURE_PX // 2 // max(trust.preview.shape))
     grey = trust.preview.repeat(zoom, axis=0).repeat(zoom, axis=1)
     reason = _classes(trust)
     for axis, length in enumerate(grey.shape):
