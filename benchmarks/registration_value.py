@@ -1,6 +1,6 @@
 """What the registration network is worth, when the training targets are given known smooth warps.
 
-Each arm trains for equal steps without the adversary. The val targets are never warped.
+Each arm trains for equal steps without the adversary. The val targets are never warped, but are aligned for scoring.
 
     python benchmarks/registration_value.py DATA/dsd_paired/manifest.csv runs/registration
 """
@@ -60,11 +60,19 @@ if __name__ == "__main__":
     lines = []
     for warp, without, with_r in zip(WARPS, others[::2], others[1::2], strict=True):
         cells = []
-        for name in ("ssim", "psnr"):
+        for name in ("ssim_aligned", "psnr_aligned"):
             best, worst, found = (scores[name] for scores in (unwarped, without, with_r))
             cells += [f"{best:.3f}, {worst:.3f}, {found:.3f}", f"{(found - worst) / (best - worst):.0%}"]
         lines.append([*warp, *cells, f"{with_r['drift_px'] - unwarped['drift_px']:+.2f}"])
     table(
-        ["Warp, px", "Knots, px", "SSIM: unwarped, without R, with R", "Closed", "PSNR", "Closed", "More drift, px"],
+        [
+            "Warp, px",
+            "Knots, px",
+            "Aligned SSIM: unwarped, without R, with R",
+            "Closed",
+            "PSNR",
+            "Closed",
+            "More drift, px",
+        ],
         lines,
     )
