@@ -1,6 +1,6 @@
-"""Draw the manual's pictures from the demo's CC0 slide, with the shipped models.
+"""Draw the manual's pictures from the demo's CC0 slide, with the shipped models and that of ``make demo``.
 
-python benchmarks/manual_pictures.py runs/cmu_small_region.svs docs/pictures
+python benchmarks/manual_pictures.py runs/cmu_small_region.svs runs/demo docs/pictures
 """
 
 import argparse
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
 from monai_vstain import load_model
@@ -58,9 +59,34 @@ def recolouring(stain, mpp):
     }
 
 
+def held_out(demo):
+    """The demo's model, and the middle of a scan that it never saw, with its real stain."""
+    images = [open_slide(demo / "data" / name).read() for name in ("test.ome.tif", "test.png")]
+    tissue = ndimage.uniform_filter((images[1].mean(axis=0) < 200) * 1.0, SIDE_PX, mode="constant")
+    top, left = np.subtract(np.unravel_index(tissue.argmax(), tissue.shape), SIDE_PX // 2).clip(0)
+    return load_model(demo / "model"), *(image[:, top : top + SIDE_PX, left : left + SIDE_PX] for image in images)
+
+
+def virtual_stain(model, scan, stain):
+    return {
+        "Simulated autofluorescence": false_colour(scan),
+        "Virtual H&E (synthetic)": model.predict(scan, model.facts.mpp).transpose(1, 2, 0),
+        "Real H&E": stain.transpose(1, 2, 0),
+    }
+
+
+def verdicts(model, scan, _):
+    scans = {"As scanned": scan, "Out of focus": ndimage.gaussian_filter(scan, (0, 3, 3)), "Swapped": scan[::-1].copy()}
+    return {
+        f"{name}: {model.assess(x, model.facts.mpp).verdict}": model.predict(x, model.facts.mpp).transpose(1, 2, 0)
+        for name, x in scans.items()
+    }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("slide", type=Path)
+    parser.add_argument("demo", type=Path)
     parser.add_argument("folder", type=Path)
     given = parser.parse_args()
     with open_slide(given.slide) as slide:
@@ -69,3 +95,6 @@ if __name__ == "__main__":
     save_panels(given.folder / "nuclei.jpg", nuclei(field, mpp))
     save_panels(given.folder / "msr.jpg", enlargement(field, mpp))
     save_panels(given.folder / "recolouring.jpg", recolouring(field, mpp))
+    unseen = held_out(given.demo)
+    save_panels(given.folder / "stain.jpg", virtual_stain(*unseen))
+    save_panels(given.folder / "verdicts.jpg", verdicts(*unseen))
