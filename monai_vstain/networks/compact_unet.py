@@ -70,6 +70,8 @@ class CompactUNet(Traceable):
     """
 
     takes_keep = True
+    placing: torch.Tensor
+    """Puts a 3 x 3 kernel at each place of a group."""
 
     def __init__(
         self,
@@ -104,6 +106,10 @@ class CompactUNet(Traceable):
         self.up = nn.ModuleList(_layer(width, width) for width in channels[:-1])
         self.head = _FlatHead(channels[0], out_channels)
         self.detail = nn.Conv2d(in_channels, out_channels, 3, bias=False)
+        last, taps = _GROUP - 1, torch.eye(9).view(9, 3, 3)
+        placed = [F.pad(taps, [x, last - x, y, last - y]) for y, x in product(range(_GROUP), repeat=2)]
+        self.register_buffer("placing", torch.stack(placed).flatten(2)[:, None], persistent=False)
+        self._grouped_shape = _GROUP**2 * out_channels, in_channels, _GROUP + 2, _GROUP + 2
         self._initialise()
 
     @torch.no_grad()
@@ -120,9 +126,8 @@ class CompactUNet(Traceable):
 
     def _detail_in_groups(self, image: torch.Tensor) -> torch.Tensor:
         """``detail``, laid out as the head's groups. With so few channels, that is far faster than at full size."""
-        last, places = _GROUP - 1, product(range(_GROUP), repeat=2)
-        kernels = torch.stack([F.pad(self.detail.weight, [x, last - x, y, last - y]) for y, x in places])
-        return F.conv2d(F.pad(image, [last] * 4, "replicate"), kernels.flatten(0, 1), stride=_GROUP)
+        kernels = (self.detail.weight.flatten(2) @ self.placing).reshape(self._grouped_shape)
+        return F.conv2d(F.pad(image, [_GROUP - 1] * 4, "replicate"), kernels, stride=_GROUP)
 
     def forward(self, image: torch.Tensor, keep: Sequence[slice] | None = None) -> torch.Tensor:
         """With ``keep``, only those rows and columns of the output. The way up then skips most of a tile's halo."""
