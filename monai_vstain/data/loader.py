@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import signal
 from collections.abc import Generator, Iterator
@@ -64,10 +65,13 @@ class StepLoader:
             worker_init_fn=_outlive_signals,
         )
         delivery: Any = iter(loader)
+        if self.num_workers:  # Python's exit would signal the workers of an open loader, and wait for good.
+            atexit.register(delivery._shutdown_workers)
         try:
             yield from delivery
         except InputError as error:  # torch puts a worker's traceback before the message.
             raise InputError(str(error).rpartition("InputError: ")[2].strip()) from None
         finally:
             if self.num_workers:  # A traceback may keep the iterator alive, and Python's exit would wait for them.
+                atexit.unregister(delivery._shutdown_workers)
                 delivery._shutdown_workers()

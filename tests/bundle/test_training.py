@@ -57,8 +57,10 @@ def straight(pairs, tmp_path_factory):
     return folder
 
 
-def test_training_learns_the_stain(run_folder):
-    report = json.loads((run_folder / "report/metrics.json").read_text())
+def test_training_learns_the_stain(pairs, tmp_path):
+    options = "--patch_size", 64, "--batch_size", 2, "--device", "cpu", "--max_steps", 400
+    vstain("train", "registain", "--manifest", pairs, "--output_dir", tmp_path, *options)
+    report = json.loads((tmp_path / "report/metrics.json").read_text())
     assert report["metrics"]["psnr"] > report["baseline"]["psnr"] > 15
     assert report["metrics"]["ssim"] > 0.8
 
