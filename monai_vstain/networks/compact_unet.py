@@ -108,7 +108,7 @@ class CompactUNet(Traceable):
         self.detail = nn.Conv2d(in_channels, out_channels, 3, bias=False)
         last, taps = _GROUP - 1, torch.eye(9).view(9, 3, 3)
         placed = [F.pad(taps, [x, last - x, y, last - y]) for y, x in product(range(_GROUP), repeat=2)]
-        self.register_buffer("placing", torch.stack(placed).flatten(2)[:, None], persistent=False)
+        self.register_buffer("placing", torch.stack(placed).flatten(2), persistent=False)
         self._grouped_shape = _GROUP**2 * out_channels, in_channels, _GROUP + 2, _GROUP + 2
         self._initialise()
 
@@ -126,7 +126,7 @@ class CompactUNet(Traceable):
 
     def _detail_in_groups(self, image: torch.Tensor) -> torch.Tensor:
         """``detail``, laid out as the head's groups. With so few channels, that is far faster than at full size."""
-        kernels = (self.detail.weight.flatten(2) @ self.placing).reshape(self._grouped_shape)
+        kernels = (self.detail.weight.flatten(2) @ self.placing[:, None]).reshape(self._grouped_shape)
         return F.conv2d(F.pad(image, [_GROUP - 1] * 4, "replicate"), kernels, stride=_GROUP)
 
     def forward(self, image: torch.Tensor, keep: Sequence[slice] | None = None) -> torch.Tensor:

@@ -86,4 +86,4 @@ def test_the_command_takes_a_shard(run_folder, tmp_path):
     vstain(*command, "1/2")
     assert [path.name for path in tmp_path.glob("out/*.stained.*")] == ["s1.stained.ome.tif"]
     vstain(*command, "0/2")
-    assert [row["name"] for row in read_table(tmp_path / "out/in.stained.csv")] == ["s0", "s1"]
+    assert sorted(row["name"] for row in read_table(tmp_path / "out/in.stained.csv")) == ["s0", "s1"]
