@@ -176,9 +176,9 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
 
     def _fit(self, job: _Prepared) -> dict[str, Any]:
         """A stain must be like those that the model learned from. One channel must show nuclei of a likely size."""
-        given = colour_input(job.on_grid, job.finder.mask)
         if cause := job.stored.provenance.get("input_reason"):
             return Finding(np.inf, f"It is the virtual stain of a scan that did not fit its model. {cause}").as_data()
+        given = colour_input(job.on_grid, job.finder.mask)
         if job.colour.span is None:
             return check_input(self.input_fit, given)
         areas, tissue = [np.zeros(0)], 0.0

@@ -47,6 +47,13 @@ class Glass(NamedTuple):
     level: np.ndarray
 
 
+def _grain(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In (N, channels, H, W) squares, each channel's step between pixels and range among means of 4 x 4 pixels."""
+    steps = np.abs(np.diff(pixels)).sum(axis=(2, 3)) / max(pixels[0, 0, :, 1:].size, 1)
+    spans = np.ptp(pool(pixels, FINEST_PX, np.add), axis=(2, 3)) / FINEST_PX**2
+    return np.median(steps, axis=0), np.median(spans, axis=0)
+
+
 class _Blocks:
     """The least, mean and greatest spot in each block: (channels, rows, columns), NaN beside unscanned area."""
 
@@ -92,16 +99,14 @@ class _Blocks:
     def like_a_camera(self, chosen: np.ndarray) -> bool:
         """Whether the grain of these blocks is noise. At a low magnification tissue is as grainy, but it clumps, and
         darkens all colours together."""
-        (grain, span), pixels = self.grain(chosen), self._pixels(chosen)
+        pixels = self._pixels(chosen)
+        grain, span = _grain(pixels)
         grey = np.abs(np.diff(pixels.mean(axis=1))).sum()
         return bool(span.max() <= 1.1 * grain.max() or grey < 0.85 * np.abs(np.diff(pixels)).sum() / 3)
 
     def grain(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At full size in these blocks, each channel's step between pixels and range among means of 4 x 4 pixels."""
-        pixels = self._pixels(chosen)
-        steps = np.abs(np.diff(pixels)).sum(axis=(2, 3)) / max(pixels[0, 0, :, 1:].size, 1)
-        spans = np.ptp(pool(pixels, FINEST_PX, np.add), axis=(2, 3)) / FINEST_PX**2
-        return np.median(steps, axis=0), np.median(spans, axis=0)
+        """:func:`_grain` at full size in these blocks."""
+        return _grain(self._pixels(chosen))
 
     def only_noise(self, chosen: np.ndarray) -> bool:
         """In noise, means of 4 x 4 pixels differ far less than neighbouring pixels do. In tissue they do not."""
