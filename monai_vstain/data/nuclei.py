@@ -215,7 +215,9 @@ class NucleiPatches(Dataset):
     ) -> None:
         self.folds, self.mpp, self.patch_size, self.zoom, self.seed = folds, mpp, patch_size, zoom, seed
         self.augmentation = augmentation or (jitter and RandSourceJitterd("image", jitter))
-        self._stacks = {id(field): self._stack(field) for fields in folds for field in fields}
+        distinct = {id(field): field for fields in folds for field in fields}
+        stacks = {key: self._stack(field) for key, field in distinct.items()}
+        self._choices = [[(field, stacks[id(field)]) for field in fields] for fields in folds]
         areas = [np.array([field.usable.sum() / self._step(field) for field in fields]) for fields in folds]
         self._chances = [area / area.sum() for area in areas]
 
@@ -233,14 +235,14 @@ class NucleiPatches(Dataset):
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         random = np.random.default_rng([self.seed, index])
-        chosen = [fields[random.choice(len(fields), p=p)] for fields, p in zip(self.folds, self._chances, strict=True)]
-        cuts = [self._cut(field, random) for field in chosen]
+        chosen = [each[random.choice(len(each), p=p)] for each, p in zip(self._choices, self._chances, strict=True)]
+        cuts = [self._cut(field, stack, random) for field, stack in chosen]
         patches = [augment(self.augmentation, draw_seed(random), image=cut[:3], label=cut[3:]) for cut in cuts]
         image, label = (torch.stack([patch[key] for patch in patches]) for key in ("image", "label"))
         return {"image": image * 2 - 1, "label": label[:, :3], "mask": label[:, 3:]}
 
-    def _cut(self, field: LabelledField, random: np.random.Generator) -> torch.Tensor:
-        stack, shape = self._stacks[id(field)], np.array(field.labels.shape)
+    def _cut(self, field: LabelledField, stack: np.ndarray, random: np.random.Generator) -> torch.Tensor:
+        shape = np.array(field.labels.shape)
         side = self.patch_size * self._step(field) * self.zoom ** random.uniform(-1, 1)
         for _ in range(100):
             centre = np.minimum(shape / 2, side / 4)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 from monai_vstain.networks.chained_rrdb import DenseLayers, Residual, conv3
-from monai_vstain.networks.enlarger import SCALES, Enlarger, FoldedBicubic, centred
+from monai_vstain.networks.enlarger import SCALES, Enlarger, Zoom, centred
 from monai_vstain.networks.storable import storable
 
 
@@ -19,12 +18,11 @@ class _Baseline(Enlarger):
     def __init__(self, branch: Callable[[int], nn.Module], reach: int) -> None:
         super().__init__()
         self.reach = reach
-        self.branches, self.bicubic = nn.ModuleList(map(branch, SCALES)), nn.ModuleList(map(FoldedBicubic, SCALES))
+        self.branches, self.bicubic = nn.ModuleList(map(branch, SCALES)), nn.ModuleList(map(Zoom, SCALES))
 
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         return [
-            F.pixel_shuffle(self.bicubic[n](image), SCALES[n]).add(self.branches[n](centred(image)), alpha=0.05)
-            for n in map(SCALES.index, scales)
+            self.bicubic[n](image).add(self.branches[n](centred(image)), alpha=0.05) for n in map(SCALES.index, scales)
         ]
 
 

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
-from monai_vstain.networks.enlarger import SCALES, Enlarger, FoldedBicubic
+from monai_vstain.networks.enlarger import SCALES, Enlarger, Zoom
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.storable import storable
 
@@ -74,14 +73,14 @@ class ChainedRRDB(Enlarger):
         self, width: int = 64, growth: int = 64, blocks: int = 10, bicubic_skip: bool = True, halo_px: int = 32
     ) -> None:
         super().__init__()
-        self.reach, self.bicubic = halo_px, FoldedBicubic(2) if bicubic_skip else None
+        self.reach, self.bicubic = halo_px, Zoom(2) if bicubic_skip else None
         self.stages = nn.ModuleList(_stage(width, growth, blocks) for _ in SCALES)
         initialise(self, partial(nn.init.uniform_, a=-0.05, b=0.05))
 
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         outputs = {}
         for scale, stage in zip(SCALES[: SCALES.index(max(scales)) + 1], self.stages, strict=False):
-            skip = 0 if self.bicubic is None else F.pixel_shuffle(self.bicubic(image), 2)
+            skip = 0 if self.bicubic is None else self.bicubic(image)
             image = outputs[scale] = stage(image) + skip
         return [outputs[scale] for scale in scales]
 

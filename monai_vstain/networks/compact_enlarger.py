@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from monai_vstain.networks.enlarger import SCALES, Enlarger, FoldedBicubic, centred
+from monai_vstain.networks.enlarger import SCALES, Enlarger, Zoom, centred
+from monai_vstain.networks.pixel_groups import ungrouped
 from monai_vstain.networks.storable import storable
 
 
@@ -42,17 +43,21 @@ class CompactEnlarger(Enlarger):
         heads = [nn.Conv2d(width, 3 * scale**2, 1, bias=False) for scale in SCALES]
         for head in heads:
             nn.init.normal_(head.weight, std=0.01)
-        self.heads, self.bicubic = nn.ModuleList(heads), nn.ModuleList(map(FoldedBicubic, SCALES))
+        self.heads, self.bicubic = nn.ModuleList(heads), nn.ModuleList(map(Zoom, SCALES))
 
-    def _folded(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
+    def _groups(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         features = self.stem(centred(image))
         for block in self.blocks:
             features = block(features).add_(features)
         features = self.tail(features).mul_(0.1)
-        return [self.bicubic[n](image).add_(self.heads[n](features)) for n in map(SCALES.index, scales)]
+        return [self.bicubic[n].groups(image).add_(self._detail(n, features)) for n in map(SCALES.index, scales)]
 
-    def folded(self, image: torch.Tensor, scale: int) -> torch.Tensor:
-        return self._folded(image, [scale])[0]
+    def _detail(self, number: int, features: torch.Tensor) -> torch.Tensor:
+        by_colour = self.heads[number].get_parameter("weight").unflatten(0, (3, -1))
+        return F.conv2d(features, by_colour.transpose(0, 1).flatten(0, 1))
+
+    def groups(self, image: torch.Tensor, scale: int) -> torch.Tensor:
+        return self._groups(image, [scale])[0]
 
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
-        return list(map(F.pixel_shuffle, self._folded(image, scales), scales))
+        return list(map(ungrouped, self._groups(image, scales), scales))

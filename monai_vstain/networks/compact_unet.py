@@ -12,6 +12,7 @@ from torch import nn
 
 from monai_vstain.networks.init import initialise
 from monai_vstain.networks.padding import pad_to_multiple
+from monai_vstain.networks.pixel_groups import ungrouped
 from monai_vstain.networks.storable import storable
 from monai_vstain.networks.tracing import Traceable
 
@@ -37,13 +38,6 @@ class _FlatHead(nn.Conv2d):
         response = weight.mean(dim=(3, 4), keepdim=True)
         weight = (weight - response + response.mean(dim=1, keepdim=True)).transpose(0, 1).flatten(0, 1)
         return F.conv2d(features, weight, self.level.repeat(_GROUP**2), padding=1)
-
-
-def _ungrouped(groups: torch.Tensor) -> torch.Tensor:
-    """From (B, places x C, H, W) to (B, C, 4H, 4W). With channels last, it is several times as fast as a shuffle."""
-    batch, _, rows, columns = groups.shape
-    lines = groups.permute(0, 2, 3, 1).reshape(batch, rows, columns, _GROUP, -1).transpose(2, 3)
-    return lines.reshape(batch, _GROUP * rows, _GROUP * columns, -1).permute(0, 3, 1, 2)
 
 
 @storable
@@ -151,5 +145,5 @@ class CompactUNet(Traceable):
         for narrow, level in zip(self.narrow[::-1], self.up[::-1], strict=True):
             x = level(F.interpolate(narrow(x), scale_factor=2.0).add_(skips.pop()))
         groups = self.head(x).add_(self._detail_in_groups(padded)).float().mul_(_SPREAD).add_(_MIDDLE)
-        stain = _ungrouped(groups)[..., _GROUP // 2 :, _GROUP // 2 :]
+        stain = ungrouped(groups, _GROUP)[..., _GROUP // 2 :, _GROUP // 2 :]
         return stain[..., wanted[0], wanted[1]]

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from monai_vstain.networks.pixel_groups import grouped, ungrouped
 from monai_vstain.networks.tracing import Traceable
 
 SCALES = (2, 4, 8)
@@ -31,28 +32,26 @@ def centred(image: torch.Tensor) -> torch.Tensor:
     return (image - 0.65) * 4
 
 
-def _folded_kernel(scale: int, mode: str, side: int) -> torch.Tensor:
-    """The ``side`` x ``side`` kernels that enlarge each of three colours by ``mode``, folded as for a pixel shuffle."""
-    responses = F.interpolate(torch.eye(side**2).view(-1, 1, side, side), scale_factor=scale, mode=mode)
-    middle = slice(side // 2 * scale, (side // 2 + 1) * scale)
-    return responses[:, 0, middle, middle].flatten(1).T.reshape(-1, 1, side, side).repeat(3, 1, 1, 1)
-
-
-class FoldedBicubic(nn.Module):
-    """Bicubic enlargement of (B, 3, H, W), as the (B, 3 * scale², H, W) that a pixel shuffle unfolds.
-
-    As one convolution at the small size, it is several times as fast as ``interpolate``, whose values it gives.
-    """
+class Zoom(nn.Module):
+    """``interpolate`` of (B, 3, H, W). As one convolution at the small size, it is several times as fast."""
 
     kernel: torch.Tensor
 
-    def __init__(self, scale: int) -> None:
+    def __init__(self, scale: int, mode: str = "bicubic") -> None:
         super().__init__()
-        self.register_buffer("kernel", _folded_kernel(scale, "bicubic", 5), persistent=False)
+        self.scale, self.reach = scale, 2 if mode == "bicubic" else 1
+        side = 2 * self.reach + 1
+        responses = F.interpolate(torch.eye(3 * side**2).view(-1, 3, side, side), scale_factor=scale, mode=mode)
+        kernel = grouped(responses, scale)[..., self.reach, self.reach].T.reshape(-1, 3, side, side)
+        self.register_buffer("kernel", kernel, persistent=False)
+
+    def groups(self, image: torch.Tensor) -> torch.Tensor:
+        """The enlargement, with each input pixel's square as channels."""
+        with torch.autocast(image.device.type, enabled=False):  # bfloat16 holds fewer levels than the scan.
+            return F.conv2d(F.pad(image.float(), [self.reach] * 4, "replicate"), self.kernel)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(image.device.type, enabled=False):  # bfloat16 holds fewer levels than the scan.
-            return F.conv2d(F.pad(image.float(), (2, 2, 2, 2), "replicate"), self.kernel, groups=3)
+        return ungrouped(self.groups(image), self.scale)
 
 
 class Enlarger(Traceable):
@@ -73,19 +72,19 @@ class Enlarger(Traceable):
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         raise NotImplementedError
 
-    def folded(self, image: torch.Tensor, scale: int) -> torch.Tensor:
-        """The output at one scale, as the (B, 3 * scale², H, W) that a pixel shuffle unfolds."""
-        return F.pixel_unshuffle(self.enlarge(image, [scale])[0], scale)
+    def groups(self, image: torch.Tensor, scale: int) -> torch.Tensor:
+        """The output at one scale, with each input pixel's square as channels."""
+        return grouped(self.enlarge(image, [scale])[0], scale)
 
-    def forward(self, image: torch.Tensor, scales: Sequence[int] | int = SCALES, folded: bool = False) -> Any:
-        """Given one number in place of a list of scales, it gives that image alone, :meth:`folded` if asked."""
+    def forward(self, image: torch.Tensor, scales: Sequence[int] | int = SCALES, in_groups: bool = False) -> Any:
+        """Given one number in place of a list of scales, it gives that image alone, or its :meth:`groups`."""
         wanted = [scales] if isinstance(scales, int) else scales
         if image.ndim != 4 or image.shape[1] != 3:
             raise ValueError(f"image must be (B, 3, H, W), got {tuple(image.shape)}.")
         if not wanted or not set(wanted) <= set(SCALES):
             raise ValueError(f"scales must be among {SCALES}, got {scales}.")
         if isinstance(scales, int):
-            return self.folded(image, scales) if folded else self.enlarge(image, wanted)[0]
+            return self.groups(image, scales) if in_groups else self.enlarge(image, wanted)[0]
         return self.enlarge(image, scales)
 
 
@@ -95,22 +94,21 @@ def _filtered(image: torch.Tensor, taps: Sequence[float]) -> torch.Tensor:
     return F.conv2d(F.conv2d(padded, kernel, groups=3), kernel.transpose(2, 3), groups=3)
 
 
-def _matched(folded: torch.Tensor, image: torch.Tensor, bilinear: torch.Tensor, scale: int) -> torch.Tensor:
-    """:func:`match_colours` of a folded enlargement, which so takes a tenth of the time."""
-    means = folded.permute(0, 2, 3, 1).unflatten(3, (3, scale**2)).mean(4).permute(0, 3, 1, 2)
+def _matched(groups: torch.Tensor, image: torch.Tensor, bilinear: Zoom) -> torch.Tensor:
+    """:func:`match_colours` of an enlargement in groups, which so takes a tenth of the time."""
+    places = bilinear.scale**2
+    with torch.autocast(image.device.type, enabled=False):
+        means = F.conv2d(groups.float(), torch.eye(3, device=image.device).repeat(1, places)[..., None, None] / places)
     # The three taps blur the image as much as the mean over a pixel's area blurs its enlargement.
     error = _filtered(image, (1, 22, 1)) - means
     error = _filtered(error, [math.comb(2 * _SMOOTHING_PX, k) for k in range(2 * _SMOOTHING_PX + 1)])
-    shift = F.conv2d(F.pad(error, (1, 1, 1, 1), "replicate"), bilinear, groups=3)
-    # A pixel shuffle into planes, which takes half the time of torch's own on channels-last values.
-    squares = shift.to(folded.dtype).add_(folded).unflatten(1, (3, scale, scale))
-    return squares.permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+    return ungrouped(bilinear.groups(error).add_(groups), bilinear.scale)
 
 
 def match_colours(enlarged: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
     """``enlarged``, shifted smoothly so that over a few pixels of (B, 3, H, W) ``image`` both have the same colour."""
     scale = enlarged.shape[2] // image.shape[2]
-    return _matched(F.pixel_unshuffle(enlarged, scale), image, _folded_kernel(scale, "bilinear", 3).to(image), scale)
+    return _matched(grouped(enlarged, scale), image, Zoom(scale, "bilinear").to(image.device))
 
 
 class AtScale(nn.Module):
@@ -121,14 +119,11 @@ class AtScale(nn.Module):
     torch.Size([1, 3, 32, 32])
     """
 
-    bilinear: torch.Tensor
-
     def __init__(self, network: Enlarger, scale: int) -> None:
         super().__init__()
         self.stride = network.stride
         self.network, self.enlargement, self.reach = network, scale, network.reach + _SMOOTHING_PX + 1
-        kernel = _folded_kernel(scale, "bilinear", 3).to(next(network.parameters()).device)
-        self.register_buffer("bilinear", kernel, persistent=False)
+        self.bilinear = Zoom(scale, "bilinear").to(next(network.parameters()).device)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return _matched(self.network(image, self.enlargement, folded=True), image, self.bilinear, self.enlargement)
+        return _matched(self.network(image, self.enlargement, in_groups=True), image, self.bilinear)

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import nn
 
-from monai_vstain.networks.enlarger import SCALES, Enlarger, FoldedBicubic, centred
+from monai_vstain.networks.enlarger import SCALES, Enlarger, Zoom, centred
 from monai_vstain.networks.padding import pad_to_multiple
 from monai_vstain.networks.pooled_norm import pool_norms_over_batch
 from monai_vstain.networks.storable import STORABLE, storable
@@ -196,10 +196,10 @@ class ForeignEnlarger(Enlarger):
         self.ahead = SCALES[-1] // (fold * self.network.zoom)
         self.stride = self.network.stride // math.gcd(self.network.stride, self.ahead)
         self.reach = math.ceil(self.network.reach / self.ahead) + 2
-        self.bicubic = nn.ModuleDict({str(scale): FoldedBicubic(scale) for scale in (1, *SCALES)})
+        self.bicubic = nn.ModuleDict({str(scale): Zoom(scale) for scale in (1, *SCALES)})
 
     def _zoomed(self, image: torch.Tensor, scale: int) -> torch.Tensor:
-        return F.pixel_shuffle(self.bicubic[str(scale)](image), scale)
+        return self.bicubic[str(scale)](image)
 
     def enlarge(self, image: torch.Tensor, scales: Sequence[int]) -> list[torch.Tensor]:
         detail = F.pixel_shuffle(self.network(centred(self._zoomed(image, self.ahead))).float(), self.fold) * 0.05

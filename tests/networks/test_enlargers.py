@@ -20,7 +20,7 @@ from monai_vstain.networks import (
     halvings,
     match_colours,
 )
-from monai_vstain.networks.enlarger import FoldedBicubic
+from monai_vstain.networks.enlarger import Zoom
 from monai_vstain.utils import InputError
 from tests.helpers import stain
 
@@ -66,10 +66,10 @@ def test_a_halving_is_pillows():
 
 
 @pytest.mark.parametrize("scale", [2, 4, 8])
-def test_the_folded_bicubic_is_torchs(scale):
+def test_the_zoom_is_torchs(scale):
     image = torch.rand(2, 3, 7, 1)
     expected = F.interpolate(image, scale_factor=scale, mode="bicubic")
-    torch.testing.assert_close(F.pixel_shuffle(FoldedBicubic(scale)(image), scale), expected)
+    torch.testing.assert_close(Zoom(scale)(image), expected)
 
 
 @pytest.mark.parametrize("build", [*SMALL.values(), lambda: ChainedRRDB(2, 2, 1)])
