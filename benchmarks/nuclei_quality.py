@@ -1,6 +1,6 @@
 """Nuclei models on fields that none of them saw: three labs as they are, then TNBC's under simulated changes.
 
-    python benchmarks/nuclei_quality.py DATA runs/nuclei_quality nuclei nuclei_free classical
+    python benchmarks/nuclei_quality.py DATA runs/nuclei_quality nuclei classical
 
 Each model's worst fields of each set are drawn into the folder: found outlines in yellow, labelled ones in green.
 """

@@ -6,7 +6,7 @@ python benchmarks/weights/input_fit.py DATA runs/cmu_small_region.svs
 from pathlib import Path
 
 import fire
-from sources import labelled_rows
+from sources import SHARES, labelled_rows
 
 from monai_vstain.models.facts import read_facts, shipped_models, store_measured
 from monai_vstain.models.input_check import calibrate_input, colour_input, spread_over
@@ -37,8 +37,8 @@ def calibrated(sources, mpp):
 
 
 def main(data, slide, *names):
-    for name in names or [name for name in shipped_models() if name.startswith(("nuclei", "msr"))]:
-        folder, left_out = shipped_models()[name], ["monuseg"] * name.endswith("_free")
+    for name in names or SHARES:
+        folder, left_out = shipped_models()[name], ["monuseg"] * ("monuseg" not in SHARES[name])
         fit = calibrated(images(Path(data), slide, left_out), mpp := read_facts(folder).mpp)
         if name.startswith("msr"):  # NuInsSeg states no pixel size, and at 2 µm/px it hides a wrong magnification.
             fit["fineness"] = calibrated(images(Path(data), slide, [*left_out, "nuinsseg_binary"]), mpp)["fineness"]

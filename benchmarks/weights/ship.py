@@ -1,6 +1,6 @@
 """Make shipped models of what was trained. The watershed's settings are chosen here, on the validation rows.
 
-python benchmarks/weights/ship.py DATA runs/cmu_small_region.svs runs/weights nuclei nuclei_free msr msr_free
+python benchmarks/weights/ship.py DATA runs/cmu_small_region.svs runs/weights nuclei msr msr_free
 """
 
 import itertools
@@ -20,7 +20,6 @@ from monai_vstain.data import read_manifest
 from monai_vstain.data.records import record_of
 from monai_vstain.metrics import score_instances
 from monai_vstain.models import (
-    FACTS_FILE,
     WEIGHTS_FILE,
     MsrFacts,
     NucleiFacts,
@@ -29,9 +28,9 @@ from monai_vstain.models import (
     save_tensors,
     write_facts,
 )
+from monai_vstain.models.facts import shipped_models
 from monai_vstain.networks import CompactEnlarger, NucleiEnsemble
 from monai_vstain.transforms import SplitNuclei
-from monai_vstain.utils import installed_bundles
 
 CREDITS = {
     "monuseg": "MoNuSeg (Kumar et al., IEEE TMI 2017 and 2019; CC BY-NC-SA 4.0)",
@@ -67,14 +66,14 @@ def main(data, slide, trained, *names):
     skin = {"id": "skin", "image": Path(slide).resolve(), "group": "CMU-1", "split": "train", "source": "skin"}
     every_row = pd.concat([labelled_rows(data).query("split != 'test'"), pd.DataFrame([skin])])
     for name in names:
-        bundle, free = name.removesuffix("_free"), name.endswith("_free")
+        bundle, terms = name.removesuffix("_free"), RESTRICTED if "monuseg" in SHARES[name] else FREE
         rows, stored = every_row[every_row["source"].isin(SHARES[name])], torch.load(Path(trained) / f"{name}.pt")
         sources = ", ".join(credit for source, credit in CREDITS.items() if source in SHARES[name])
         common = {
             "bundle": bundle,
             "preset": "compact",
             "trained_on": record(rows[["id", "image", "group", "split"]]),
-            "license": f"The weights were trained on {sources}. They are under {FREE if free else RESTRICTED}.",
+            "license": f"The weights were trained on {sources}. They are under {terms}.",
         }
         training = {"notes": [], "initial_model": None, "software": f"monai-vstain {__version__}"}
         if bundle == "nuclei":
@@ -85,13 +84,12 @@ def main(data, slide, trained, *names):
             network = CompactEnlarger(48, 6, 32)
             network.load_state_dict(stored["state"])
             kind, own = MsrFacts, {"mpp": 2.0, "scales": [2, 4, 8], "degradation": "realistic", "losses": ["pixel"]}
-        folder = installed_bundles()[bundle] / ("free" if free else "")
+        folder = shipped_models()[name]
         save_tensors(
             folder / WEIGHTS_FILE, {k: v.half() if v.ndim == 4 else v for k, v in network.state_dict().items()}
         )
         training |= dict.fromkeys(("steps", "chosen_step"), stored["steps"])
-        if (folder / FACTS_FILE).exists():  # It depends on the sources, and not on the weights.
-            common["input_fit"] = read_facts(folder).input_fit
+        common["input_fit"] = read_facts(folder).input_fit  # It depends on the sources, and not on the weights.
         write_facts(folder, kind(**common, **own, network=describe_network(network), training=training).anonymous())
         print(name, own)
 

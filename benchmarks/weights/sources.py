@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 SHARES = {
-    "nuclei": {"monuseg": 0.56, "tnbc": 0.27, "nuinsseg_binary": 0.17, "skin": 0.06},
-    "nuclei_free": {"tnbc": 0.55, "nuinsseg_binary": 0.45, "skin": 0.08},
+    "nuclei": {"tnbc": 0.55, "nuinsseg_binary": 0.45, "skin": 0.08},
     "msr": {"monuseg": 0.8, "tnbc": 0.1, "nuinsseg_binary": 0.04, "skin": 0.06},
     "msr_free": {"tnbc": 0.45, "nuinsseg_binary": 0.15, "skin": 0.4},
 }

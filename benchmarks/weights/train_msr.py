@@ -10,7 +10,7 @@ import fire
 import torch
 import torch.nn.functional as F
 from atlas import Atlas, read_image, tissue_tiles
-from augment import Looks, uniform
+from augment import Looks, blur, chance, sometimes, uniform
 from fitting import DEVICE, fit, halved, store
 from sources import SHARES, labelled_rows
 
@@ -31,8 +31,12 @@ def main(data, slide, output, name, minutes, batch=32, side=384, graph=True):
     )
 
     def loss():
-        zoom = uniform(range(batch), -0.3 if name == "msr" else -0.55, 0.15).exp()  # The free sources are softer.
-        levels = halvings(looks.restained(*atlas.sample(zoom, side, mode="bicubic"), 0.6), 8)
+        each = range(batch)
+        usual = uniform(each, -0.3 if name == "msr" else -0.55, 0.15)  # The free sources are softer.
+        patches, dim = atlas.sample(uniform(each, -1, -0.3).where(chance(each, 0.2), usual).exp(), side, mode="bicubic")
+        # If all truth were sharp, the network would sharpen whatever scan is soft, and overshoot.
+        patches = sometimes(patches, chance(each, 0.3), lambda x: blur(x, uniform(x, 0.8, 4), 10))
+        levels = halvings(looks.restained(patches, dim, 0.6), 8)
         pairs = zip(halved(network, looks.scanned(levels)), levels[1:], strict=True)
         errors = [(found - true).square().mean((1, 2, 3)).sqrt().mean() for found, true in pairs]
         return 0.4 * errors[0] + 0.6 * errors[1] + errors[2]

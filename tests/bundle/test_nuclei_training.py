@@ -79,7 +79,7 @@ def test_a_model_built_on_the_shipped_weights_carries_their_licence(tmp_path, ru
     arguments = "train", "nuclei", "--manifest", write_labelled(tmp_path), "--output_dir", tmp_path / "run", *QUICK
     assert "is a registain model" in fails(*arguments, "--init", run_folder)
     vstain(*arguments, "--init", "nuclei", "--max_steps", 1)
-    assert all("CC BY-NC-SA 4.0" in (tmp_path / "run" / name).read_text() for name in ("docs/README.md", "LICENSE"))
+    assert all("CC BY 4.0" in (tmp_path / "run" / name).read_text() for name in ("docs/README.md", "LICENSE"))
 
 
 def test_the_shipped_bundle_is_small_and_has_the_properties_that_monai_requires(tmp_path):

@@ -106,7 +106,7 @@ def test_the_report_compares_readers_and_names_the_stainers_patients(chain_run):
     assert any("stainer was trained on 4 of the scored patients (P0, P1, P2, P3)" in note for note in summary["notes"])
     assert "Dr &lt;A&gt;" in (page := (chain_run / "report/report.html").read_text())
     assert "Dr <A>" not in page
-    assert all("CC BY-NC-SA 4.0" in (chain_run / name).read_text() for name in ("docs/README.md", "LICENSE"))
+    assert all("CC BY 4.0" in (chain_run / name).read_text() for name in ("docs/README.md", "LICENSE"))
 
 
 def test_the_moved_folder_repeats_its_scores_and_keeps_its_stain(chain_run, run_folder, rows, tmp_path):
