@@ -14,6 +14,12 @@ MIN_IOU = 0.1
 """Nuclei match from this overlap on: the question is whether a nucleus is there, and sizes are compared apart."""
 
 
+def _without(labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    kept = np.arange(labels.max() + 1, dtype=labels.dtype)
+    kept[numbers] = 0
+    return kept.take(labels)
+
+
 class NucleiAgreement(NamedTuple):
     """Label images of both images' nuclei, and of those that the other lacks after matching them one to one.
 
@@ -31,8 +37,7 @@ class NucleiAgreement(NamedTuple):
         """From the (H, W) labels of two aligned images."""
         virtual, real = renumber(virtual), renumber(real)
         in_real, in_virtual = Overlaps.of(virtual, real).one_to_one(MIN_IOU)
-        missing, invented = real * ~np.isin(real, in_real + 1), virtual * ~np.isin(virtual, in_virtual + 1)
-        return cls(real, virtual, missing, invented)
+        return cls(real, virtual, _without(real, in_real + 1), _without(virtual, in_virtual + 1))
 
     def scores(self, mpp: float | None = None) -> dict[str, float]:
         """Counts, mean areas (µm² with ``mpp``, else px²) and recall, precision and F1; NaN where undefined."""

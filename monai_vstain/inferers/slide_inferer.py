@@ -20,8 +20,11 @@ from monai_vstain.slides.window import Window, block_side
 from monai_vstain.utils import InputError, ahead, progress_bar, usable_cores
 from monai_vstain.utils.options import flag
 
-_ROOMY_BYTES = 8 << 30
+_ROOMY_BYTES, _FEW_WEIGHTS = 8 << 30, 1_000_000
 _MOST_READERS = 8
+
+Watch = Callable[[Window, torch.Tensor], None]
+"""Gets a window of a slide, and the network's (C, H, W) input there, which it must not change."""
 
 
 class Sink(Protocol):
@@ -50,14 +53,17 @@ class _Tile(NamedTuple):
     last: bool
 
 
-def fitted_tile_size(device: torch.device | str) -> int:
-    """2048 px on a GPU with 8 GiB free, where the halo then costs least; otherwise 1024."""
+def fitted_tile_size(device: torch.device | str, network: torch.nn.Module | None = None) -> int:
+    """1024 px; 2048 on a GPU with 8 GiB free, or 4096 for a small ``network``, which waits for each call."""
     device = torch.device(device)
-    return 2048 if device.type == "cuda" and torch.cuda.mem_get_info(device)[0] >= _ROOMY_BYTES else 1024
+    if device.type != "cuda" or torch.cuda.mem_get_info(device)[0] < _ROOMY_BYTES:
+        return 1024
+    return 4096 if network and sum(map(torch.numel, network.parameters())) < _FEW_WEIGHTS else 2048
 
 
 def _as_tensor(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(pixels.astype(pixels.dtype.newbyteorder("=")))
+    as_it_is = pixels.flags.writeable and min(pixels.strides) > 0
+    return torch.from_numpy(pixels.astype(pixels.dtype.newbyteorder("="), copy=not as_it_is))
 
 
 class SlideInferer(Inferer):
@@ -123,6 +129,15 @@ class SlideInferer(Inferer):
         side = min(self.tile_size, block_side(self.tile_size)) + 2 * margin_px
         return TileRunner(network, self.context, half, self.backend, side)
 
+    def whole(self, image: torch.Tensor, network: torch.nn.Module) -> torch.Tensor:
+        """The output that :meth:`stream` gives, for a (C, H, W) input in memory."""
+        runner, everything = self.runner(network), Window(0, 0, *image.shape[1:]).enlarged(enlargement_of(network))
+
+        def run(piece: torch.Tensor, keep: Window) -> torch.Tensor:
+            return runner(piece, keep)[0][None]
+
+        return in_pieces(run, image[None], everything, self.tile_size, self.context, network)[0]
+
     def stream(
         self,
         slide: Slide,
@@ -134,6 +149,7 @@ class SlideInferer(Inferer):
         progress: bool = False,
         margin_px: int = 0,
         prepare_on_device: bool = False,
+        watch: Watch | None = None,
     ) -> None:
         """Run ``network`` over a slide in bounded memory. Reading, the network and the sink overlap in threads.
 
@@ -147,6 +163,7 @@ class SlideInferer(Inferer):
             progress: show a bar.
             margin_px: the sink gets this much more output around each block, within the slide, to see whole objects.
             prepare_on_device: ``prepare`` gets a tensor of the stored values on the device, which is less to copy.
+            watch: shares the reading.
         """
         device, scale = next(network.parameters()).device, enlargement_of(network)
         copier, runner = copier_for(device), self.runner(network, margin_px)
@@ -175,6 +192,12 @@ class SlideInferer(Inferer):
                 return copier.upload(_as_tensor(pixels), prepare)
             return copier.upload(prepare(pixels), lambda prepared: prepared)
 
+        def watched(tile: _Tile, loaded: Future) -> tuple[_Tile, Future]:
+            if watch and tile.core:
+                core = tile.core.reduced(scale)
+                watch(core, loaded.result()[:, *core.within(tile.seen.reduced(scale))])
+            return tile, loaded
+
         def fetch(block: Window, output: torch.Tensor | None) -> Callable[[], Any]:
             if output is None:
                 return lambda: None
@@ -194,7 +217,7 @@ class SlideInferer(Inferer):
         ):
             loading = ahead(((tile, readers.submit(read, tile)) for tile in plan()), max(2 * self.batch_size, threads))
             previous: Future | None = None
-            for block, output in self._assemble(self._run(loading, runner), bar):
+            for block, output in self._assemble(self._run(itertools.starmap(watched, loading), runner), bar):
                 wait = fetch(block, output)
                 if previous:
                     previous.result()  # Also keeps anything from reaching a sink that has failed.
@@ -213,8 +236,8 @@ class SlideInferer(Inferer):
                 if shared is None:
                     yield from ((tile, None) for tile, _ in batch)
                     continue
-                inputs = torch.stack([future.result().permute(1, 2, 0) for _, future in batch])  # Channels last.
-                outputs = runner(inputs.permute(0, 3, 1, 2), shared[0])
+                tiles = [future.result()[None] for _, future in batch]
+                outputs = runner(torch.cat(tiles) if tiles[1:] else tiles[0], shared[0])
                 yield from zip((tile for tile, _ in batch), outputs, strict=True)
 
     @staticmethod

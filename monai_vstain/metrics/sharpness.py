@@ -8,7 +8,8 @@ from monai.metrics.regression import RegressionMetric
 
 def _mean_gradient(images: torch.Tensor) -> torch.Tensor:
     images = images.float()
-    return torch.hypot(images.diff(dim=2)[..., :-1], images.diff(dim=3)[..., :-1, :]).mean(dim=(1, 2, 3))
+    down, across = images.diff(dim=2)[..., :-1], images.diff(dim=3)[..., :-1, :]
+    return down.square().addcmul_(across, across).sqrt_().mean(dim=(1, 2, 3))
 
 
 class SharpnessMetric(RegressionMetric):

@@ -52,7 +52,7 @@ def compare_stains(
     moved = apply_flow(real, flow).clip(0, 1)
     before, after = pixel_scores(virtual, real) | {"drift_px": _drift(flow)}, pixel_scores(virtual, moved)
     if residual_drift:
-        after["drift_px"] = _drift(estimate_flow(virtual, moved))
+        after["drift_px"] = _drift(estimate_flow(virtual, moved, refine=False))
     return before | {f"{name}_aligned": value for name, value in after.items()}, moved
 
 
@@ -99,17 +99,16 @@ def paper_scores(virtual: np.ndarray, aligned: np.ndarray) -> dict[str, float]:
     """Two aligned (3, H, W) stains in [0, 1] by RegiStain's own formulas, and their colour difference.
 
     ``psnr_paper`` takes the real stain's maximum as its peak. ``ssim_paper`` takes the whole field as one window,
-    which scores higher than the usual local form. ``delta_e`` is the mean CIEDE2000 over every fourth pixel.
+    which scores higher than the usual local form. ``delta_e`` is the mean CIEDE2000 over every ninth pixel.
     """
     error = max(float(np.square(virtual - aligned).mean(dtype=np.float64)), 10 ** (-_MAX_PSNR / 10))
     a, b = virtual.mean(dtype=np.float64), aligned.mean(dtype=np.float64)
-    (var_a, covariance), (_, var_b) = np.cov(virtual.ravel(), aligned.ravel(), ddof=0)
-    colours = (rgb2lab(image[:, ::2, ::2].transpose(1, 2, 0)) for image in (virtual, aligned))
+    x, y = virtual - float(a), aligned - float(b)
+    variances, covariance = (x * x + y * y).mean(dtype=np.float64), (x * y).mean(dtype=np.float64)
+    colours = (rgb2lab(image[:, ::3, ::3].transpose(1, 2, 0)) for image in (virtual, aligned))
     return {
         "psnr_paper": 10 * math.log10(max(float(aligned.max()), 1e-3) ** 2 / error),
-        "ssim_paper": float(
-            (2 * a * b + 1e-4) * (2 * covariance + 9e-4) / (a * a + b * b + 1e-4) / (var_a + var_b + 9e-4)
-        ),
+        "ssim_paper": float((2 * a * b + 1e-4) * (2 * covariance + 9e-4) / (a * a + b * b + 1e-4) / (variances + 9e-4)),
         "delta_e": float(deltaE_ciede2000(*colours).mean()),
     }
 

@@ -12,7 +12,15 @@ from torch import nn
 from monai_vstain.inferers import SlideInferer, fitted_tile_size
 from monai_vstain.models.base import TrainedModel
 from monai_vstain.models.beer_lambert import BeerLambertFacts
-from monai_vstain.models.facts import FACTS_FILE, REGISTRATION_FILE, WEIGHTS_FILE, Facts, locate_model, read_facts
+from monai_vstain.models.facts import (
+    FACTS_FILE,
+    REGISTRATION_FILE,
+    WEIGHTS_FILE,
+    Facts,
+    StainFacts,
+    locate_model,
+    read_facts,
+)
 from monai_vstain.models.nuclei import NucleiModel
 from monai_vstain.models.registain import StainModel
 from monai_vstain.models.tensors import load_tensors
@@ -102,7 +110,8 @@ def load_model(
     if not isinstance(facts, BeerLambertFacts):
         _fill(network, folder / WEIGHTS_FILE)
     device = select_device(device)
-    model = make_model(facts, network.to(device), inferer or SlideInferer(fitted_tile_size(device)))
+    inferer = inferer or SlideInferer(fitted_tile_size(device, network if isinstance(facts, StainFacts) else None))
+    model = make_model(facts, network.to(device), inferer)
     return model.only(*targets) if targets else model
 
 

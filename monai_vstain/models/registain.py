@@ -27,7 +27,7 @@ from monai_vstain.models.input_check import read_stored
 from monai_vstain.models.outputs import image_result, read_region, study_to_join
 from monai_vstain.models.stain_trust import calibrate_stain, check_slide
 from monai_vstain.models.stained import StainedSlide
-from monai_vstain.models.trust_pass import map_trust
+from monai_vstain.models.trust_pass import TrustPass
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size, match_channels, open_slide, require_flat_field
 from monai_vstain.slides.views import check_pixel_size
@@ -172,29 +172,27 @@ class StainModel(TrainedModel, bundle="registain"):
         source = as_slide(slide) if isinstance(slide, np.ndarray | torch.Tensor) else slide
         with self.open(source, mpp, channels) as opened:
             stained = self.stain(*self.locate_tissue(opened), scale).of(self.target)
-            return self.trust_of(stained, opened.shape, checked=self._check(stained, min_quality))
+            return self.trust_of(stained, opened.shape, min_quality=min_quality)
 
     def _check(self, stained: StainedSlide, level: float = MIN_QUALITY) -> tuple[str, Promise]:
         quality = self.quality_of(stained.target)
         cause, expected = check_slide(stained, self.input_fit, quality, self.facts.scaling == "slide")
         return cause, Promise(quality, expected, level, self.facts.bundle == "ecut")
 
-    def trust_of(
-        self,
-        stained: StainedSlide,
-        shape: Sequence[int],
-        checkpoint: ResumeFile | None = None,
-        progress: bool = False,
-        checked: tuple[str, Promise] | None = None,
-    ) -> TrustMap:
-        """The trust map of what :meth:`stain` gave, for an input file of that shape."""
+    def _trust_pass(self, stained: StainedSlide, shape: Sequence[int], resume: ResumeFile | None = None) -> TrustPass:
         if self.calibration is None:
             raise InputError(f"{stained.name}: the model has no trust calibration to judge it by; train it again.")
         mask = stained.mask
         if self.facts.input_background != "bright":
             mask = replace(mask, cells=ndimage.binary_fill_holes(mask.cells))  # A hole may be burnt-out tissue.
-        trust = map_trust(stained, mask, self.calibration, shape, checkpoint, progress, self.quality_of(stained.target))
-        trust.cause, trust.promise = checked or self._check(stained)
+        return TrustPass(stained, mask, self.calibration, shape, resume, self.quality_of(stained.target))
+
+    def trust_of(
+        self, stained: StainedSlide, shape: Sequence[int], progress: bool = False, min_quality: float = MIN_QUALITY
+    ) -> TrustMap:
+        """The trust map of what :meth:`stain` gave, for an input file of that shape."""
+        trust = self._trust_pass(stained, shape).finish(progress)
+        trust.cause, trust.promise = self._check(stained, min_quality)
         return trust
 
     def export_graph(self, scale: int | None = None) -> Graph:
@@ -334,7 +332,10 @@ class StainModel(TrainedModel, bundle="registain"):
         progress: bool,
         study: Path | None,
     ) -> None:
-        """The stains in one pass. With an ``input_shape``, their trust maps in another, as they share their input."""
+        """The stains in one pass, and with an ``input_shape`` their trust maps, which share their flags."""
+        checkpoint = ResumeFile(due[0].trust.summary.with_suffix(""), due[0].job)
+        mapping = self._trust_pass(stained.of(due[0].target), input_shape, checkpoint) if input_shape else None
+        stained.watch = mapping.watch if mapping else None
         checks = [
             self._check(stained.of(one.target), level) if input_shape or self.facts.quality else ("", Promise())
             for one in due
@@ -344,10 +345,9 @@ class StainModel(TrainedModel, bundle="registain"):
             for one, (cause, promise) in zip(due, checks, strict=True)
             if one.path
         }
-        checkpoint = ResumeFile(due[0].trust.summary.with_suffix(""), due[0].job)
         with stained.saving(files, compression, progress, study) as finish:
-            if input_shape:
-                mapped = self.trust_of(stained.of(due[0].target), input_shape, checkpoint, progress, checks[0])
+            if mapping:
+                mapped = mapping.finish(progress)
                 for one, checked in zip(due, checks, strict=True):
                     mapped.cause, mapped.promise = checked
                     about = {key: text for key, text in one.provenance.items() if key != "fingerprint"}

@@ -12,13 +12,14 @@ from monai_vstain.analysis.trust.calibration import SPOT_STEP, TrustCalibration
 from monai_vstain.analysis.trust.fit import Finding, InputFit
 from monai_vstain.analysis.trust.quality import Expectation, Quality, stain_features
 from monai_vstain.analysis.trust.signals import CELL_PX, SPOT_PX, CellSignals, measure_cells
-from monai_vstain.analysis.trust.trials import FaultTrials, Network
+from monai_vstain.analysis.trust.trials import FaultTrials, Network, Sample
+from monai_vstain.inferers import Window
 from monai_vstain.models.input_check import Input, spread_over, training_samples
 from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import sample_cells
 
 _CELL_MEGAPIXELS, _CELL_SLIDES = 6, 96
-_USUAL_SIDE_PX, _STAINED_PX, _WHOLE_UP_TO = 512, 256, 4
+_USUAL_SIDE_PX, _STAINED_PX, _WHOLE_UP_TO_PX = 512, 256, 1024
 _CUT_OFF = "Its tissue ends where the file holds no data, as with missing chunks after a broken copy; copy it again."
 
 
@@ -66,6 +67,18 @@ def calibrate_stain(
     }
 
 
+def _stained_cells(stained: StainedSlide, samples: Sequence[Sample]) -> np.ndarray:
+    """The (cells, features) of stain in these samples, or in all of a small slide, which is so stained only once."""
+    if CELL_PX <= min(stained.shape) <= max(stained.shape) <= _WHOLE_UP_TO_PX:
+        shares = as_input(stained).tissue(Window(0, 0, *(side - side % CELL_PX for side in stained.shape)))
+        parts = [(stained.kept_output().clamp(0, 1).cpu(), shares >= min(0.5, shares.max()))]
+    else:
+        run, crops = on_cpu(stained), (sample.crop(_STAINED_PX) for sample in samples)
+        parts = [(run(crop.scale(crop.pixels)[None])[0], crop.tissue) for crop in crops]
+    features = (stain_features(stain[stained.target.span], stained.mean_mpp) for stain, _ in parts)
+    return np.concatenate([cells[: len(at), : at.shape[1]][at] for cells, (_, at) in zip(features, parts, strict=True)])
+
+
 def check_slide(
     stained: StainedSlide, fit: InputFit | None, quality: Quality | None, own_scale: bool
 ) -> tuple[str, Expectation]:
@@ -73,10 +86,5 @@ def check_slide(
     samples = as_input(stained).sample(fit.side_px if fit else _USUAL_SIDE_PX) if fit or quality else []
     finding, expected = fit.check(samples, own_scale) if fit and samples else Finding(0), Expectation()
     if quality and samples:
-        run, mpp, cells = on_cpu(stained), stained.mean_mpp, []
-        for sample in samples if len(samples) <= _WHOLE_UP_TO else (one.crop(_STAINED_PX) for one in samples):
-            cells.append(
-                stain_features(run(sample.scale(sample.pixels)[None])[0, stained.target.span], mpp)[sample.tissue]
-            )
-        expected = quality.expect(np.concatenate(cells), finding.kept)
+        expected = quality.expect(_stained_cells(stained, samples) if quality.counts else np.empty(0), finding.kept)
     return _CUT_OFF if stained.mask.cut_off.any() else finding.cause or expected.cause, expected

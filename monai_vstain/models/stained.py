@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from monai_vstain.inferers import ArraySink, PyramidSink, PyramidSinks, Sink, SlideInferer, StainFinish, Window
+from monai_vstain.inferers import ArraySink, PyramidSink, PyramidSinks, SlideInferer, StainFinish, Window
+from monai_vstain.inferers.slide_inferer import DeviceSink, Watch
 from monai_vstain.slides import PyramidWriter, Slide, SlideView, TissueMask, write_png
+from monai_vstain.slides.window import block_side
 from monai_vstain.transforms import ScaleChannels, Target
 from monai_vstain.utils import usable_cores
 
@@ -30,7 +32,12 @@ class StainedSlide(SlideView):
         network: frozen, on its device.
         target: which of the network's outputs; or the 8-bit colour of glass, for RGB.
         inferer: the slide engine.
+
+    Attributes:
+        watch: sees the network's input as it is read.
     """
+
+    watch: Watch | None = None
 
     def __init__(
         self,
@@ -44,6 +51,7 @@ class StainedSlide(SlideView):
         super().__init__(source)
         self.mask, self.scale, self.network, self.inferer = mask, scale, network, inferer
         self.levels, self.icc = [source.shape], b""
+        self._kept: list[torch.Tensor] = []  # The slide's other targets share it.
         self._show(Target.of(target))
 
     def _show(self, target: Target) -> None:
@@ -71,10 +79,23 @@ class StainedSlide(SlideView):
         """The same slide, stained by another network."""
         return StainedSlide(self.source, self.mask, self.scale, network, self.target, self.inferer)
 
-    def _stream(self, sink: Sink, region: Window | None = None, progress: bool = False) -> None:
+    def kept_output(self) -> torch.Tensor:
+        """The network's (outputs, rows, columns) for all of a small slide. Reading and saving then use this."""
+        if not self._kept:
+            image = self.scale(self.source.read()).to(next(self.network.parameters()).device)
+            if self.watch:
+                self.watch(Window(0, 0, *self.shape), image)
+            self._kept.append(self.inferer.whole(image, self.network))
+        return self._kept[0]
+
+    def _stream(self, sink: DeviceSink, region: Window | None = None, progress: bool = False) -> None:
+        if self._kept:
+            for block in (region or Window(0, 0, *self.shape)).split(block_side(self.inferer.tile_size)):
+                sink.put(block, [part.cpu().numpy() for part in sink.condense(block, self._kept[0][:, *block.slices])])
+            return
         on_device = next(self.network.parameters()).is_cuda  # On a CPU, NumPy does it without starting more threads.
         job = self.source, self.network, sink, self.scale, self.mask, region, progress
-        self.inferer.stream(*job, prepare_on_device=on_device)
+        self.inferer.stream(*job, prepare_on_device=on_device, watch=self.watch)
 
     def _read(self, top: int, left: int, height: int, width: int, level: int) -> np.ndarray:
         sink = ArraySink(Window(top, left, top + height, left + width), self._finish)

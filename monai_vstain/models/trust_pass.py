@@ -1,8 +1,7 @@
-"""The trust map's own pass over a slide. Its blocks are fixed, so the map owes nothing to how the stain is tiled."""
+"""Mapping a slide's trust. Its blocks are fixed, so the map owes nothing to how the stain is tiled."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from scipy import ndimage
 from monai_vstain.analysis import Quality, TrustCalibration, TrustMap
 from monai_vstain.analysis.trust.calibration import SPOT_STEP
 from monai_vstain.analysis.trust.signals import (
+    BLOCK_PX,
     CELL_PX,
     SPOT_PX,
     CellSignals,
@@ -29,7 +29,7 @@ from monai_vstain.models.stained import StainedSlide
 from monai_vstain.slides import TissueMask
 from monai_vstain.utils import Interval, ResumeFile, ahead, progress_bar
 
-_BLOCK_PX, _SAMPLE_PX = 1024, 256
+_SAMPLE_PX, _READERS = 256, 2
 _LEAST_TISSUE_PX = CELL_PX**2 // 4
 _BURNT_OUT = 3.0  # Spreads above the mean of the training tissue, in every channel.
 _CHECKPOINT_S = 10.0
@@ -93,30 +93,14 @@ def sample_cells(slides: Iterable[StainedSlide], megapixels_each: float) -> Cell
     return CellSignals(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 
-def _restore(trust: TrustMap, state: dict[str, np.ndarray]) -> int:
-    """Fill ``trust`` from a checkpoint, and return its number of blocks."""
-    if not all(name in state and state[name].shape == getattr(trust, name).shape for name in _SAVED):
-        return 0
-    vars(trust).update({name: state[name] for name in _SAVED})
-    return int(state["blocks"])
-
-
 def _reduced(image: torch.Tensor, factor: int) -> np.ndarray:
     step = max(factor // 2, 1)  # Four pixels of each square are enough for an overview.
     grey = image[:, ::step, ::step].mean(dim=0)[None]
     return F.avg_pool2d(grey, factor // step, ceil_mode=True)[0].nan_to_num().cpu().numpy()
 
 
-def map_trust(
-    stained: StainedSlide,
-    mask: TissueMask,
-    calibration: TrustCalibration,
-    input_shape: Sequence[int],
-    checkpoint: ResumeFile | None = None,
-    progress: bool = False,
-    quality: Quality | None = None,
-) -> TrustMap:
-    """Score all tissue of a slide, in bounded memory.
+class TrustPass:
+    """Scores all tissue of a slide, in bounded memory. It reads only what :meth:`watch` was not shown.
 
     Args:
         stained: the slide, with its scaling and network. Its stain is not made.
@@ -124,31 +108,57 @@ def map_trust(
         calibration: the model's.
         input_shape: (rows, columns) of the input file.
         checkpoint: written every ten seconds, and gone on from. The caller removes it once the map is stored.
-        progress: show a bar.
         quality: the model's, which tells where nuclei are probably missing.
     """
-    spacing = _SPACINGS["large" if math.prod(stained.shape) > _BLOCK_PX**2 else "small"]
-    gauge = _Gauge(stained, mask, spacing, calibration.every)
-    trust = TrustMap(stained.shape, (input_shape[0], input_shape[1]))
-    if mask.glass is not None:
-        glass = stained.scale(mask.glass[:, None, None]).mean().item()
-        trust.paint((0, 0), np.full(trust.preview.shape, glass))
-    done = _restore(trust, checkpoint.load()) if checkpoint else 0
-    total, checkpoints = sum(1 for _ in gauge.windows(_BLOCK_PX)), Interval(_CHECKPOINT_S)
-    with (
-        progress_bar(progress, total=total, initial=done, desc="trust map", unit="block", delay=1) as bar,
-        ThreadPoolExecutor(1) as reader,
-    ):
-        blocks = itertools.islice(gauge.windows(_BLOCK_PX), done, None)
-        for block, loading in ahead(((block, reader.submit(gauge.read, block)) for block in blocks), 1):
-            image = loading.result()
-            cells, tissue = gauge.measure(block, image, CELL_PX)
-            ink = gauge.inked(block)
-            scores = np.concatenate([np.where(ink, 0, calibration.scores(cells)), [np.where(ink, 2, -np.inf)]])
-            trust.add(block.location, scores, tissue, quality.lacks_nuclei(cells.appearance) if quality else False)
-            trust.paint(block.location, _reduced(image, trust.preview_px))
-            done += 1
-            bar.update()
-            if checkpoint and (checkpoints.has_passed() or (done == total and checkpoint.path.exists())):
-                checkpoint.save(blocks=done, **{name: getattr(trust, name) for name in _SAVED})
-    return trust
+
+    def __init__(
+        self,
+        stained: StainedSlide,
+        mask: TissueMask,
+        calibration: TrustCalibration,
+        input_shape: Sequence[int],
+        checkpoint: ResumeFile | None = None,
+        quality: Quality | None = None,
+    ) -> None:
+        self.calibration, self.checkpoint, self.quality = calibration, checkpoint, quality
+        spacing = _SPACINGS["large" if math.prod(stained.shape) > BLOCK_PX**2 else "small"]
+        self._gauge, self._checkpoints = _Gauge(stained, mask, spacing, calibration.every), Interval(_CHECKPOINT_S)
+        self._map = TrustMap(stained.shape, (input_shape[0], input_shape[1]))
+        self._due = dict.fromkeys(self._gauge.windows(BLOCK_PX))
+        self._with_tissue = set(self._due)
+        if mask.glass is not None:
+            glass = stained.scale(mask.glass[:, None, None]).mean().item()
+            self._map.paint((0, 0), np.full(self._map.preview.shape, glass))
+        state = checkpoint.load() if checkpoint else {}
+        if "due" in state and all(state[name].shape == getattr(self._map, name).shape for name in _SAVED):
+            vars(self._map).update({name: state[name] for name in _SAVED})
+            self._due = dict.fromkeys(Window(*edges) for edges in state["due"].tolist())
+
+    def watch(self, window: Window, image: torch.Tensor) -> None:
+        """Score a window from the network's input there, if it is of whole blocks that are yet to be scored."""
+        blocks = [block for block in window.split(BLOCK_PX) if block in self._with_tissue]
+        whole = window == window.with_halo(0, BLOCK_PX, self._map.shape)
+        if not (blocks and whole and all(block in self._due for block in blocks)):
+            return
+        cells, tissue = self._gauge.measure(window, image, CELL_PX)
+        ink, overview = self._gauge.inked(window), _reduced(image, self._map.preview_px)
+        for block in blocks:
+            self._map.paint(block.location, overview[block.inside(window).reduced(self._map.preview_px).slices])
+            del self._due[block]
+        lacking = self.quality.lacks_nuclei(cells.appearance) if self.quality else False
+        scores = np.concatenate([np.where(ink, 0, self.calibration.scores(cells)), [np.where(ink, 2, -np.inf)]])
+        self._map.add(window.location, scores, tissue, lacking)
+        if self.checkpoint and (self._checkpoints.has_passed() or (not self._due and self.checkpoint.path.exists())):
+            self.checkpoint.save(due=list(self._due), **{name: getattr(self._map, name) for name in _SAVED})
+
+    def finish(self, progress: bool = False) -> TrustMap:
+        """Score what is left, with a bar if asked."""
+        if blocks := list(self._due):
+            with (
+                progress_bar(progress, total=len(blocks), desc="trust map", unit="block", delay=1) as bar,
+                ThreadPoolExecutor(_READERS) as readers,
+            ):
+                for block, loading in ahead(((one, readers.submit(self._gauge.read, one)) for one in blocks), _READERS):
+                    self.watch(block, loading.result())
+                    bar.update()
+        return self._map

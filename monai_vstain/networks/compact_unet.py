@@ -118,10 +118,11 @@ class CompactUNet(Traceable):
         self.head.weight.mul_(0.02)
         self.detail.weight.mul_(0.02)
 
-    def _detail_in_groups(self, image: torch.Tensor) -> torch.Tensor:
+    def _detail_in_groups(self, image: torch.Tensor, with_edges: bool) -> torch.Tensor:
         """``detail``, laid out as the head's groups. With so few channels, that is far faster than at full size."""
         kernels = (self.detail.weight.flatten(2) @ self.placing[:, None]).reshape(self._grouped_shape)
-        return F.conv2d(F.pad(image, [_GROUP - 1] * 4, "replicate"), kernels, stride=_GROUP)
+        image = F.pad(image, [_GROUP - 1] * 4, "replicate") if with_edges else image
+        return F.conv2d(image, kernels, stride=_GROUP, padding=0 if with_edges else _GROUP - 1)
 
     def forward(self, image: torch.Tensor, keep: Sequence[slice] | None = None) -> torch.Tensor:
         """With ``keep``, only those rows and columns of the output. The way up then skips most of a tile's halo."""
@@ -144,6 +145,7 @@ class CompactUNet(Traceable):
         x = skips.pop()
         for narrow, level in zip(self.narrow[::-1], self.up[::-1], strict=True):
             x = level(F.interpolate(narrow(x), scale_factor=2.0).add_(skips.pop()))
-        groups = self.head(x).add_(self._detail_in_groups(padded)).float().mul_(_SPREAD).add_(_MIDDLE)
+        inside = keep and all(0 < span.start < span.stop < n for span, n in zip(wanted, padded.shape[2:], strict=True))
+        groups = self.head(x).add_(self._detail_in_groups(padded, not inside)).float().mul_(_SPREAD).add_(_MIDDLE)
         stain = ungrouped(groups, _GROUP)[..., _GROUP // 2 :, _GROUP // 2 :]
         return stain[..., wanted[0], wanted[1]]

@@ -61,7 +61,9 @@ def apply_flow(image: np.ndarray, flow: np.ndarray, order: int = 3) -> np.ndarra
     return remap(image, columns, rows, order)
 
 
-def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, search_px: int = 24) -> np.ndarray:
+def estimate_flow(
+    fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, search_px: int = 24, refine: bool = True
+) -> np.ndarray:
     """The smooth flow that lays ``moving`` onto ``fixed``; zero where neither has texture.
 
     Args:
@@ -69,6 +71,7 @@ def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, sea
         moving: the same shape and modality.
         block_px: the side of the tapered blocks. They are far larger than a cell, so the flow cannot reshape one.
         search_px: the largest shift looked for.
+        refine: search again at full size. A field's mean shift needs none of that.
 
     Returns:
         (2, H, W) float32, in pixels, (row, column), for :func:`apply_flow`.
@@ -80,5 +83,7 @@ def estimate_flow(fixed: np.ndarray, moving: np.ndarray, block_px: int = 96, sea
     halves = [gaussian_blur(texture, 0.7)[::2, ::2] for texture in (a, b)]
     shifts, weights = _match_blocks(halves[0], halves[1], block_px // 2, search_px // 2 + 1)
     flow = _spread(2 * shifts, weights, block_px // 4 * 2, a.shape)
+    if not refine:
+        return flow
     moved = apply_flow(b[None], flow, order=1)[0]
     return flow + _spread(*_match_blocks(a, moved, block_px, 4), block_px // 2, a.shape)

@@ -23,12 +23,14 @@ class DecodedTiles:
         self._file, self._room, self._end, self._lock = file, room_bytes, 0, threading.Lock()
         self._places: dict[Hashable, tuple[int, int, tuple[int, ...], np.dtype]] = {}
 
-    def get(self, key: Hashable, decode: Callable[[], np.ndarray]) -> np.ndarray:
-        """The array of that key; from ``decode`` if it is not here."""
+    def get(self, key: Hashable, decode: Callable[[], np.ndarray], keep: bool = True) -> np.ndarray:
+        """The array of that key; from ``decode`` if it is not here, and then kept if asked."""
         if place := self._places.get(key):
             start, length, shape, dtype = place
             return np.frombuffer(os.pread(self._file.fileno(), length, start), dtype).reshape(shape)
         tile = np.ascontiguousarray(decode())
+        if not keep:
+            return tile
         with self._lock:
             start, self._end = self._end, self._end + tile.nbytes
         with suppress(OSError):  # On a full disk the tile is decoded again.
@@ -58,8 +60,8 @@ def decoding_once() -> Iterator[None]:
         yield
 
 
-def decoded(key: Hashable, decode: Callable[[], np.ndarray]) -> np.ndarray:
+def decoded(key: Hashable, decode: Callable[[], np.ndarray], keep: bool = True) -> np.ndarray:
     """What ``decode`` gives, which must not be changed; within :func:`decoding_once`, perhaps from an earlier call."""
     for store in _stores[:1]:
-        return store.get(key, decode)
+        return store.get(key, decode, keep)
     return decode()

@@ -18,9 +18,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+import cv2
 import numpy as np
 from numpy.typing import DTypeLike
-from PIL import Image
 
 from monai_vstain.slides.containers.base import TILE_PX, Container
 from monai_vstain.slides.containers.ome_zarr import ZarrContainer
@@ -58,7 +58,7 @@ def _filled_out(pixels: np.ndarray, side: int) -> np.ndarray:
 def _halved(pixels: np.ndarray) -> np.ndarray:
     """The mean of each 2 x 2 of a whole tile, rounded for integers."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return np.asarray(Image.fromarray(pixels).reduce(2))
+        return cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     rows = pixels[::2].astype(np.float32) + pixels[1::2]
     return ((rows[:, ::2] + rows[:, 1::2]) / 4 + (0 if pixels.dtype.kind == "f" else 0.5)).astype(pixels.dtype)
 
@@ -134,7 +134,7 @@ class PyramidWriter:
         kind = [] if rgb else [dtype.name]
         job = fingerprint and digest_values(_RESUME_VERSION, fingerprint, shape, compression, background, *kind)
         self._unfinished = Unfinished(self.path, job, spools=int(container.folder), folder=container.folder)
-        self._blank = np.full((TILE_PX, TILE_PX, channels), background, dtype)
+        self._blank = np.full((1, TILE_PX, channels), background, dtype).repeat(TILE_PX, axis=0)
         self._encoded_blank = self._encode(self._blank)
         self._blank_places = self._places(len(container.header), self._encoded_blank)
         grids = [(-(-rows // TILE_PX), -(-columns // TILE_PX)) for rows, columns in self.levels]
@@ -177,7 +177,9 @@ class PyramidWriter:
             self._drain(self._backlog)
 
     def _encode(self, pixels: np.ndarray) -> list[bytes]:
-        return [self._container.encode(np.ascontiguousarray(plane)) for plane in self._container.planes(pixels)]
+        planes = self._container.planes(pixels)
+        in_rows = self._container.lossy and planes[0][0].flags.c_contiguous  # JPEG takes a window of a larger array.
+        return [self._container.encode(plane if in_rows else np.ascontiguousarray(plane)) for plane in planes]
 
     @staticmethod
     def _places(offset: int, planes: Sequence[bytes]) -> np.ndarray:

@@ -68,8 +68,15 @@ class TissueMask:
 
     def touches(self, location: Sequence[int], size: Sequence[int]) -> bool:
         """Whether :meth:`alpha` can be above zero anywhere in a region."""
-        (above, below, _), (before, after, _) = (self._taps(axis, location[axis], size[axis]) for axis in (0, 1))
-        return bool(self._feathered[above[0] : below[-1] + 1, before[0] : after[-1] + 1].any())
+        return bool(self._feathered[self._near(location, size)].any())
+
+    def _near(self, location: Sequence[int], size: Sequence[int]) -> tuple[slice, ...]:
+        """The cells that :meth:`_taps` gives for a region."""
+        spans = []
+        for start, count, cell, cells in zip(location, size, self.cell_px, self.cells.shape, strict=True):
+            first, last = (int(min(max((at + 0.5) / cell - 0.5, 0), cells - 1)) for at in (start, start + count - 1))
+            spans.append(slice(first, last + 2))
+        return tuple(spans)
 
     def alpha(self, location: Sequence[int], size: Sequence[int], convert: _Convert = np.asarray) -> Any:
         """The feathered, hole-filled weight of tissue over a region: (rows, columns), or just 0.0 or 1.0.
@@ -89,11 +96,11 @@ class TissueMask:
     def _spread(
         self, cells: np.ndarray, full: int, location: Sequence[int], size: Sequence[int], convert: _Convert
     ) -> Any:
-        above, below, down = self._taps(0, location[0], size[0])
-        before, after, across = self._taps(1, location[1], size[1])
-        near = cells[above[0] : below[-1] + 1, before[0] : after[-1] + 1] / np.float32(full)
+        near = cells[self._near(location, size)] / np.float32(full)
         if near.max() == 0 or near.min() == 1:
             return float(near[0, 0])
+        above, below, down = self._taps(0, location[0], size[0])
+        before, after, across = self._taps(1, location[1], size[1])
         near, down, across = convert(near), convert(down[:, None]), convert(across)
         wide = near[:, convert(before - before[0])] * (1 - across) + near[:, convert(after - before[0])] * across
         return wide[convert(above - above[0])] * (1 - down) + wide[convert(below - above[0])] * down

@@ -110,12 +110,17 @@ def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(_finite(content), indent=2) + "\n")
 
 
-def stored_value(path: Path, key: str) -> Any:
-    """An entry of a JSON file that we wrote earlier; None if the file is absent or is anything else."""
+def stored_json(path: Path) -> dict[str, Any]:
+    """The entries of a JSON file that we wrote earlier; none if the file is absent or is anything else."""
     try:
-        return json.loads(path.read_bytes())[key]
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
+        return {**json.loads(path.read_bytes())}
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def stored_value(path: Path, key: str) -> Any:
+    """One entry of :func:`stored_json`, or None."""
+    return stored_json(path).get(key)
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

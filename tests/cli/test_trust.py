@@ -263,9 +263,8 @@ def test_an_interrupted_map_resumes_to_the_same_files(model, tmp_path, monkeypat
     assert all(name.endswith((".part", ".resume")) for name in os.listdir(output.parent))
     if damaged:
         os.truncate(output.with_name("a.trust.resume"), 500)
-    monkeypatch.setattr(SlideInferer, "_run", lambda self, loading, network: iter(list(loading)))  # Nothing is left.
     model.predict_slide(source, output)
-    assert blocks[3:] == ([0, 1024, 2048, 3072] if damaged else [2048, 3072])
+    assert sorted(blocks[3:]) == ([0, 1024, 2048, 3072] if damaged else [2048, 3072])
     assert stored(output.parent) == stored(tmp_path / "straight")
     assert len(os.listdir(output.parent)) == 4
 

@@ -15,7 +15,7 @@ eosin: null
 mpp: null
 channels: null
 regions: null
-tile_size: $monai_vstain.inferers.fitted_tile_size(monai_vstain.models.select_device(@device))
+tile_size: $monai_vstain.inferers.fitted_tile_size(monai_vstain.models.select_device(@device), @network_def)
 batch_size: 1
 compression: jpeg
 output_ext: .ome.tif

@@ -7,6 +7,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ _OKABE_ITO = (240, 228, 66), (86, 180, 233), (213, 94, 0), (204, 121, 167), (0, 
 _COLOURS = dict(zip((*REASONS, MISSING), _OKABE_ITO, strict=True))
 _CHUNK_CELLS = 256
 _LEAST_PICTURE_PX, _MARGIN_PX, _LINE_PX = 640, 12, 22
+_SHADES = 32
+_BLACK, _WHITE = len(_COLOURS) * _SHADES, (len(_COLOURS) + 1) * _SHADES - 1
 
 
 class TrustFiles(NamedTuple):
@@ -129,6 +132,14 @@ def _features(trust: TrustMap) -> Iterator[dict[str, Any]]:
                     yield {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
+@cache
+def _palette() -> bytes:
+    """32 shades under each class's tint, 32 of grey, and the legend's colours. It saves eight times as fast as RGB."""
+    tint = np.array([0.55] * len(REASONS) + [0.3, 0])[:, None, None]
+    shades = (1 - tint) * np.linspace(0, 255, _SHADES)[:, None] + tint * np.array([*_OKABE_ITO, (0, 0, 0)])[:, None]
+    return np.vstack([*shades, _OKABE_ITO]).astype(np.uint8).tobytes()
+
+
 def _tinted(trust: TrustMap) -> Image.Image:
     """The overview under the flags' colours. Where a pixel holds several cells, any flag among them shows."""
     zoom = max(1, _LEAST_PICTURE_PX // 2 // max(trust.preview.shape))
@@ -136,26 +147,38 @@ def _tinted(trust: TrustMap) -> Image.Image:
     reason = _classes(trust)
     for axis, length in enumerate(grey.shape):
         reason = np.minimum.reduceat(reason, np.arange(length) * trust.preview_px // (zoom * trust.cell_px), axis)
-    tint = np.array([0.55] * len(REASONS) + [0.3, 0])[:, None, None]
-    shades = (1 - tint) * np.arange(256)[:, None] + tint * np.array([*_OKABE_ITO, (0, 0, 0)])[:, None]
-    return Image.fromarray(shades.astype(np.uint8).reshape(-1, 3).take(reason.astype(np.uint16) * 256 + grey, axis=0))
+    return Image.fromarray(reason * _SHADES + grey // (256 // _SHADES))
 
 
-def _picture(trust: TrustMap) -> np.ndarray:
-    overview, font = _tinted(trust), ImageFont.load_default(15)
+@lru_cache(4096)
+def _lettered(word: str) -> Image.Image:
+    """With a space after it. Drawing text takes longer than staining a small tile, and the words recur."""
+    font = ImageFont.load_default(15)
+    image = Image.new("L", (round(font.getlength(f"{word} ")), _LINE_PX), _WHITE)
+    ImageDraw.Draw(image).text((0, 0), word, _BLACK, font)
+    return image
+
+
+def _picture(trust: TrustMap) -> Image.Image:
+    def write(text: str, left: int, top: int) -> int:
+        for word in map(_lettered, text.split()):
+            page.paste(word, (left, top))
+            left += word.width
+        return left
+
+    overview = _tinted(trust)
     width = max(overview.width, _LEAST_PICTURE_PX)
     lines = textwrap.wrap(f"{trust.verdict.upper()}: {trust.explain()}", math.floor(width / 8))
     lines.append("Trust map of a synthetic stain, over its input. Tissue without a flag can still be wrong.")
     legend = _MARGIN_PX + len(lines) * _LINE_PX
     top = legend + _LINE_PX + _MARGIN_PX
-    page = Image.new("RGB", (width + 2 * _MARGIN_PX, top + overview.height + _MARGIN_PX), "white")
+    page = Image.new("L", (width + 2 * _MARGIN_PX, top + overview.height + _MARGIN_PX), _WHITE)
     page.paste(overview, (_MARGIN_PX, top))
-    draw = ImageDraw.Draw(page)
     for index, line in enumerate(lines):
-        draw.text((_MARGIN_PX, _MARGIN_PX + index * _LINE_PX), line, "black", font)
+        write(line, _MARGIN_PX, _MARGIN_PX + index * _LINE_PX)
     left = _MARGIN_PX
-    for name, colour in _COLOURS.items():
-        draw.rectangle((left, legend + 2, left + 14, legend + 16), colour)
-        draw.text((left + 20, legend), name, "black", font)
-        left += 36 + round(draw.textlength(name, font))
-    return np.asarray(page)
+    for colour, name in enumerate(_COLOURS, _WHITE + 1):
+        page.paste(colour, (left, legend + 2, left + 15, legend + 17))
+        left = write(name, left + 20, legend) + 12
+    page.putpalette(_palette())
+    return page

@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 from monai_vstain.analysis.trust.critic import HarmCritic
 from monai_vstain.analysis.trust.faults import CAUSES, other_orders
 from monai_vstain.analysis.trust.gauges import PIECE_PX, places
-from monai_vstain.analysis.trust.trials import Sample, Trial
+from monai_vstain.analysis.trust.trials import Sample, Trial, gauge_each
 from monai_vstain.transforms import ScaleChannels
 
 FORMAT_VERSION = 1
@@ -222,7 +222,7 @@ class InputFit:
         """
         if not samples:
             return Finding(np.inf, NO_TISSUE, 0.0)
-        gauges = np.array([sample.gauges() for sample in samples])
+        gauges = gauge_each(samples)
         residuals = np.array([self._residual(field) for field in gauges])
         chance = np.sqrt([(1 + max(self.pieces / sample.tissue.sum(), 1)) / 2 for sample in samples])
         scores = np.array([(self._tests(residual) / self.limits).max() for residual in residuals / chance[:, None]])

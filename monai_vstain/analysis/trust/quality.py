@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from monai_vstain import analysis, metrics, transforms  # Their parts load on use, and inference needs none of them.
 from monai_vstain.analysis.trust.real_nuclei import RealNuclei
 from monai_vstain.analysis.trust.regression import Regression
-from monai_vstain.analysis.trust.signals import CELL_PX, feature_count
+from monai_vstain.analysis.trust.signals import BLOCK_PX, CELL_PX, feature_count
+from monai_vstain.slides.window import Window
 from monai_vstain.utils.filters import box_blur
 
 FORMAT_VERSION = 1
@@ -209,7 +210,10 @@ class Quality:
         """Which of (rows, columns, features) cells of an input, taken with their neighbours, lose most nuclei."""
         if self.missing is None:
             return np.zeros(appearance.shape[:2], bool)
-        return box_blur(np.exp(self.missing(appearance)), 3) >= self.missing_from
+        counts, whole = np.exp(self.missing(appearance)), Window(0, 0, *appearance.shape[:2])
+        for block in whole.split(BLOCK_PX // CELL_PX):  # So it does not matter how many blocks come at once.
+            counts[block.slices] = box_blur(counts[block.slices], 3)
+        return counts >= self.missing_from
 
     def metadata(self, expected: Expectation, fits: bool = True) -> dict[str, str]:
         """What a stain's file needs for ``p_real`` and a corrected count."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-SPOT_PX, CELL_PX = 16, 64
+SPOT_PX, CELL_PX, BLOCK_PX = 16, 64, 1024
 _SPOTS = CELL_PX // SPOT_PX
 _OCTAVES = 4
 _PROBE_PX, _PROBE_RIM_PX = 32, 4
@@ -66,11 +66,14 @@ def _measure_spots(image: torch.Tensor, every: int) -> torch.Tensor:
     return torch.cat([mean, (octaves + 1e-4).log() / 2, (0.995 * correlation.clamp(-1, 1)).atanh(), clipping])
 
 
-def pool_spots(values: np.ndarray, step_px: int = CELL_PX) -> np.ndarray:
-    """The sum of (..., rows, columns) spots over a cell every ``step_px``. Spots beyond the array count as zero."""
-    padded = np.pad(values, [(0, 0)] * (values.ndim - 2) + [(0, -length % _SPOTS) for length in values.shape[-2:]])
-    cells = np.lib.stride_tricks.sliding_window_view(padded, (_SPOTS, _SPOTS), axis=(-2, -1))
-    return cells[..., :: step_px // SPOT_PX, :: step_px // SPOT_PX, :, :].sum(axis=(-2, -1))
+def pool_spots(values: np.ndarray | torch.Tensor, step_px: int = CELL_PX) -> np.ndarray:
+    """The sum of (rows, columns) spots, or of several such planes, over a cell every ``step_px``.
+
+    Spots beyond the array count as zero.
+    """
+    spots = torch.as_tensor(values).double()
+    padded = F.pad(spots, (0, -spots.shape[-1] % _SPOTS, 0, -spots.shape[-2] % _SPOTS))
+    return F.avg_pool2d(padded[None], _SPOTS, step_px // SPOT_PX, divisor_override=1)[0].cpu().numpy()
 
 
 def measure_cells(
@@ -90,11 +93,13 @@ def measure_cells(
         every: 2 measures only every second spot along each axis, for a quarter of the time.
     """
     channels, features = len(image), feature_count(len(image))
-    spots = _measure_spots(_extended(image, *(SPOT_PX * length for length in weights.shape)), every).cpu().numpy()
+    spots = _measure_spots(_extended(image, *(SPOT_PX * length for length in weights.shape)), every)
     if every > 1:  # A measured spot stands in for its neighbours only in a cell that has no other tissue.
-        spots = spots.repeat(every, axis=1).repeat(every, axis=2)[:, : weights.shape[0], : weights.shape[1]]
-        weights = weights * np.where((np.indices(weights.shape) % every).any(axis=0), 1e-6, 1)
-    cells = pool_spots(spots.astype(np.float64) * weights, step_px) / np.maximum(pool_spots(weights, step_px), 1e-12)
+        spots = F.interpolate(spots[None], scale_factor=every)[0, :, : weights.shape[0], : weights.shape[1]]
+        weights, stated = weights * 1e-6, weights
+        weights[::every, ::every] = stated[::every, ::every]
+    sums = pool_spots(spots * torch.tensor(weights, dtype=torch.float64, device=spots.device), step_px)
+    cells = sums / np.maximum(pool_spots(weights, step_px), 1e-12)
     contrast = cells[channels : (_OCTAVES + 1) * channels].reshape(_OCTAVES, channels, *cells.shape[1:]).mean(axis=1)
     appearance = cells[:features].transpose(1, 2, 0)
     # One probe speaks for a cell. A mean of several would calibrate limits that single probes overstep.
@@ -109,6 +114,18 @@ def probe_layout(stride: int, spacing: int) -> tuple[int, int]:
     return side, CELL_PX * math.ceil(spacing * side / CELL_PX)
 
 
+def _probe_lines(length: int, side: int, pitch: int) -> tuple[np.ndarray, np.ndarray]:
+    """Along one axis, the (probes, ``side``) pixels of the probes, and each spot's probe. Every block starts afresh."""
+    lines, owners = list[np.ndarray](), []
+    for start in range(0, length, BLOCK_PX):
+        pixels = np.arange(start, min(start + BLOCK_PX, length))
+        owners.append(len(lines) + (pixels[::SPOT_PX] - start) // pitch)
+        pixels = pixels if len(pixels) >= side else np.pad(pixels, (0, side - len(pixels)), "symmetric")
+        firsts = (min(first + (pitch - side) // 2, len(pixels) - side) for first in range(0, len(pixels), pitch))
+        lines += [pixels[first : first + side] for first in firsts]
+    return np.array(lines), np.concatenate(owners)
+
+
 @torch.inference_mode()
 def flip_disagreement(
     image: torch.Tensor, network: Callable[[torch.Tensor], torch.Tensor], stride: int = 1, spacing: int = 4
@@ -118,16 +135,11 @@ def flip_disagreement(
     The change is the network's guess, and what the optics' direction adds. Staining everything twice would double
     the time; one small probe in the middle of each square speaks for that square.
     """
-    side, pitch = probe_layout(stride, spacing)
-    spots = [math.ceil(length / SPOT_PX) for length in image.shape[1:]]
-    image = _extended(image, side, side)
-    tops, lefts = (
-        [min(start + (pitch - side) // 2, length - side) for start in range(0, length, pitch)]
-        for length in image.shape[1:]
-    )
-    probes = torch.stack([image[:, top : top + side, left : left + side] for top in tops for left in lefts])
+    (rows, down), (columns, across) = (_probe_lines(side, *probe_layout(stride, spacing)) for side in image.shape[1:])
+    taken = (torch.from_numpy(lines).to(image.device) for lines in (rows[:, None, :, None], columns[:, None]))
+    probes = image[:, *taken].flatten(1, 2).transpose(0, 1)
     both = torch.cat([probes, probes.flip(2, 3)]).contiguous(memory_format=torch.channels_last)
     inner = slice(_PROBE_RIM_PX, -_PROBE_RIM_PX)
     upright, flipped = network(both)[..., inner, inner].float().contiguous().clamp(0, 1).chunk(2)
     change = (upright - flipped.flip(2, 3)).abs().mean(dim=(1, 2, 3)).cpu().numpy()
-    return change.reshape(len(tops), len(lefts))[np.ix_(*(np.arange(count) * SPOT_PX // pitch for count in spots))]
+    return change.reshape(len(rows), len(columns))[np.ix_(down, across)]

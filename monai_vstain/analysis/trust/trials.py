@@ -18,7 +18,7 @@ Network = Callable[[torch.Tensor], torch.Tensor]
 """From scaled (B, C, H, W) to a stain in [0, 1], both on the CPU."""
 
 _MOST_FIELDS, _LEAST_FIELDS, _PLANES = 6, 3, 24
-_GAUGED_PX, _STAINED_PX = 256, 128
+_GAUGED_PX, _STAINED_PX, _PIECES_AT_ONCE = 256, 128, 32
 _HARMFUL_DETAIL, _HARMFUL_COLOUR = 0.15, 0.03
 """From these changes of a stain on, a fast growing share of fields loses 1 dB, or 0.05 in nuclei F1."""
 _ORDINARY_PASSES, _OTHER_PASSES = 1.15, 0.6
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         return self.scale(np.rint(changed).clip(least, np.iinfo(self.pixels.dtype).max))
 
     def gauges(self) -> np.ndarray:
-        return gauge_vectors(cut_pieces(self.scale(self.pixels).numpy()[None], self.tissue))[0]
+        return gauge_each([self])[0]
 
     def crop(self, side_px: int) -> Sample:
         """The square of at most that side with the most tissue."""
@@ -63,6 +63,17 @@ class Sample(NamedTuple):
         corner = np.array(np.unravel_index(amounts.argmax(), amounts.shape))
         squares, pixels = (tuple(map(slice, corner * px, (corner + count) * px)) for px in (1, PIECE_PX))
         return self._replace(pixels=self.pixels[:, *pixels], tissue=self.tissue[squares])
+
+
+def gauge_each(samples: Sequence[Sample]) -> np.ndarray:
+    """(samples, gauges). Small ones with equally much tissue are gauged at once, which is faster."""
+    counts, found = [int(sample.tissue.sum()) for sample in samples], dict[int, np.ndarray]()
+    for count in set(counts):
+        alike, step = [n for n, own in enumerate(counts) if own == count], max(_PIECES_AT_ONCE // count, 1)
+        for batch in (alike[start : start + step] for start in range(0, len(alike), step)):
+            pieces = [cut_pieces(samples[n].scale(samples[n].pixels).numpy(), samples[n].tissue) for n in batch]
+            found |= zip(batch, gauge_vectors(np.stack(pieces)), strict=True)
+    return np.array([found[n] for n in range(len(samples))])
 
 
 class Trial(NamedTuple):

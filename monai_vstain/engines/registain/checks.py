@@ -68,13 +68,16 @@ class NucleiCheck:
         """The (H, W) labels of a (3, H, W) stain in [0, 1], whose glass is ``white``."""
         return self.model.segment(image, mpp, stain=True).labels if self.model else ClassicalNuclei(mpp, white)(image)
 
+    def _white(self, real: np.ndarray) -> Sequence[float]:
+        return (1, 1, 1) if self.model else glass_colour(real[:, ::2, ::2]).tolist()  # The network needs none.
+
     def compare(self, virtual: np.ndarray, real: np.ndarray, mpp: float | None) -> NucleiAgreement:
         """Of two aligned (3, H, W) stains in [0, 1]."""
-        white = glass_colour(real[:, ::2, ::2]).tolist()
+        white = self._white(real)
         return NucleiAgreement.of(self.find(virtual, mpp, white), self.find(real, mpp, white))
 
     def __call__(self, field: StainedField) -> None:
-        scored, white = field.scored, glass_colour(field.real[:, ::2, ::2]).tolist()
+        scored, white = field.scored, self._white(field.real)
         known, key = {} if self._real is None else self._real, (scored.row.id, *scored.box.values())
         if key not in known:
             known[key] = self.find(field.real, field.mpp, white)

@@ -14,7 +14,8 @@ from monai_vstain.data import CohortItem, scalings_by_slide
 from monai_vstain.engines.cohort import CohortRunner
 from monai_vstain.models import StainModel
 from monai_vstain.transforms import ScaleChannels, tissue_moments
-from monai_vstain.utils import InputError, stored_value
+from monai_vstain.utils import InputError
+from monai_vstain.utils.files import stored_json
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ _OWN = ("verdict", *_EXPECTED, "reason")
 
 
 def _verdict_of(stain: Path) -> dict[str, Any]:
-    return {key: stored_value(TrustFiles.beside(stain).summary, key) for key in _COLUMNS}
+    summary = stored_json(TrustFiles.beside(stain).summary)
+    return {key: summary.get(key) for key in _COLUMNS}
 
 
 def _worst_first(row: Mapping[str, Any]) -> tuple[object, ...]:

@@ -56,7 +56,7 @@ class Container(ABC):
 
     @abstractmethod
     def encode(self, plane: np.ndarray) -> bytes:
-        """The bytes of one contiguous part from :meth:`planes`."""
+        """The bytes of one part from :meth:`planes`. It is contiguous, or with ``lossy`` its rows are."""
 
     @abstractmethod
     def finish(self, tiles: BinaryIO, tables: Sequence[np.ndarray], part: Path) -> None:

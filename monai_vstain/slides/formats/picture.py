@@ -93,17 +93,18 @@ class PictureSlide(Slide):
 
 def write_png(
     path: Path,
-    pixels: np.ndarray,
+    pixels: np.ndarray | Image.Image,
     mpp: tuple[float, float] | None = None,
     provenance: Mapping[str, str] | None = None,
     icc: bytes = b"",
 ) -> None:
-    """Write (rows, columns, 3) uint8 pixels, with their pixel size, provenance and ICC profile."""
+    """Write (rows, columns, 3) uint8 pixels or an image, with their pixel size, provenance and ICC profile."""
     text, data = PngInfo(), io.BytesIO()
     if provenance:
         text.add_text("Description", provenance.get("description", ""))
         text.add_text(PROVENANCE_KEY, json.dumps(dict(provenance)))
     dpi = mpp and (25400 / mpp[1], 25400 / mpp[0])
     strategy = zlib.Z_RLE  # As small as the default, and faster.
-    Image.fromarray(pixels).save(data, "PNG", pnginfo=text, dpi=dpi, icc_profile=icc, compress_type=strategy)
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(data, "PNG", pnginfo=text, dpi=dpi, icc_profile=icc, compress_type=strategy)
     write_atomically(path, data.getbuffer())

@@ -20,6 +20,7 @@ from monai_vstain.utils import InputError, blamed_on
 
 _MAX_DIRECT_STRIP_BYTES = 1 << 22
 _MAX_DIRECT_STRIP_WIDTH = 4096
+_FEW_SEGMENTS = 16
 
 
 class Plane:
@@ -78,7 +79,7 @@ class SegmentedPlane(Plane):
         self.offsets = np.array(page.dataoffsets[self.first : self.first + self.count], np.int64)
         self.lengths = np.array(page.databytecounts[self.first : self.first + self.count], np.int64)
         self.segment_bytes = math.prod(self.segment) * self.shape[2] * self.dtype.itemsize
-        self._identity = object()
+        self._identity, self._has_gaps = object(), not self.lengths.all()
 
     def check(self) -> None:
         if not len(self.offsets) == len(self.lengths) == self.count:
@@ -87,17 +88,20 @@ class SegmentedPlane(Plane):
         check_decoded(self.path, self.segment_bytes, "one compressed piece")
 
     def read(self, top: int, left: int, height: int, width: int) -> np.ndarray:
-        region = np.full((height, width, self.shape[2]), self.fill, self.dtype)
+        region = np.empty((height, width, self.shape[2]), self.dtype)
+        if self._has_gaps:
+            region.fill(self.fill)
         down, across = self.segment
-        cuts_tiles = bool(top % down or left % across)  # A pass without a halo never comes back to a tile.
+        # A pass with a halo soon comes back to a tile, and is the last. One without, such as the survey, is not.
+        soon_again = bool(top % down or left % across) or self.count <= _FEW_SEGMENTS
         with self.path.open("rb", buffering=0) as file:
             for y in range(top - top % down, top + height, down):
                 for x in range(left - left % across, left + width, across):
                     index = y // down * self.across + x // across
                     if self.lengths[index]:
                         key = self._identity, index
-                        decode = partial(decoded, key, partial(self._decode, file.fileno(), index))
-                        piece = RECENT.get(key, decode) if cuts_tiles else decode()
+                        decode = partial(decoded, key, partial(self._decode, file.fileno(), index), not soon_again)
+                        piece = RECENT.get(key, decode) if soon_again else decode()
                         piece = piece[max(top - y, 0) : top + height - y, max(left - x, 0) : left + width - x]
                         row, column = max(y - top, 0), max(x - left, 0)
                         region[row : row + piece.shape[0], column : column + piece.shape[1]] = piece

@@ -24,8 +24,9 @@ def _may_be_colour(slide: Slide) -> bool:
 
 def _colours(spots: Spots, among: np.ndarray) -> np.ndarray:
     """(3, N) of these spots, without specks."""
-    colours = spots.values[:, *evenly(among, _SAMPLE)]
-    return colours[:, colours.max(axis=0) <= max(_SPECK * spots.top, colours.max(axis=0).min())]
+    colours = np.ascontiguousarray(spots.values[:, *evenly(among, _SAMPLE)])  # Interleaved ones reduce slowly.
+    most = colours.max(axis=0)
+    return colours.compress(most <= max(_SPECK * spots.top, most.min()), axis=1)
 
 
 def _correlation(colours: np.ndarray) -> float:
