@@ -44,6 +44,7 @@ def tile(random, in_scan, in_stain, far):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--paper", action="store_true", help="the published network alone, from random weights")
     given = parser.parse_args()
     (out := given.folder.resolve()).mkdir(parents=True, exist_ok=True)
     random, rows = np.random.default_rng(0), []
@@ -54,7 +55,8 @@ if __name__ == "__main__":
         Image.fromarray(stain).save(out / f"{n}.png")
         rows.append({"input": f"{n}.tif", "image": f"{n}.png", "label": int(sum(cues) > 1), "group": n // TILES})
     pd.DataFrame(rows).to_csv(out / "manifest.csv", index=False)
-    options = "--mpp", 0.5, "--arms", "all", "--max_steps", 100, "--patch_size", 32, "--output_dir", out / "run"
+    recipe = ("--preset", "paper", "--folds", 2) if given.paper else ("--arms", "all", "--patch_size", 32)
+    options = "--mpp", 0.5, *recipe, "--max_steps", 100, "--output_dir", out / "run"
     vstain("train", "stepff", "--manifest", out / "manifest.csv", *options)
     report, lines = json.loads((out / "run/report/metrics.json").read_text()), []
     for name, arm in report["arms"].items():

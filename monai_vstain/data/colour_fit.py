@@ -71,10 +71,10 @@ def sample_pair(pair: Pair, seen: Survey, target: Target, count: int = 1) -> Pai
     tissue = pair.usable_tissue
     inputs, targets, windows = [np.empty((pair.input.channels, 0))], [np.empty((target.channels, 0))], []
     for window in tissue.sample_windows(pair.input.shape):
-        inside = tissue.covers(*window)
-        inputs.append(pair.input.read(*window)[:, inside])
+        inputs.append(tissue.pixels_in(pair.input.read(*window), window[0]))
         windows.append(pair.target.read(*window))
-        targets.append((unit_range(windows[-1]) if target.rgb else windows[-1])[:, inside])
+        real = tissue.pixels_in(windows[-1], window[0])
+        targets.append(unit_range(real) if target.rgb else real)
     kept = _evenly(sum(part.shape[1] for part in inputs), _PIXELS // thinning)
     return PairSample(
         brightness=seen.mean[:, cells[:, 0], cells[:, 1]].mean(axis=0),

@@ -135,6 +135,11 @@ class TissueMask:
         shares = self.cells[*parts] * np.broadcast_to(self.shares, self.cells.shape)[*parts]
         return float(overlaps[0] @ shares @ overlaps[1])
 
+    def pixels_in(self, pixels: np.ndarray, location: Sequence[int]) -> np.ndarray:
+        """The (C, N) values on tissue of the (C, rows, columns) ``pixels`` at ``location``."""
+        inside, flat = self.covers(location, pixels.shape[1:]), np.ascontiguousarray(pixels).reshape(len(pixels), -1)
+        return flat if inside.all() else flat.compress(inside.ravel(), axis=1)
+
     def sample_windows(self, shape: Sequence[int]) -> list[tuple[tuple[int, int], tuple[int, int]]]:
         """(location, size) of up to 64 windows spread evenly over the tissue; the whole of a small image."""
         found = np.argwhere(self.cells)

@@ -27,7 +27,7 @@ class Moments:
 
 def tissue_moments(slide: Slide, mask: TissueMask) -> Moments:
     """Measure an even sample of the tissue of ``slide``; the weight is the whole tissue's area."""
-    samples = [slide.read(*window)[:, mask.covers(*window)] for window in mask.sample_windows(slide.shape)]
+    samples = [mask.pixels_in(slide.read(*window), window[0]) for window in mask.sample_windows(slide.shape)]
     if not samples:
         return Moments(0.0, np.zeros(slide.channels), np.zeros(slide.channels))
     values = np.concatenate(samples, axis=1, dtype=np.float64)

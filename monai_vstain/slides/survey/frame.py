@@ -24,7 +24,7 @@ def _blank_lines(values: np.ndarray, ripple: float) -> int:
     level = np.median(values[:, :1], axis=2, keepdims=True)
     spread = np.abs(values[:, :1] - level).mean(axis=2, keepdims=True)
     for start in range(0, values.shape[1], 16):
-        stray = np.abs(values[:, start : start + 16] - level)
+        stray = np.abs(np.subtract(values[:, start : start + 16], level, order="C"))
         differs = (stray.max(axis=2) > 8 * spread[..., 0] + ripple) | (stray.mean(axis=2) > 2 * spread[..., 0] + ripple)
         if differs.any():
             return start + int(differs.any(axis=0).argmax())
