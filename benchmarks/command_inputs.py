@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import cv2
 import numpy as np
 import tifffile
 
@@ -50,20 +51,31 @@ def make(slide: str, folder: str, sizes: dict[str, float]) -> None:
 
     corners = np.argwhere(dense > 0.8 * dense.max())
     (out / "tiles").mkdir(exist_ok=True)
-    for index, (y, x) in enumerate(random.choice(corners, round(sizes["tiles"]))):
-        save(out / f"tiles/{index}.ome.tif", scan[:, y : y + TILE_PX, x : x + TILE_PX])
+    (out / "stains").mkdir(exist_ok=True)
     rows = []
-    for index, (y, x) in enumerate(random.choice(corners, 4 + round(sizes["evaluate"]))):
+    for index, (y, x) in enumerate(random.choice(corners, round(sizes["tiles"]), replace=False)):
+        rows.append({"input": f"tiles/{index}.ome.tif", "target": f"stains/{index}.ome.tif", "group": index % 10})
+        for path, pixels in zip(rows[-1].values(), (scan, stain), strict=False):
+            save(out / path, pixels[:, y : y + TILE_PX, x : x + TILE_PX])
+    write_csv(out / "tiles.csv", rows)
+    rows = []
+    for index, (y, x) in enumerate(random.choice(corners, 4 + round(sizes["evaluate"]), replace=False)):
         field = np.s_[:, y : y + FIELD_PX, x : x + FIELD_PX]
         write_png(out / f"field{index}.png", stain[field].transpose(1, 2, 0), (MPP, MPP))
         split = "train" if index < 3 else "val" if index == 3 else "test"
         files = {"input": save(out / f"field{index}.ome.tif", scan[field]), "target": f"field{index}.png"}
         rows.append(files | {"group": index, "split": split})
     write_csv(out / "fields.csv", rows)
+    write_csv(
+        out / "classes.csv", [{"input": r["input"], "label": r["group"] % 2, "group": r["group"]} for r in rows[4:]]
+    )
 
-    part = np.s_[:, : round(stain.shape[1] * min(sizes["pair"], 1))]
+    if sizes["pair"] != 1:  # Resized, since mirrored tissue could be aligned in several ways.
+        zoom = math.sqrt(sizes["pair"])
+        stain = np.stack([cv2.resize(plane, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC) for plane in stain])
+        scan = simulate_label_free(stain / np.float32(255), random)
     turn = rotation(37) @ scaling(-1.03, 1.03)
-    to_canvas, shape = Box(0, 0, *stain[part].shape[:0:-1]).moved(turn).grid(1)
-    moved = WarpedSlide(ArraySlide(stain[part]), np.linalg.inv(to_canvas) @ turn, shape).read()
-    files = {"input": save(out / "fixed.ome.tif", scan[part]), "target": save(out / "moving.ome.tif", moved)}
+    to_canvas, shape = Box(0, 0, *stain.shape[:0:-1]).moved(turn).grid(1)
+    moved = WarpedSlide(ArraySlide(stain), np.linalg.inv(to_canvas) @ turn, shape).read()
+    files = {"input": save(out / "fixed.ome.tif", scan), "target": save(out / "moving.ome.tif", moved)}
     write_csv(out / "pairs.csv", [files])

@@ -6,6 +6,7 @@ from disturbed_pairs import Case
 from monai.inferers import SlidingWindowInferer
 
 from monai_vstain import load_model
+from monai_vstain.networks import freeze
 from monai_vstain.slides import open_slide
 from monai_vstain.transforms import ScaleChannels
 
@@ -24,8 +25,9 @@ def instanseg() -> None:
     from nuclei_speed import instanseg_network
 
     pixels = torch.from_numpy(open_slide("nuclei.ome.tif").read()) / 255
+    network = freeze(instanseg_network())
     for band in pixels[None].split(512, dim=2):
-        instanseg_network().eval()(band[..., : band.shape[2] // 16 * 16, : band.shape[3] // 16 * 16])
+        network(band[..., : band.shape[2] // 16 * 16, : band.shape[3] // 16 * 16])
 
 
 def itk() -> None:

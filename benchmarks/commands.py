@@ -1,11 +1,12 @@
 """Time every command beside the first release, and print the table of docs/benchmarks.md.
 
-    python benchmarks/commands.py runs/cmu_small_region.svs runs/speed [--size quick] [--jobs stain qc] [--python]
+    python benchmarks/commands.py runs/cmu_small_region.svs runs/speed [--size full] [--jobs stain qc] [--tenfold]
 
-The release comes from this checkout's git history. Each job runs in a new process on one thread. Inputs and models
-are made once, in FOLDER; the stains' models learn for a few steps only, unless --models names two runs of ``vstain
-demo``, of today and of the release. --python times the Python interface in place of the command line, and --peers
-adds MONAI's sliding window, InstanSeg's network (if it is installed) and ITK's alignment, on the same inputs.
+The release comes from this checkout's git history. Each job runs in a new process on one thread: by the command line,
+by the Python interface, and by the best other program that installs here. That is MONAI's sliding window with our
+stain network and no trust map, InstanSeg's network alone (if instanseg-torch is installed), and ITK's mutual
+information from 36 starts. Inputs and models are made once, in FOLDER; the stains' models learn for a few steps only,
+unless --models names two runs of ``vstain demo``, of today and of the release.
 """
 
 from __future__ import annotations
@@ -23,10 +24,8 @@ from typing import NamedTuple
 from common import table
 
 RELEASE, HERE = "c70801b", Path(__file__).resolve().parent
-_QUICK = {"stain": 16, "tiles": 30, "nuclei": 0.5, "msr": 4, "qc": 16, "evaluate": 6, "pair": 0.5}
 SIZES = {
-    "quick": _QUICK,
-    "tenfold": {name: 10 * size for name, size in _QUICK.items()} | {"pair": 1},
+    "quick": {"stain": 16, "tiles": 30, "nuclei": 0.5, "msr": 4, "qc": 16, "evaluate": 6, "pair": 0.5},
     "full": {"stain": 64, "tiles": 1000, "nuclei": 4, "msr": 16, "qc": 64, "evaluate": 40, "pair": 1},
 }
 _PREDICT = "import monai_vstain; monai_vstain.load_model({!r}).predict_slide({!r}, 'out/{}', overwrite=True)"
@@ -34,8 +33,9 @@ _PREDICT = "import monai_vstain; monai_vstain.load_model({!r}).predict_slide({!r
 
 class Job(NamedTuple):
     title: str
-    command: str
+    command: str | None
     python: str | None = None
+    peer: str | None = None
 
 
 JOBS = {
@@ -45,12 +45,18 @@ JOBS = {
         "`infer` with its trust map, {stain} Mpx",
         "infer {model} --input stain.ome.tif",
         _PREDICT.format("{model}", "stain.ome.tif", "a.ome.tif"),
+        "sliding_window('{model}')",
     ),
-    "tiles": Job("`infer`, {tiles} tiles of 256 px", "infer {model} --input tiles"),
+    "tiles": Job(
+        "`infer`, {tiles} tiles of 256 px",
+        "infer {model} --input tiles",
+        "from monai_vstain.bundle import run_model; run_model('{model}', 'inference', input='tiles', output_dir='out')",
+    ),
     "nuclei": Job(
         "`infer nuclei`, {nuclei} Mpx",
         "infer nuclei --input nuclei.ome.tif",
         _PREDICT.format("nuclei", "nuclei.ome.tif", "a.nuclei.geojson"),
+        "instanseg()" if importlib.util.find_spec("instanseg") else None,
     ),
     "msr": Job(
         "`infer msr` at ×8, {msr} Mpx made",
@@ -79,12 +85,17 @@ JOBS = {
         "register fixed.ome.tif moving.ome.tif",
         "from monai_vstain.registration import register_slides; from monai_vstain.slides import open_slide; "
         "register_slides(open_slide('fixed.ome.tif'), open_slide('moving.ome.tif'))",
+        "itk()",
     ),
-}
-PEERS = {
-    "MONAI's `SlidingWindowInferer` with our stain network, without a trust map": "sliding_window('{model}')",
-    "InstanSeg's network alone, on the pixels of `infer nuclei`": "instanseg()",
-    "ITK's mutual information from 36 starts, on the slides of `register`": "itk()",
+    "stepff": Job(
+        "`train stepff` for one step, {evaluate} fields to stain and count",
+        "train stepff --manifest classes.csv --stainer {model} --folds 2 --max_steps 1",
+    ),
+    "rows": Job(
+        "Reading {tiles} pairs of 256 px for `train`",
+        None,
+        "from monai_vstain.data import PairedTrainingSet; PairedTrainingSet('tiles.csv')",
+    ),
 }
 
 
@@ -116,35 +127,47 @@ def as_code(command: str) -> str:
     return f"import sys; from monai_vstain.cli import main; sys.argv[1:] = {words}; main()"
 
 
-def prepare(options: argparse.Namespace, folder: Path) -> dict[str, Path]:
-    """The two trees by the names of their models' folders, after making whatever is missing."""
-    trees = {"today": HERE.parent, "release": options.folder.resolve() / RELEASE}
-    if not trees["release"].is_dir():
+def prepare(options: argparse.Namespace, scale: int = 1) -> Path:
+    """The folder of inputs at so many times the chosen size, with both trees' models. What is missing is made."""
+    root = options.folder.resolve()
+    folder, release = root / f"{options.size}_{scale}", root / RELEASE
+    if not release.is_dir():
         archive = subprocess.run(["git", "archive", RELEASE], cwd=HERE.parent, check=True, stdout=subprocess.PIPE)
-        trees["release"].mkdir(parents=True)
-        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=trees["release"], check=True)
+        release.mkdir(parents=True)
+        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=release, check=True)
     folder.mkdir(exist_ok=True)
     if not (folder / "pairs.csv").exists():
-        arguments = f"{str(options.slide.resolve())!r}, '.', {SIZES[options.size]}"
-        run(trees["today"], folder, f"import command_inputs; command_inputs.make({arguments})")
-    for index, (name, tree) in enumerate(trees.items()):
-        if options.models:
-            (folder / f"given_{name}").unlink(missing_ok=True)
-            (folder / f"given_{name}").symlink_to(options.models[index].resolve())
-        elif not (folder / name / "configs/model.json").exists():
-            run(tree, folder, as_code(f"train registain --manifest fields.csv --max_steps 40 --output_dir {name}"))
-    return {"given_" * bool(options.models) + name: tree for name, tree in trees.items()}
+        sizes = {name: scale * size for name, size in SIZES[options.size].items()}
+        run(HERE.parent, folder, f"import command_inputs as c; c.make({str(options.slide.resolve())!r}, '.', {sizes})")
+    for index, (name, tree) in enumerate({"today": HERE.parent, "release": release}.items()):
+        model = options.models[index].resolve() if options.models else root / name
+        if not (model / "configs/model.json").exists():
+            run(tree, folder, as_code(f"train registain --manifest fields.csv --max_steps 40 --output_dir ../{name}"))
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(model)
+    return folder
 
 
-def row(job: Job, options: argparse.Namespace, trees: dict[str, Path], folder: Path) -> list[str]:
-    code = job.python if options.python and job.python else as_code(job.command)
-    now, then = (run(tree, folder, code.format(model=model)) for model, tree in trees.items())
+def row(job: Job, options: argparse.Namespace, folder: Path, larger: Path | None) -> list[str]:
+    def today(code: str | None, inputs: Path | None = folder) -> Timing | None:
+        return run(HERE.parent, inputs, code.format(model="today")) if code and inputs else None
+
+    code = as_code(job.command) if job.command else job.python
+    now, then = today(code), run(folder.with_name(RELEASE), folder, code.format(model="release"))
     if options.stages:
         print(", ".join(f"{name} {seconds:.2f}" for name, seconds in now.stages), file=sys.stderr)
-    both = [f"{now.work:.2f} ({then.work:.2f})", f"{now.wall:.1f} ({then.wall:.1f})"]
-    slowest = f"`{now.stages[0][0]}`" if now.stages else ""
-    memory = f"{now.peak_mb:.0f} ({then.peak_mb:.0f})"
-    return [job.title.format(**SIZES[options.size]), both[0], f"{then.work / now.work:.1f}", both[1], memory, slowest]
+    python, peer = today(job.command and job.python), today(job.peer and f"import command_peers as p; p.{job.peer}")
+    tenfold = today(code, None if "tile.ome.tif" in code else larger)
+    return [
+        job.title.format(**SIZES[options.size]),
+        f"{now.work:.2f} ({then.work:.2f})",
+        f"{then.work / now.work:.1f}",
+        f"{now.wall:.1f} ({then.wall:.1f})",
+        f"{now.peak_mb:.0f} ({then.peak_mb:.0f})",
+        *(f"{other.work:.2f}" if other else "" for other in (python, peer)),
+        f"{tenfold.work / now.work:.1f}; {tenfold.peak_mb:.0f}" if tenfold else "",
+        f"`{now.stages[0][0]}`" if now.stages else "",
+    ]
 
 
 def main() -> None:
@@ -154,25 +177,13 @@ def main() -> None:
     parser.add_argument("--size", choices=SIZES, default="quick")
     parser.add_argument("--jobs", nargs="*", choices=JOBS, default=list(JOBS))
     parser.add_argument("--models", nargs=2, type=Path, metavar=("TODAY", "RELEASE"))
-    parser.add_argument("--python", action="store_true")
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--tenfold", action="store_true", help="also run today's on ten times the input")
     parser.add_argument("--stages", action="store_true", help="also list the CPU seconds of the slowest modules")
     options = parser.parse_args()
-    folder = options.folder.resolve() / options.size
-    trees = prepare(options, folder)
-    header = ["Job (the release in brackets)", "CPU s without imports", "Times as fast", "Wall s", "Peak MB", "Slowest"]
-    table(header, (row(JOBS[name], options, trees, folder) for name in options.jobs))
-    if options.peers:
-        model, has_instanseg = next(iter(trees)), importlib.util.find_spec("instanseg")
-        codes = {
-            name: f"import command_peers; command_peers.{call.format(model=model)}" for name, call in PEERS.items()
-        }
-        found = ((n, run(trees[model], folder, code)) for n, code in codes.items() if has_instanseg or "Inst" not in n)
-        print()
-        table(
-            ["Peer", *header[1:5:2], header[4]],
-            ([n, f"{t.work:.2f}", f"{t.wall:.1f}", round(t.peak_mb)] for n, t in found),
-        )
+    folders = prepare(options), prepare(options, 10) if options.tenfold else None
+    header = ["Job (the release in brackets)", "CPU s", "Times as fast", "Wall s", "Peak MB", "From Python, CPU s"]
+    header += ["Peer, CPU s", "Tenfold input: times as long; MB", "Slowest"]
+    table(header, (row(JOBS[name], options, *folders) for name in options.jobs))
 
 
 if __name__ == "__main__":

@@ -114,13 +114,16 @@ def bundle_checks(bundle, preset, manifest, device):
 
 
 def time_staining(run, side, device):
-    model, slide = load_model(run, device), tiled_slide(run / "slide.tif", [PICTURE], side)
+    model, slide = load_model(run, device), run / "slide.ome.tif"
+    speed_slides.encode(slide, PICTURE, side)
     ways = speed_slides.ways_of(model, PICTURE, slide, side, torch.device(device))
-    stock, ours, alone = (
-        side**2 / 1e6 / min(ways[name]()[0] for _ in range(1 + (device != "cpu")))
-        for name in ("The stock way", "Ours", "The network alone")
+    names = "Ours with the trust map", "Ours", "The stock way", "The network alone"
+    mapped, ours, stock, alone = (
+        side**2 / 1e6 / min(ways[name]()[0] for _ in range(1 + (device != "cpu" and name != "The stock way")))
+        for name in names
     )
-    return f"{ours:.3g} Mpx/s on {side} px; stock MONAI {stock:.3g}, the network alone {alone:.3g}"
+    others = f"stock MONAI {stock:.0f}, the network alone {alone:.0f}"
+    return f"{mapped:.0f} Mpx/s on {side} px, or {ours:.0f} without the trust map; {others}"
 
 
 def time_training(manifest, preset, steps, device):
@@ -134,7 +137,7 @@ def time_training(manifest, preset, steps, device):
 
 
 def timings(manifest, preset, device):
-    side, steps = ({"compact": 12288, "paper": 6144}[preset], 120) if device != "cpu" else (512, 4)
+    side, steps = ({"compact": 24576, "paper": 12288}[preset], 120) if device != "cpu" else (512, 4)
     yield partial(time_staining, manifest.with_name(f"registain_{preset}"), side, device)
     yield partial(time_training, manifest, preset, steps, device)
 

@@ -10,7 +10,6 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 from common import table
 
 from monai_vstain.bundle import run_bundle
@@ -45,7 +44,7 @@ RUNS = {
     "nuclei": Run(
         "tnbc", "dice", {}, {"folds": 1, "batch_size": 4, "patch_size": 96, PAPER + "widths": [16, 32, 64, 128, 256]}
     ),
-    "stepff": Run("glas_cancer", "auroc", {"counter": "classical"}, {"folds": 2, "batch_size": 8, PAPER + "side": 128}),
+    "stepff": Run("glas_cancer", "auroc", {"counter": "classical"}, {"batch_size": 16, PAPER + "side": 128}),
     "msr": Run(
         "tnbc",
         "psnr_x8",
@@ -59,10 +58,6 @@ RUNS = {
 def train(bundle, data, folder, **options):
     run = RUNS[bundle]
     shared = {"manifest": data / run.data / "manifest.csv", "output_dir": folder, "preset": "paper"}
-    if bundle == "stepff" and "folds" in options:
-        rows, shared["dataset_dir"] = pd.read_csv(shared["manifest"]), shared["manifest"].parent
-        shared["manifest"] = folder.with_suffix(".csv")
-        rows.assign(fold=rows.fold % options["folds"]).to_csv(shared["manifest"], index=False)
     try:
         run_bundle(bundle, "training", **shared | run.options | options)
     except SystemExit as refusal:

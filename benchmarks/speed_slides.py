@@ -116,7 +116,8 @@ def ways_of(model, picture, slide, side, device):
     }
     ways["Ours with the trust map"]()  # A first pass takes memory, and on a GPU loads kernels for each new shape.
     if device.type != "cpu":
-        ways["The stock way"]()
+        with torch.inference_mode():
+            model.network(torch.zeros(8, 3, STOCK_PX, STOCK_PX, device=device))
     return ways
 
 

@@ -77,7 +77,7 @@ def our_loop(trainer, tick):
 
 
 def steps_per_second(loop, trainer):
-    first, last, times = max(trainer.max_steps // 4, 1), trainer.max_steps, []
+    first, last, times = max(trainer.max_steps * 2 // 3, 1), trainer.max_steps, []  # All losses are on by then.
 
     def tick(step):
         if step in (first, last):

@@ -2,17 +2,20 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 
 import numpy as np
 import pytest
 import torch
+from monai.bundle import ConfigWorkflow
 
-from monai_vstain.bundle import run_bundle
+from monai_vstain.bundle import bundle_folder, run_bundle
 from monai_vstain.engines import RegiStainTrainer
 from monai_vstain.inferers import SlideInferer, Window
 from monai_vstain.models import select_device
 from monai_vstain.utils import InputError, exit_on_failure
+from tests.trainings import trainings
 
 OPTIONS = {"max_steps": 40, "patch_size": 48, "batch_size": 2, "device": "cpu", "num_workers": 1}
 
@@ -57,3 +60,11 @@ def test_tiles_run_without_tf32():
 def test_too_little_memory_on_a_cpu_is_one_line(empty):
     with pytest.raises(SystemExit, match=r"^Out of memory; [^\n]*$"), exit_on_failure():
         empty(1 << 50)
+
+
+@pytest.mark.parametrize("name", ["registain", "ecut", "nuclei", "stepff", "msr"])
+def test_a_spawned_worker_cuts_the_same_patches(name, tmp_path):
+    options = trainings(tmp_path)[name]
+    config = bundle_folder(options.pop("bundle")) / "configs/train.yaml"
+    dataset = ConfigWorkflow(str(config), workflow_type="train", **options).parser.get_parsed_content("train::dataset")
+    torch.testing.assert_close(dataset[3], pickle.loads(pickle.dumps(dataset))[3], equal_nan=True)

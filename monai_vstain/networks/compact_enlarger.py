@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -50,11 +51,11 @@ class CompactEnlarger(Enlarger):
         for block in self.blocks:
             features = block(features).add_(features)
         features = self.tail(features).mul_(0.1)
-        return [self.bicubic[n].groups(image).add_(self._detail(n, features)) for n in map(SCALES.index, scales)]
+        return [self._enlarged(n, image, features) for n in map(SCALES.index, scales)]
 
-    def _detail(self, number: int, features: torch.Tensor) -> torch.Tensor:
-        by_colour = self.heads[number].get_parameter("weight").unflatten(0, (3, -1))
-        return F.conv2d(features, by_colour.transpose(0, 1).flatten(0, 1))
+    def _enlarged(self, number: int, image: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+        by_place = self.heads[number].get_parameter("weight").unflatten(0, (3, -1)).transpose(0, 1).flatten(0, 1)
+        return cast(Zoom, self.bicubic[number]).groups(image).add_(F.conv2d(features, by_place))
 
     def groups(self, image: torch.Tensor, scale: int) -> torch.Tensor:
         return self._groups(image, [scale])[0]

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from sklearn import metrics
 
 from monai_vstain import load_model
-from monai_vstain.bundle import bundle_folder
+from monai_vstain.bundle import bundle_folder, run_bundle
 from monai_vstain.data import Classes, Row, lay_tiles
 from monai_vstain.engines import StepFFTrainer, TileReader
 from monai_vstain.engines.stepff.chain import _polarity, new_chain
@@ -22,6 +22,7 @@ from monai_vstain.networks import resnet18_trunk
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import simulate_label_free
 from tests.helpers import GLASS, fails, painted, save_scan, save_stain, scan, scattered, vstain
+from tests.trainings import trainings
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 SMALL = ("--folds", 3, "--batch_size", 4, "--device", "cpu", "--field_size", 48)
@@ -331,3 +332,10 @@ def test_nuclei_look_as_an_unpaired_stainer_learned_them():
     assert (_polarity(None, stainer), _polarity(None, None)) == ("dark", "bright")
     with pytest.raises(ValueError, match="learned from dark nuclei"):
         _polarity("bright", stainer)
+
+
+def test_batch_norms_start_from_the_data_and_not_from_their_first_guess(tmp_path):
+    options = trainings(tmp_path)["stepff"] | {"max_steps": 1}
+    run_bundle(options.pop("bundle"), "training", **options)
+    first = load_model(options["output_dir"], "cpu").network.members[0].encoders["real"].layers[1]
+    assert first.running_var.min() < 0.5  # With the usual momentum, nine tenths of the first guess of 1 would be left.

@@ -136,8 +136,8 @@ def flip_disagreement(
     the time; one small probe in the middle of each square speaks for that square.
     """
     (rows, down), (columns, across) = (_probe_lines(side, *probe_layout(stride, spacing)) for side in image.shape[1:])
-    taken = (torch.from_numpy(lines).to(image.device) for lines in (rows[:, None, :, None], columns[:, None]))
-    probes = image[:, *taken].flatten(1, 2).transpose(0, 1)
+    ys, xs = (torch.from_numpy(lines).to(image.device) for lines in (rows[:, None, :, None], columns[:, None]))
+    probes = image[:, ys, xs].flatten(1, 2).transpose(0, 1)
     both = torch.cat([probes, probes.flip(2, 3)]).contiguous(memory_format=torch.channels_last)
     inner = slice(_PROBE_RIM_PX, -_PROBE_RIM_PX)
     upright, flipped = network(both)[..., inner, inner].float().contiguous().clamp(0, 1).chunk(2)

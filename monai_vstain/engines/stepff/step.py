@@ -18,7 +18,7 @@ from monai_vstain.engines.trainer import BudgetTrainer
 from monai_vstain.networks import StepFFEnsemble
 from monai_vstain.transforms import Moments, pool_moments
 
-_SAMPLED_TILES = 512
+_SAMPLED_TILES, _NORM_BATCHES = 512, 10
 
 
 def fit_scalings(cases: Sequence[Case], tiles: TileCache) -> dict[str, list[float]]:
@@ -75,7 +75,16 @@ class StepFFTrainer(BudgetTrainer):
                     if len(buffer := member.get_buffer(name)):
                         buffer.copy_(torch.tensor(values))
 
+    def _warm_up_norms(self) -> None:
+        """Begin the running statistics as plain means. While their first guess of 1 lasts, validation gets worse as
+        a network learns, and would stop it and keep its first weights."""
+        for norm in self.networks["network"].get_submodule("members").modules():
+            if isinstance(norm, torch.nn.BatchNorm2d) and norm.num_batches_tracked is not None:
+                norm.momentum = 1 / min(int(norm.num_batches_tracked) + 1, _NORM_BATCHES)
+
     def step(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        if self.state.step < _NORM_BATCHES:
+            self._warm_up_norms()
         losses: dict[str, list[torch.Tensor]] = {}
         for name, (arm, fold) in self._members.items():
             own = {key: values[:, fold] for key, values in batch.items()}

@@ -93,10 +93,8 @@ class Spots:
                 if not (written := slide.written(*region)).all():
                     self.unwritten[here] = ~pool(written, side, np.logical_or)
 
-        if rows <= window:
-            return visit(0)
         with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
-            list(threads.map(visit, range(0, rows, window)))
+            list((threads.map if rows > window else map)(visit, range(0, rows, window)))
 
     def _area(self, spots: np.ndarray) -> np.ndarray:
         spots = spots & ~self.unwritten
