@@ -1,5 +1,6 @@
 """What the benchmarks share: running commands in fresh processes, and slides of any size made from real fields."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -53,5 +54,5 @@ def tiled_slide(path: Path, fields, side, mpp=None):
 
 def table(header, rows):
     """Print a Markdown table."""
-    for cells in (header, ["---"] * len(header), *rows):
+    for cells in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)

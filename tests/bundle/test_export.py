@@ -75,7 +75,7 @@ def test_the_nuclei_file_finds_nuclei(tmp_path):
     (about, run), labels = exported("nuclei", tmp_path), scattered((70, 90))
     maps = run(image=scaled(to_bytes(painted(labels)), about))[0]
     assert np.mean((maps[about["outputs"]["pred"]["channels"].index("nucleus")] > 0.5) == (labels > 0)) > 0.9
-    assert "NC" in about["license"]
+    assert "CC BY 4.0" in about["license"]
 
 
 def test_a_classifier_comes_with_the_models_that_it_carries(runs, tmp_path):
