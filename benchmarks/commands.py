@@ -153,7 +153,9 @@ def row(job: Job, options: argparse.Namespace, folder: Path, larger: Path | None
         return run(HERE.parent, inputs, code.format(model="today")) if code and inputs else None
 
     code = as_code(job.command) if job.command else job.python
-    now, then = today(code), run(folder.with_name(RELEASE), folder, code.format(model="release"))
+    earlier = folder.with_name(RELEASE), folder, code.format(model="release")
+    rounds = [(today(code), run(*earlier)) for _ in range(options.rounds)]  # In turn, so that both share the noise.
+    now, then = (sorted(each, key=lambda timing: timing.work)[len(each) // 2] for each in zip(*rounds, strict=True))
     if options.stages:
         print(", ".join(f"{name} {seconds:.2f}" for name, seconds in now.stages), file=sys.stderr)
     python, peer = today(job.command and job.python), today(job.peer and f"import command_peers as p; p.{job.peer}")
@@ -177,6 +179,7 @@ def main() -> None:
     parser.add_argument("--size", choices=SIZES, default="quick")
     parser.add_argument("--jobs", nargs="*", choices=JOBS, default=list(JOBS))
     parser.add_argument("--models", nargs=2, type=Path, metavar=("TODAY", "RELEASE"))
+    parser.add_argument("--rounds", type=int, default=1, help="today's and the release's are the median of so many")
     parser.add_argument("--tenfold", action="store_true", help="also run today's on ten times the input")
     parser.add_argument("--stages", action="store_true", help="also list the CPU seconds of the slowest modules")
     options = parser.parse_args()

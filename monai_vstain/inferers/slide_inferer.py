@@ -66,6 +66,11 @@ def _as_tensor(pixels: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(pixels.astype(pixels.dtype.newbyteorder("="), copy=not as_it_is))
 
 
+def _interleaved(image: torch.Tensor) -> torch.Tensor:
+    """(C, H, W) with its channels last in memory. For a few channels NumPy does that twice as fast as torch."""
+    return torch.from_numpy(np.stack(list(image.numpy()), axis=-1)).permute(2, 0, 1)
+
+
 class SlideInferer(Inferer):
     """Runs a fully convolutional network over an image of any size, with the result of running it on the whole.
 
@@ -75,7 +80,7 @@ class SlideInferer(Inferer):
     Args:
         tile_size: the most pixels a side that one tile contributes; above 512 it is lowered to 1024, 2048, ...
         batch_size: tiles run at once.
-        halo_px: context around each tile; by default the network's ``reach``.
+        halo_px: context around each tile; by default the network's ``halo``, or else its ``reach``.
         stride_px: tiles start on multiples of this; by default the network's ``stride``.
         read_threads: threads that read and scale tiles while the network runs; by default 2, or for a GPU up to 8.
         half: run in float16 for as long as probes stay within 1/255 of float32; by default on a GPU.
@@ -107,7 +112,9 @@ class SlideInferer(Inferer):
 
     def context(self, core: Window, network: Any, shape: tuple[int, int]) -> Window:
         """The window that ``network`` must see to make ``core`` from an input of that shape, in output pixels."""
-        reach, stride = (network.reach, network.stride) if hasattr(network, "reach") else (None, 1)
+        reach, stride = (
+            (getattr(network, "halo", network.reach), network.stride) if hasattr(network, "reach") else (None, 1)
+        )
         halo = reach if self.halo_px is None else self.halo_px
         if halo is None:
             raise ValueError(f"{type(network).__name__} has no 'reach' attribute; give halo_px and stride_px.")
@@ -190,7 +197,7 @@ class SlideInferer(Inferer):
             pixels = slide.read(source.location, source.size)
             if prepare_on_device:
                 return copier.upload(_as_tensor(pixels), prepare)
-            return copier.upload(prepare(pixels), lambda prepared: prepared)
+            return copier.upload(_interleaved(prepare(pixels)), lambda prepared: prepared)
 
         def watched(tile: _Tile, loaded: Future) -> tuple[_Tile, Future]:
             if watch and tile.core:
@@ -236,8 +243,8 @@ class SlideInferer(Inferer):
                 if shared is None:
                     yield from ((tile, None) for tile, _ in batch)
                     continue
-                tiles = [future.result()[None] for _, future in batch]
-                outputs = runner(torch.cat(tiles) if tiles[1:] else tiles[0], shared[0])
+                tiles = [future.result().permute(1, 2, 0)[None] for _, future in batch]  # Channels last.
+                outputs = runner((torch.cat(tiles) if tiles[1:] else tiles[0]).permute(0, 3, 1, 2), shared[0])
                 yield from zip((tile for tile, _ in batch), outputs, strict=True)
 
     @staticmethod

@@ -57,6 +57,7 @@ class CompactUNet(Traceable):
     Attributes:
         stride: shifting the input by a multiple of this shifts the output alike.
         reach: no output pixel depends on input further away than this, in pixels.
+        halo: the context that is enough for a tile, whose edges lie on the stride.
 
     Example:
         >>> CompactUNet(2)(torch.rand(1, 2, 37, 45)).shape
@@ -89,6 +90,7 @@ class CompactUNet(Traceable):
         self.stride = self._steps[-1]
         # The way down, the way up and the place in the coarsest group each add about one stride.
         self.reach = sum(step * depth for step, depth in zip(self._steps, depths, strict=True)) + 3 * self.stride - 6
+        self.halo = (self.reach + 2) // self.stride * self.stride
 
         entries = [nn.Sequential(_layer(in_channels, filters, _GROUP + 2, _GROUP), _layer(filters, channels[0], 1))]
         entries += [_layer(a, b, 3, 2) for a, b in pairwise(channels)]

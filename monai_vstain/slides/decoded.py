@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,29 +14,31 @@ from typing import IO
 
 import numpy as np
 
-_MOST_BYTES = 1 << 30
+_MOST_BYTES, _TRIAL_BYTES = 1 << 30, 16 << 20
 
 
 class DecodedTiles:
-    """Keeps the first ``room_bytes`` of arrays in ``file``. Threads can share it."""
+    """Keeps the first ``room_bytes`` of arrays in ``file``, while that is the faster way. Threads can share it."""
 
     def __init__(self, file: IO[bytes], room_bytes: int) -> None:
         self._file, self._room, self._end, self._lock = file, room_bytes, 0, threading.Lock()
         self._places: dict[Hashable, tuple[int, int, tuple[int, ...], np.dtype]] = {}
+        self._saved_s = 0.0
 
     def get(self, key: Hashable, decode: Callable[[], np.ndarray], keep: bool = True) -> np.ndarray:
         """The array of that key; from ``decode`` if it is not here, and then kept if asked."""
         if place := self._places.get(key):
             start, length, shape, dtype = place
             return np.frombuffer(os.pread(self._file.fileno(), length, start), dtype).reshape(shape)
-        tile = np.ascontiguousarray(decode())
-        if not keep:
-            return tile
+        if not keep or (self._end > _TRIAL_BYTES and self._saved_s < 0):
+            return decode()
+        began, tile, decoded_at = time.thread_time(), np.ascontiguousarray(decode()), time.thread_time()
         with self._lock:
             start, self._end = self._end, self._end + tile.nbytes
         with suppress(OSError):  # On a full disk the tile is decoded again.
             if start + tile.nbytes <= self._room and os.pwrite(self._file.fileno(), tile.data, start) == tile.nbytes:
                 self._places[key] = start, tile.nbytes, tile.shape, tile.dtype
+                self._saved_s += (decoded_at - began) - (time.thread_time() - decoded_at)
         return tile
 
 

@@ -320,3 +320,14 @@ def test_nuclei_of_a_stain_whose_scan_did_not_fit_get_no_corrected_count(infer, 
     assert cause
     assert (summary["input_fits"], summary["morphometry"]["corrected_count"]) == (False, None)
     assert summary["input_reason"].endswith(cause)
+
+
+@pytest.mark.parametrize("tile_size", [1024, 2048])
+def test_the_map_takes_the_pixels_that_staining_reads(model, tmp_path, monkeypatch, tile_size):
+    source = save_scan(tmp_path / "a.ome.tif", scan((1040, 2100)))
+    wanted = model.assess(source)
+    monkeypatch.setattr(trust_pass._Gauge, "read", None)
+    make_model(model.facts, model.network, SlideInferer(tile_size)).predict_slide(
+        source, tmp_path / "a.stained.ome.tif"
+    )
+    assert json.loads((tmp_path / "a.trust.json").read_text())["flagged_by_reason"] == wanted.fractions

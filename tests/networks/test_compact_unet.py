@@ -50,3 +50,15 @@ def test_the_pixel_groups_leave_no_peak_in_the_spectrum():
     power = torch.fft.fft2((grey - grey.mean()) * window * window[:, None]).abs() ** 2
     for y, x in ((0, 64), (64, 0), (64, 64), (128, 0), (0, 128), (128, 64), (128, 128)):
         assert power[y, x] < 5 * power.roll((8 - y, 8 - x), (0, 1))[:17, :17].mean()
+
+
+@pytest.mark.parametrize("depths", [(0, 1, 2), (0,), (2,), (1, 0), (2, 2), (0, 0, 0), (2, 1, 0), (1, 1, 1, 1)])
+def test_the_halo_holds_all_that_a_tile_depends_on(depths):
+    network = CompactUNet(1, 1, [2] * len(depths), depths, 2).double()
+    for weight in network.parameters():
+        weight.data.abs_().add_(0.01)
+    start, side = 12 * network.stride, network.stride
+    image = torch.rand(1, 1, 2 * start + side, side, dtype=torch.double, requires_grad=True)
+    network(image)[..., start : start + side, :].sum().backward()
+    rows = image.grad.abs().sum(dim=(0, 1, 3)).nonzero()
+    assert network.halo - side < max(start - rows.min(), rows.max() + 1 - start - side) <= network.halo

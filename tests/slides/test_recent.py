@@ -4,7 +4,7 @@ import tifffile
 
 from monai_vstain.inferers import Window
 from monai_vstain.slides import open_slide
-from monai_vstain.slides.decoded import decoding_once
+from monai_vstain.slides.decoded import DecodedTiles, decoding_once
 from monai_vstain.slides.formats.tiff_planes import SegmentedPlane
 from monai_vstain.slides.recent import RecentTiles
 
@@ -42,3 +42,14 @@ def test_a_job_decodes_the_tiles_that_it_has_room_for_once(tmp_path, monkeypatch
     assert len(calls) == 64 + again
     slide.read()
     assert len(calls) == 128 + again
+
+
+def test_tiles_are_no_longer_kept_where_writing_is_slower_than_decoding(tmp_path, monkeypatch):
+    clock, decodings = iter([0, 1, 5]), []
+    monkeypatch.setattr("monai_vstain.slides.decoded._TRIAL_BYTES", 0)
+    monkeypatch.setattr("monai_vstain.slides.decoded.time.thread_time", lambda: next(clock))
+    with (tmp_path / "tiles").open("w+b") as file:
+        store = DecodedTiles(file, 1000)
+        for key in "aabb":
+            store.get(key, lambda key=key: decodings.append(key) or np.ones(4))
+    assert decodings == ["a", "b", "b"]
