@@ -112,10 +112,8 @@ class SlideInferer(Inferer):
 
     def context(self, core: Window, network: Any, shape: tuple[int, int]) -> Window:
         """The window that ``network`` must see to make ``core`` from an input of that shape, in output pixels."""
-        reach, stride = (
-            (getattr(network, "halo", network.reach), network.stride) if hasattr(network, "reach") else (None, 1)
-        )
-        halo = reach if self.halo_px is None else self.halo_px
+        reach, stride = (network.reach, network.stride) if hasattr(network, "reach") else (None, 1)
+        halo = getattr(network, "halo", reach) if self.halo_px is None else self.halo_px
         if halo is None:
             raise ValueError(f"{type(network).__name__} has no 'reach' attribute; give halo_px and stride_px.")
         scale = enlargement_of(network)
