@@ -11,7 +11,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from monai_vstain.bundle.context import running_parser
-from monai_vstain.bundle.overrides import naming_the_key, original_config, refuse_unused
+from monai_vstain.bundle.overrides import naming_the_key, original_config, read_exponents, refuse_unused
 from monai_vstain.utils import InputError, exit_on_failure, join_ranks, reuse_freed_memory
 from monai_vstain.utils.options import OPTIONS, check_option, folder, path, text
 
@@ -41,6 +41,7 @@ def _as_typed(name: str) -> str | None:
 
 def _check_options(parser: ConfigParser) -> None:
     config = parser.get()
+    config.update({key: read_exponents(value) for key, value in config.items() if isinstance(value, dict)})
     for name in [name for name in OPTIONS if name in config]:
         value = config[name]
         if value is None and name in _REQUIRED:

@@ -27,6 +27,15 @@ def original_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return next((ConfigParser.load_config_file(file) for file in files if file.is_file()), {})
 
 
+def read_exponents(entry: Any) -> Any:
+    """``entry`` with each text such as 1e-3 as a number. MONAI's YAML reader takes only 1.0e-3 for one."""
+    if isinstance(entry, dict):
+        return {key: read_exponents(value) for key, value in entry.items()}
+    if isinstance(entry, list):
+        return list(map(read_exponents, entry))
+    return float(entry) if isinstance(entry, str) and re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", entry) else entry
+
+
 def _is_section(value: Any) -> bool:
     return isinstance(value, dict) and bool(value) and "_target_" not in value
 

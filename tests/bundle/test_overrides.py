@@ -9,9 +9,11 @@ import monai.bundle
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder, export_model, run_bundle
+from monai_vstain.bundle.overrides import read_exponents
 from monai_vstain.inferers import SlideInferer
 from monai_vstain.networks import foreign
 from monai_vstain.slides import open_slide
@@ -195,3 +197,8 @@ def test_monais_command_trains_a_network_that_vstain_then_runs(arguments, jobs, 
     source = jobs["registain"]["manifest"].with_name("af0.ome.tif")
     vstain("infer", tmp_path / "run", "--input", source, "--output_dir", tmp_path)
     assert open_slide(tmp_path / "af0.stained.ome.tif").shape == open_slide(source).shape
+
+
+def test_a_number_with_an_exponent_is_one_in_any_spelling():
+    entry = yaml.safe_load("{lr: 1e-3, betas: [9E-1, 1.5e2], name: e3, size: '12', mode: 1e3x}")
+    assert read_exponents(entry) == {"lr": 0.001, "betas": [0.9, 150.0], "name": "e3", "size": "12", "mode": "1e3x"}
