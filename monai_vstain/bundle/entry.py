@@ -11,7 +11,13 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from monai_vstain.bundle.context import running_parser
-from monai_vstain.bundle.overrides import naming_the_key, original_config, read_exponents, refuse_unused
+from monai_vstain.bundle.overrides import (
+    naming_the_key,
+    original_config,
+    read_exponents,
+    refuse_plain_handlers,
+    refuse_unused,
+)
 from monai_vstain.utils import InputError, exit_on_failure, join_ranks, reuse_freed_memory
 from monai_vstain.utils.options import OPTIONS, check_option, folder, path, text
 
@@ -64,6 +70,7 @@ def run_component(component: str) -> None:
         parser = running_parser()
         original = original_config(parser.get())
         refuse_unused(parser.get(), original)
+        refuse_plain_handlers(parser.get())
         _check_options(parser)
         reuse_freed_memory()
         join_ranks()

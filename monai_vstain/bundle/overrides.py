@@ -64,6 +64,14 @@ def refuse_unused(config: Mapping[str, Any], original: Mapping[str, Any]) -> Non
             raise InputError(f"--{name}: is not an option here; {hint}")
 
 
+def refuse_plain_handlers(config: Mapping[str, Any]) -> None:
+    """MONAI hands on an entry without ``_target_`` as a dictionary, which would fail far from its cause."""
+    for section in ("train", "validate"):
+        handlers = config[section].get("handlers", []) if isinstance(config.get(section), dict) else []
+        if isinstance(handlers, dict) or (isinstance(handlers, list) and any(map(_is_section, handlers))):
+            raise InputError(f"{section}::handlers: must be a list of entries that each have a _target_.")
+
+
 @contextmanager
 def naming_the_key(parser: ConfigParser, original: Mapping[str, Any]) -> Iterator[None]:
     """While components are built. A fault in an entry that nobody overrode keeps its traceback, but for bad values."""

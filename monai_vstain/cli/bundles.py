@@ -26,10 +26,10 @@ def infer(model: str, **options: Any) -> None:
 
 
 def copy_out(name: str, output_dir: Path = Path(), overwrite: bool = False) -> None:
-    """Copy an installed bundle to ``output_dir/name``."""
-    source, target = bundles.bundle_folder(name), output_dir / name
+    """Copy an installed bundle to ``output_dir/name``. That of ``msr_free`` is ``msr`` with the free weights."""
+    source, target = bundles.bundle_folder("msr" if name == "msr_free" else name), output_dir / name
     with Result([target], None, overwrite):
-        for path in sorted(source.rglob("*")):
-            if path.is_file():
-                write_atomically(target / path.relative_to(source), path.read_bytes())
+        for path in sorted(path.relative_to(source) for path in source.rglob("*") if path.is_file()):
+            own = source / "free" / path if name == "msr_free" else source / path
+            write_atomically(target / path, (own if own.exists() else source / path).read_bytes())
     print(f"Wrote {target}")

@@ -41,7 +41,7 @@ _OF_BUNDLES = {
     ),
     "msr": ("degradation", "perceptual", "weights_file", "adversary", "license"),
 }
-_MODEL = "a training run's folder or its zip, or a model that ships: nuclei, msr or beer_lambert"
+_MODEL = "a training run's folder or its zip, or a model that ships: nuclei, msr, msr_free or beer_lambert"
 
 
 class _Parser(argparse.ArgumentParser):

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from monai_vstain.data.geojson import Shape, read_shapes, usable_area
 from monai_vstain.slides import Slide, TissueMask
+from monai_vstain.slides.window import Window
 from monai_vstain.utils import InputError, digest_files
 from monai_vstain.utils.choices import require_files
 
-_MOST_DRAWN_PX = 1 << 25
+_MOST_DRAWN_PX, _SQUARE_PX = 1 << 25, 1024
 
 
 def allowed_cells(path: Path, grid: Sequence[int], cell_px: Sequence[float]) -> np.ndarray:
@@ -40,13 +42,13 @@ def allowed_cells(path: Path, grid: Sequence[int], cell_px: Sequence[float]) -> 
     return usable
 
 
-def _draw(shapes: Sequence[Shape], origin: Sequence[float], grid: Sequence[int], step: np.ndarray) -> np.ndarray:
+def _draw(shapes: Sequence[Shape], origin: ArrayLike, grid: Sequence[int], step: np.ndarray) -> np.ndarray:
     """:func:`usable_area` to within half a cell, and fast enough for every pixel of a slide."""
     import cv2
 
     usable = np.full(grid, all(shape.excluding for shape in shapes), np.uint8)
     for shape in sorted(shapes, key=lambda shape: shape.excluding):
-        rings = [(ring - origin) / step - 0.5 for ring in shape.rings]
+        rings = [np.subtract(ring, origin) / step - 0.5 for ring in shape.rings]
         if any((ring.max(axis=0) >= -1).all() and (ring.min(axis=0) <= grid).all() for ring in rings):
             points = [np.rint(ring[:, ::-1] * 16).astype(np.int32) for ring in rings]
             cv2.fillPoly(usable, points, int(not shape.excluding), shift=4)
@@ -72,7 +74,13 @@ class _LimitedMask(TissueMask):
         return TissueMask(self.all_cells, self.cell_px)
 
     def _inside(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
-        return _draw(self.shapes, np.divide(location, self.cell_px).tolist(), size, 1 / np.array(self.cell_px))
+        """Drawn in fixed squares, since a slanted edge falls on other pixels where it is cut off elsewhere."""
+        wanted, step = Window(*location, *np.add(location, size).tolist()), 1 / np.array(self.cell_px)
+        inside = np.empty(wanted.size, bool)
+        for square in wanted.reduced(_SQUARE_PX).enlarged(_SQUARE_PX).split(_SQUARE_PX):
+            drawn, both = _draw(self.shapes, step * square.location, square.size, step), square.overlap(wanted)
+            inside[both.within(wanted)] = drawn[both.within(square)]
+        return inside
 
     def touches(self, location: Sequence[int], size: Sequence[int]) -> bool:
         reached = replace(self.reached, cell_px=self.cell_px)
@@ -86,7 +94,7 @@ class _LimitedMask(TissueMask):
         return self._whole.near_glass(location, size, convert)
 
     def covers(self, location: Sequence[int], size: Sequence[int]) -> np.ndarray:
-        return self._whole.covers(location, size) & self._inside(location, size)
+        return super().covers(location, size) & self._inside(location, size)
 
 
 def within_regions(

@@ -189,7 +189,8 @@ def locate_model(model: Path | str) -> Path:
         return unpacked(folder)
     if not folder.is_dir():
         cause = "is a file" if folder.exists() else "no such folder"
-        raise InputError(f"{model}: {cause}; give the folder of a finished 'vstain train'.")
+        names = ", ".join(shipped_models())
+        raise InputError(f"{model}: {cause}; give the folder of a finished 'vstain train', or one of {names}.")
     return folder
 
 

@@ -140,7 +140,7 @@ class MsrModel(TrainedModel, bundle="msr"):
         """Write whether the input fits. Only this model's own word on the same input is replaced unasked."""
         if self.input_fit is None:
             return
-        about = {key: provenance.get(key) for key in ("model", "software", "origin")}
+        about = {key: provenance.get(key) for key in ("model", "software", "origin")} | {"license": self.facts.license}
         if (
             path.exists()
             and not overwrite

@@ -71,7 +71,7 @@ def _stained_cells(stained: StainedSlide, samples: Sequence[Sample]) -> np.ndarr
     """The (cells, features) of stain in these samples, or in all of a small slide, which is so stained only once."""
     if CELL_PX <= min(stained.shape) <= max(stained.shape) <= _WHOLE_UP_TO_PX:
         shares = as_input(stained).tissue(Window(0, 0, *(side - side % CELL_PX for side in stained.shape)))
-        parts = [(stained.kept_output().clamp(0, 1).cpu(), shares >= min(0.5, shares.max()))]
+        parts = [(stained.kept_output().clamp(0, 1).cpu(), (shares > 0) & (shares >= min(0.5, shares.max())))]
     else:
         run, crops = on_cpu(stained), (sample.crop(_STAINED_PX) for sample in samples)
         parts = [(run(crop.scale(crop.pixels)[None])[0], crop.tissue) for crop in crops]

@@ -202,3 +202,8 @@ def test_monais_command_trains_a_network_that_vstain_then_runs(arguments, jobs, 
 def test_a_number_with_an_exponent_is_one_in_any_spelling():
     entry = yaml.safe_load("{lr: 1e-3, betas: [9E-1, 1.5e2], name: e3, size: '12', mode: 1e3x}")
     assert read_exponents(entry) == {"lr": 0.001, "betas": [0.9, 150.0], "name": "e3", "size": "12", "mode": "1e3x"}
+
+
+def test_a_handler_without_a_target_gets_one_line(train):
+    with pytest.raises(SystemExit, match=r"^train::handlers: must be a list of entries that each have a _target_\.$"):
+        train("registain", {"train::handlers": [{"target": "StatsHandler"}]})

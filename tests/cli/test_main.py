@@ -2,9 +2,12 @@ import json
 import subprocess
 import sys
 
+import monai.bundle
 import openslide
 import pytest
+import torch
 
+from monai_vstain import load_model
 from tests.helpers import fails, vstain
 
 
@@ -65,3 +68,10 @@ def test_the_demo_works_offline_scores_an_unseen_part_and_can_be_run_again(tmp_p
     assert openslide.OpenSlide(tmp_path / "simulated.stained.ome.tif").dimensions == (512, 512)
     vstain("demo", "--output_dir", tmp_path, "--max_steps", 2)
     assert "Already trained" in capsys.readouterr().out
+
+
+def test_the_free_weights_copy_out_as_a_bundle_of_their_own(tmp_path):
+    vstain("bundle", "msr_free", "--output_dir", tmp_path)
+    assert load_model(tmp_path / "msr_free").id == load_model("msr_free").id
+    assert "BY-NC" not in (tmp_path / "msr_free/LICENSE").read_text()
+    assert isinstance(monai.bundle.load("msr_free", bundle_dir=tmp_path, workflow_type="inference"), torch.nn.Module)

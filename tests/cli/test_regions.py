@@ -6,7 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from monai_vstain.slides import open_slide
+from monai_vstain.data.regions import within_regions
+from monai_vstain.slides import ArraySlide, TissueMask, open_slide
+from monai_vstain.slides.window import Window
 from tests.helpers import fails, painted, save_scan, save_stain, scan, scattered, stain, vstain
 
 
@@ -77,3 +79,28 @@ def test_qc_grades_only_the_regions(tmp_path):
         (field,) = table(tmp_path / name / "qc.csv")
         assert (field["x"], field["y"]) == ("128", "0")
         assert float(field["tissue"]) == pytest.approx(20**2 / 128**2, rel=0.12)
+
+
+def test_a_slanted_edge_falls_on_the_same_pixels_in_any_window(tmp_path):
+    ring = [[13.3, 7.1], [1290.6, 411.2], [380.9, 1180.4], [13.3, 7.1]]
+    (tmp_path / "r.json").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+    slide = ArraySlide(np.zeros((1200, 1300), np.uint8))
+    mask = within_regions(TissueMask(np.ones((75, 82), bool), (16, 16)), tmp_path / "r.json", slide, slide.shape)
+    whole = mask.covers((0, 0), slide.shape)
+    for window in Window(0, 0, *slide.shape).split(300):
+        np.testing.assert_array_equal(mask.covers(window.location, window.size), whole[window.slices])
+    assert not mask.only(np.array(False)).covers((0, 0), slide.shape).any()
+
+
+def test_a_region_over_all_of_a_slide_leaves_its_trust_as_it_is(run_folder, tmp_path):
+    command = "infer", run_folder, "--input", save_scan(tmp_path / "a.ome.tif", scan((256, 384), 7, glass_from=256))
+    vstain(*command, "--output_dir", tmp_path / "all")
+    vstain(
+        *command,
+        "--output_dir",
+        tmp_path / "part",
+        "--regions",
+        save_regions(tmp_path / "r.json", ("", -9, -9, 999, 999)),
+    )
+    whole, part = (json.loads((tmp_path / name / "a.trust.json").read_text()) for name in ("all", "part"))
+    assert whole | {"fingerprint": None} == part | {"fingerprint": None}

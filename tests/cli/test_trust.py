@@ -331,3 +331,12 @@ def test_the_map_takes_the_pixels_that_staining_reads(model, tmp_path, monkeypat
         source, tmp_path / "a.stained.ome.tif"
     )
     assert json.loads((tmp_path / "a.trust.json").read_text())["flagged_by_reason"] == wanted.fractions
+
+
+@pytest.mark.parametrize("shape", [(300, 300), (2, 2), (7, 9), (3, 900)])
+def test_a_measured_model_expects_nothing_of_a_slide_without_tissue_to_judge(model, infer, tmp_path, shape):
+    assert model.quality
+    vstain(*infer(save_scan(tmp_path / "a.ome.tif", scan(shape, glass_from=0 if shape[0] > 99 else None))))
+    found = json.loads((tmp_path / "out/a.trust.json").read_text())
+    assert (found["verdict"], found["expected_agreement"]) == ("review", None)
+    assert "no tissue" in found["reason"]

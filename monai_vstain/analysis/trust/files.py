@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from monai_vstain.analysis.trust.calibration import REASONS
 from monai_vstain.analysis.trust.map import REVIEW_ABOVE, TrustMap
+from monai_vstain.analysis.trust.quality import Expectation
 from monai_vstain.slides import write_png
 from monai_vstain.slides.window import Window
 from monai_vstain.utils import all_or_nothing, staged_file, stored_value, write_json
@@ -80,7 +81,7 @@ def _summary(trust: TrustMap) -> dict[str, Any]:
         "reason": trust.explain(),
         "input_fits": trust.input_fits,
         "input_reason": trust.input_reason,
-        **trust.promise.expected.as_data(),
+        **(trust.promise.expected if trust.areas.any() else Expectation()).as_data(),
         **({"channels": channels} if (channels := trust.promise.channels(trust.input_fits)) else {}),
         "min_quality": trust.promise.level,
         "measured": quality and {name: value for name, value in quality.measured.items() if name != "p_real"},

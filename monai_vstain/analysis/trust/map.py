@@ -110,7 +110,7 @@ class TrustMap:
             shares = sorted(((share, name) for name, share in self.fractions.items() if share), reverse=True)
             parts = ", ".join(f"{_percent(share)} {name}" for share, name in shares)
             words.append(f"{_percent(self.flagged_fraction).capitalize()} of the tissue is flagged ({parts}).")
-        return " ".join([*words, *[self.promise.explain(self.input_fits)] * bool(self.areas.any())])
+        return " ".join([*words, self.promise.explain(self.input_fits)] if self.areas.any() else words)
 
 
 def _percent(share: float) -> str:

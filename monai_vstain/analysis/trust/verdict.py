@@ -69,7 +69,7 @@ class Promise(NamedTuple):
         """An easy slide does not make up for a model that was measured below the level."""
         if channels := self.channels():
             return all(channel["verdict"] == "ok" for channel in channels.values())
-        if self._beaten:
+        if self._beaten or self.expected.agreement is None:
             return False
         return self._model_is_good and all(getattr(self.expected, name) >= self.level for name in self._deciding)
 
@@ -107,6 +107,8 @@ class Promise(NamedTuple):
             return _UNMEASURED.format(paired=" --paired true" * self.unpaired)
         if "channels" in self.quality.measured:
             return self._explain_channels(input_fits)
+        if self.expected.agreement is None:
+            return "Too little of its tissue is clear to tell what to expect."
         values = " and ".join(f"{name} {_shown(getattr(self.expected, name), self.level)}" for name in self._deciding)
         words = f"{'Expected' if input_fits else 'Roughly expected'} {'nuclei ' * (len(self._deciding) > 1)}{values}."
         if not self._model_is_good:
