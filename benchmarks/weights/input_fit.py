@@ -42,6 +42,8 @@ def main(data, slide, *names):
         fit = calibrated(images(Path(data), slide, left_out), mpp := read_facts(folder).mpp)
         if name.startswith("msr"):  # NuInsSeg states no pixel size, and at 2 µm/px it hides a wrong magnification.
             fit["fineness"] = calibrated(images(Path(data), slide, [*left_out, "nuinsseg_binary"]), mpp)["fineness"]
+        else:  # Its softest fields need no margin of their own. Sound val fields of six sets stay above this.
+            fit["fineness"][0] = round(fit["fineness"][0] + 0.15, 3)
         store_measured(folder, input_fit=fit)
         print(f"Wrote {folder}")
 

@@ -18,6 +18,7 @@ from monai_vstain.data.classes import class_key
 from monai_vstain.data.geojson import Shape, read_shapes
 from monai_vstain.data.manifest import Row
 from monai_vstain.slides import TissueMask
+from monai_vstain.slides.window import Window
 from monai_vstain.utils import InputError
 
 MIN_TISSUE = 0.2
@@ -72,19 +73,27 @@ def file_box(cell: Edges, step: Sequence[float]) -> dict[str, int]:
     return {"x": left, "y": top, "width": right - left, "height": bottom - top}
 
 
-def _spans(start: int, stop: int, length: int, side: int) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+def _spans(
+    start: int, stop: int, least: int, most: int, side: int
+) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
     """Along one axis, what each tile sees and stands for. A last strip of up to a quarter field is left out."""
     for edge in range(start, max(stop - side // 4, start + 1), side):
         end = min(edge + side, stop)
         first = end - side if stop - start >= side else (start + stop - side) // 2
-        first = max(min(first, length - side), 0)
-        yield (first, min(first + side, length)), (edge, end)
+        first = max(min(first, most - side), least)
+        yield (first, min(first + side, most)), (edge, end)
 
 
 def lay_tiles(mask: TissueMask, shape: Sequence[int], side: int, box: Edges | None = None) -> list[Tile]:
-    """The tiles of ``side`` px over a slide, or over ``box`` in it, row by row, that hold enough tissue."""
-    top, left, bottom, right = box or (0, 0, shape[0], shape[1])
-    spans = itertools.product(_spans(top, bottom, shape[0], side), _spans(left, right, shape[1], side))
+    """The tiles of ``side`` px over a slide, or over ``box`` in it, row by row, that hold enough tissue.
+
+    A blank margin round the picture gets none.
+    """
+    picture = mask.picture(shape)
+    part = picture.overlap(Window(*box)) if box else picture
+    if mask.frame and not min(part.size):
+        return []
+    spans = itertools.product(*(_spans(part[n], part[n + 2], picture[n], picture[n + 2], side) for n in (0, 1)))
     tiles = []
     for (rows, down), (columns, across) in spans:
         share = mask.share((rows[0], columns[0]), (rows[1] - rows[0], columns[1] - columns[0]))

@@ -42,10 +42,11 @@ class Input(NamedTuple):
 
     def windows(self, side_px: int) -> list[Window]:
         """Squares of at most that side, in whole pieces, that hold a fair share of tissue."""
-        size = [min(side_px, length - length % PIECE_PX or length) for length in self.slide.shape]
+        picture = self.mask.picture(self.slide.shape)
+        size = [min(side_px, length - length % PIECE_PX or length) for length in picture.size]
         starts = (
-            np.linspace(0, length - side, math.ceil(length / side - 0.25)).astype(int) // SPOT_PX * SPOT_PX
-            for length, side in zip(self.slide.shape, size, strict=True)
+            at + np.linspace(0, length - side, math.ceil(length / side - 0.25)).astype(int) // SPOT_PX * SPOT_PX
+            for at, length, side in zip(picture.location, picture.size, size, strict=True)
         )
         every = [Window(y, x, y + size[0], x + size[1]) for y, x in itertools.product(*(s.tolist() for s in starts))]
         shares = np.array([self.mask.share(window.location, window.size) for window in every])

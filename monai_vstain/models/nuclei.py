@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -180,7 +180,10 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
             return Finding(np.inf, f"It is the virtual stain of a scan that did not fit its model. {cause}").as_data()
         given = colour_input(job.on_grid, job.finder.mask)
         if job.colour.span is None:
-            return check_input(self.input_fit, given)
+            fit = self.input_fit
+            if fit and job.stored.synthetic:  # It is softer than a scan, and its own model has checked the scale.
+                fit = replace(fit, fineness=(fit.fineness[0] - 1, fit.fineness[1]))
+            return check_input(fit, given)
         areas, tissue = [np.zeros(0)], 0.0
         for window in spread_over(given.windows(_SAMPLE_PX), _SAMPLES):
             sink = LabelSink(window, job.finder)
@@ -225,6 +228,9 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                 fingerprint and digest_values(fingerprint, self.inferer.tile_size),
             )
             real = RealNuclei.of(stored.provenance) if job.colour.span is None else None
+            fit = self._fit(job)
+            if real and fit["input_fits"] is False:
+                real = replace(real, recall=0.0)  # So no count is corrected.
             p_real = partial(self._p_real, job, real) if real else None
             with NucleiWriter(paths["outlines"], stored.shape, stored.mpp, blocks, real, job.survey.frame) as writer:
                 try:
@@ -238,7 +244,7 @@ class NucleiModel(TrainedModel, bundle="nuclei"):
                     "model": self.id,
                     "license": self.facts.license,
                     "kind": kind,
-                    **self._fit(job),
+                    **fit,
                     "survey": job.survey.shares(),
                     "mpp": stored.mpp and stored.mpp[::-1],
                     "origin": stored.origin,

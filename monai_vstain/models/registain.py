@@ -30,6 +30,7 @@ from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.trust_pass import TrustPass
 from monai_vstain.networks import ColourMap
 from monai_vstain.slides import Slide, Source, TissueMask, at_pixel_size, match_channels, open_slide, require_flat_field
+from monai_vstain.slides.survey.levels import unpadded
 from monai_vstain.slides.views import check_pixel_size
 from monai_vstain.transforms import ScaleChannels, Target, tissue_moments
 from monai_vstain.transforms.targets import choose_targets
@@ -106,7 +107,9 @@ class StainModel(TrainedModel, bundle="registain"):
         """A slide from :meth:`open` on the model's pixel grid and at its bit depth, and its tissue mask."""
         check_pixel_size(slide.name, slide.mpp, self.facts.mpp)
         slide, survey = survey_for_model(slide, self.facts)
-        on_grid = at_pixel_size(slide, self.facts.mpp)
+        # A white margin would be stained as bright tissue. A white hole stays, for the trust map to flag as burnt out.
+        around = survey.padded.only(~ndimage.binary_fill_holes(~survey.padded.cells))
+        on_grid = at_pixel_size(unpadded(slide, replace(survey, padded=around)), self.facts.mpp)
         return on_grid, survey.tissue.resized(slide.shape, on_grid.shape)
 
     def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
@@ -350,6 +353,8 @@ class StainModel(TrainedModel, bundle="registain"):
                 mapped = mapping.finish(progress)
                 for one, checked in zip(due, checks, strict=True):
                     mapped.cause, mapped.promise = checked
+                    if one.path:
+                        files[one.path][1].update(mapped.promise.metadata(mapped.input_reason))
                     about = {key: text for key, text in one.provenance.items() if key != "fingerprint"}
                     one.trust.write(mapped, about, one.job)
                     mapped.missing[:] = False  # Only H&E, which comes first, has nuclei that were counted.

@@ -112,14 +112,16 @@ class StainedSlide(SlideView):
     ) -> Iterator[Callable[[], None]]:
         """Stain all of the slide in one pass, and give the call that finishes the files. Others may go between.
 
-        ``files`` gives each path's target and provenance. A PNG is made in memory. A pyramid streams, and resumes
-        where its provenance has the same ``fingerprint``. DICOM joins the patient and study of the file ``study``.
+        ``files`` gives each path's target and provenance, which may grow until then. A PNG is made in memory. A
+        pyramid streams, and resumes where its provenance has the same ``fingerprint``. DICOM joins the patient and
+        study of the file ``study``.
         """
         threads, sinks = min(max(1, usable_cores() // 2), _MOST_ENCODERS), []
         endings: list[Callable[[], None]] = []
         with ExitStack() as writers:
             for path, (target, about) in files.items():
-                stained, about = self.of(target), about | target.metadata()
+                stained = self.of(target)
+                about.update(target.metadata())
                 if path.suffix.lower() == ".png":
                     endings.append(
                         partial(write_png, path, stained.read().transpose(1, 2, 0), self.mpp, about, self.icc)
@@ -153,5 +155,5 @@ class StainedSlide(SlideView):
         study: Path | None = None,
     ) -> None:
         """Write the stain alone; see :meth:`saving`."""
-        with self.saving({path: (self.target, provenance)}, compression, progress, study) as finish:
+        with self.saving({path: (self.target, dict(provenance))}, compression, progress, study) as finish:
             finish()

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
 from monai_vstain.data import Classes, Row, Tile, lay_tiles
+from monai_vstain.data.regions import within_regions
 from monai_vstain.data.tiles import file_box, tiles_in_regions
 from monai_vstain.models.base import Channels, TrainedModel, as_slide
 from monai_vstain.models.class_files import ClassFiles, write_class_files
@@ -23,6 +24,7 @@ from monai_vstain.models.graph import Graph, plain_copy
 from monai_vstain.models.input_check import UNCHECKED, check_input
 from monai_vstain.models.loading import make_model
 from monai_vstain.models.outputs import require_inside
+from monai_vstain.models.stained import StainedSlide
 from monai_vstain.models.tile_chain import ChainSettings, Specimen, TileChain, as_batch
 from monai_vstain.slides import Slide, Source, paths_of
 from monai_vstain.transforms import ScaleChannels
@@ -210,7 +212,7 @@ class StepffModel(TrainedModel, bundle="stepff"):
             row = Row({"regions": str(regions or "")}, specimen.stored.name, Path())
             grid = specimen.mask, specimen.shape, self.chain.settings.field_size, specimen.step
             lines = self._classify(specimen, tiles_in_regions(row, *grid, by_class=False), progress)
-            fit = self._fit(specimen, progress) if trust and lines else UNCHECKED
+            fit = self._fit(specimen, regions, progress) if trust and lines else UNCHECKED
             caveat = "Its stain cannot be trusted:" if self.chain.stainer else "It does not fit the model."
             review = self.chain.generated(specimen) + [f"{caveat} {fit['input_reason']}"] * (fit["input_fits"] is False)
             about = {"review": review, **fit, "origin": specimen.stored.origin, "fingerprint": fingerprint}
@@ -221,10 +223,13 @@ class StepffModel(TrainedModel, bundle="stepff"):
     def input_channels(self) -> int:
         return len(self.chain.settings.channel_names) if self.chain.columns[0] == "input" else 3
 
-    def _fit(self, specimen: Specimen, progress: bool) -> dict[str, Any]:
+    def _fit(self, specimen: Specimen, regions: Path | str | None, progress: bool) -> dict[str, Any]:
         """Whether the input fits. A stainer's quality is no matter here, as the classifier was scored through it."""
+        specimen = specimen._replace(mask=within_regions(specimen.mask, regions, specimen.stored, specimen.shape))
         if (stainer := self.chain.stainer) and stainer.calibration:
-            mapped = stainer.trust_of(specimen.views["virtual"], specimen.stored.shape, progress=progress)  # type: ignore[arg-type]
+            whole = cast(StainedSlide, specimen.views["virtual"])
+            part = stainer.stain(whole.source, specimen.mask, whole.scale)
+            mapped = stainer.trust_of(part, specimen.stored.shape, progress)
             return {"input_fits": mapped.input_fits, "input_reason": mapped.input_reason}
         fixed = (self.facts.input_fit or {}).get("scale")
         return check_input(self.input_fit, specimen.as_input(fixed and ScaleChannels(*fixed)), bool(specimen.scale))

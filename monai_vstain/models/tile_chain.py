@@ -230,7 +230,7 @@ class TileChain:
         views, settings, stretch = dict(specimen.views), self.settings, None
         if "label_free" in views and settings.features:
             scan, channel = views["label_free"], settings.nuclei_channel
-            views["nuclei"] = JoinedSlide([scan]) if channel is None else ChannelView(scan, [channel])
+            views["nuclei"] = JoinedSlide([scan], any_hues=True) if channel is None else ChannelView(scan, [channel])
             stretch = ToColourRange(views["nuclei"], survey_slide(views["nuclei"]))
         fields = [Window(*tile.seen) for tile in tiles]
         return stream_fields(self.inferer, views, fields, partial(self._record, specimen.scale, stretch))

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from monai_vstain.slides.window import Window
+
 _MAX_HOLE_PX = 2048
 _SAMPLE_PX, _SAMPLES = 64, 64
 
@@ -29,6 +31,7 @@ class TissueMask:
         shares: how much of each cell is tissue; by default all of it.
         inked: the cells whose tissue lies under ink; by default none.
         cut_off: those whose tissue ends at area that the file does not hold, as after a broken copy; by default none.
+        frame: the top, left, bottom and right of the picture, in cells, where a blank margin was put round it.
     """
 
     cells: np.ndarray
@@ -38,6 +41,12 @@ class TissueMask:
     shares: np.ndarray = field(default_factory=lambda: np.array(1.0))
     inked: np.ndarray = field(default_factory=lambda: np.array(False))
     cut_off: np.ndarray = field(default_factory=lambda: np.array(False))
+    frame: Sequence[float] | None = None
+
+    def picture(self, shape: Sequence[int]) -> Window:
+        """The slide of that shape without its margin."""
+        whole = Window(0, 0, *shape)
+        return whole.overlap(Window(*map(round, np.multiply(self.frame, self.cell_px * 2)))) if self.frame else whole
 
     def only(self, cells: np.ndarray) -> TissueMask:
         """The tissue within these cells."""

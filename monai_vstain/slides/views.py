@@ -90,7 +90,7 @@ def _require_one_hue(slide: Slide) -> None:
 class JoinedSlide(SlideView):
     """Files of one size as the channels of one slide. A file of one hue counts by its largest component."""
 
-    def __init__(self, parts: Sequence[Slide]) -> None:
+    def __init__(self, parts: Sequence[Slide], any_hues: bool = False) -> None:
         super().__init__(parts[0])
         self.parts, self.name = parts, "|".join(part.name for part in parts)
         if any((part.shape, part.dtype) != (self.shape, self.dtype) for part in parts):
@@ -108,7 +108,7 @@ class JoinedSlide(SlideView):
             self.levels = [self.shape]
         self.check_limits()
         for part in parts:
-            if part.rgb:
+            if part.rgb and not any_hues:
                 with part:
                     _require_one_hue(part)
 

@@ -14,13 +14,14 @@ from sklearn import metrics
 
 from monai_vstain import load_model
 from monai_vstain.bundle import bundle_folder, run_bundle
-from monai_vstain.data import Classes, Row, lay_tiles
+from monai_vstain.data import Classes, Row, Tile, lay_tiles
 from monai_vstain.engines import StepFFTrainer, TileReader
 from monai_vstain.engines.stepff.chain import _polarity, new_chain
 from monai_vstain.models import ChainSettings, EcutModel, TileChain
 from monai_vstain.networks import resnet18_trunk
 from monai_vstain.slides import ArraySlide
 from monai_vstain.transforms import simulate_label_free
+from tests.cli.test_regions import save_regions
 from tests.helpers import GLASS, fails, painted, save_scan, save_stain, scan, scattered, vstain
 from tests.trainings import trainings
 
@@ -339,3 +340,32 @@ def test_batch_norms_start_from_the_data_and_not_from_their_first_guess(tmp_path
     run_bundle(options.pop("bundle"), "training", **options)
     first = load_model(options["output_dir"], "cpu").network.members[0].encoders["real"].layers[1]
     assert first.running_var.min() < 0.5  # With the usual momentum, nine tenths of the first guess of 1 would be left.
+
+
+def test_the_input_is_checked_within_the_regions(chain_run, tmp_path):
+    pixels = scan((256, 512), 7)
+    pixels[:, :, 256:] = pixels[::-1, :, 256:]
+    source, model, fits = save_scan(tmp_path / "a.ome.tif", pixels), load_model(chain_run), []
+    for left in (0, 256):
+        regions = save_regions(tmp_path / "r.json", ("", left, 0, left + 256, 256))
+        model.predict_slide(source, tmp_path / f"{left}.classes.geojson", regions=regions)
+        fits.append(json.loads((tmp_path / f"{left}.classes.json").read_text())["input_fits"])
+    assert fits == [True, False]
+
+
+def test_a_colour_scan_of_several_hues_shows_its_nuclei_in_its_largest_component():
+    colours = ArraySlide(np.random.default_rng(0).integers(0, 255, (3, 64, 64), np.uint8))
+    chain = TileChain(
+        ChainSettings(
+            sources=["label_free"],
+            field_size=64,
+            side=32,
+            counter="classical",
+            channel_names=[""] * 3,
+            dtype="uint8",
+            nuclei_channel=None,
+        )
+    )
+    with chain.open(colours) as specimen:
+        (records,) = chain.records(specimen, [Tile((0, 0, 64, 64), (0, 0, 64, 64), 1.0)])
+    assert records["features"].shape == (1, 3)

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import fails, painted, save_stain, scattered, vstain
+from monai_vstain.data import lay_tiles
+from monai_vstain.models.input_check import colour_input
+from monai_vstain.slides import ArraySlide, survey_slide
+from monai_vstain.slides.window import Window
+from tests.helpers import fails, painted, save_stain, scattered, stain, vstain
 
 SUMMARIES = {"nuclei": ("a.nuclei.json", 0.5), "msr": ("a.trust.json", 2)}
 
@@ -45,3 +49,15 @@ def test_a_real_stain_fits_only_at_its_own_magnification(model, reduction, wrong
     right, enlarged = (field.resize((round(1000 / by),) * 2, Image.Resampling.LANCZOS) for by in (reduction, wrong))
     assert summary_of(model, right, tmp_path / "right")["input_fits"] is True
     assert "magnification" in summary_of(model, enlarged.crop((0, 0, 500, 500)), tmp_path / "wrong")["input_reason"]
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_a_margin_changes_neither_the_fields_that_are_checked_nor_the_tiles(level):
+    picture = np.rint(stain((150, 170), glass_from=None) * 255).astype(np.uint8)
+    found = []
+    for pixels in (picture, np.pad(picture, [(0, 0), (31, 40), (45, 31)], constant_values=level)):
+        slide = ArraySlide(pixels)
+        mask = survey_slide(slide).tissue
+        windows = [*colour_input(slide, mask).windows(64), *(Window(*t.seen) for t in lay_tiles(mask, slide.shape, 64))]
+        found.append([slide.read(window.location, window.size) for window in windows])
+    np.testing.assert_array_equal(*found)

@@ -340,3 +340,17 @@ def test_a_measured_model_expects_nothing_of_a_slide_without_tissue_to_judge(mod
     found = json.loads((tmp_path / "out/a.trust.json").read_text())
     assert (found["verdict"], found["expected_agreement"]) == ("review", None)
     assert "no tissue" in found["reason"]
+
+
+def test_a_white_margin_round_a_dark_field_is_stained_as_a_black_one_is(rgb_model):
+    white, black = (np.pad(dark_field(3), [(0, 0), (70, 90), (100, 60)], constant_values=v) for v in (255, 0))
+    np.testing.assert_array_equal(rgb_model.predict(white), rgb_model.predict(black))
+
+
+@pytest.mark.parametrize("ending", [".ome.tif", ".png", ".ome.zarr", ".dcm"])
+def test_a_stain_says_that_its_scan_was_damaged_in_part(model, tmp_path, ending):
+    pixels = scan((256, 384), 7)
+    pixels[:, 64:192, 64:192] = blurred(pixels)[:, 64:192, 64:192]
+    made = model.predict_slide(save_scan(tmp_path / "a.ome.tif", pixels), tmp_path / f"a.stained{ending}")
+    reason = json.loads((tmp_path / "a.trust.json").read_text())["input_reason"]
+    assert open_slide(made).provenance["input_reason"] == reason == "Part of it is damaged or unfamiliar."

@@ -164,6 +164,8 @@ class Quality:
             columns |= {"recall": (column("nuclei_recall"), real), "precision": (precision, max(virtual, 1))}
         measured = dict.fromkeys(MEASURES) | {name: round(float(np.nanmean(v)), 4) for name, (v, _) in columns.items()}
         intervals = {name: _interval(values, groups, items) for name, (values, items) in columns.items()}
+        if real < _LEAST_NUCLEI and any("nuclei_real" in field for field in scores):
+            measured["too_few_nuclei"] = True
         quality = cls(measured | {"intervals": intervals, "nuclei": real, "fields": len(scores), **about})
         if real < _LEAST_NUCLEI or not evidence:
             return quality

@@ -65,11 +65,16 @@ class Promise(NamedTuple):
         return worse and self.expected.recall is None and self.level >= MIN_QUALITY
 
     @property
+    def _too_few_nuclei(self) -> bool:
+        """Agreement cannot stand in for the nuclei of a stain that should have some."""
+        return self.quality is not None and "too_few_nuclei" in self.quality.measured and self.level >= MIN_QUALITY
+
+    @property
     def holds(self) -> bool:
         """An easy slide does not make up for a model that was measured below the level."""
         if channels := self.channels():
             return all(channel["verdict"] == "ok" for channel in channels.values())
-        if self._beaten or self.expected.agreement is None:
+        if self._beaten or self._too_few_nuclei or self.expected.agreement is None:
             return False
         return self._model_is_good and all(getattr(self.expected, name) >= self.level for name in self._deciding)
 
@@ -118,6 +123,8 @@ class Promise(NamedTuple):
                 f"{_shown(self.quality.measured[worst], self.level)}, and ok needs {self.level:g}; "
                 "train it longer or on more slides, or check this stain against a real one."
             )
+        if self._too_few_nuclei:
+            return f"{words} It was measured on too few nuclei; score more fields, with --stain other if it shows none."
         if self._beaten:
             return f"{words} The model was measured to be worse than a linear colour map; train it for longer."
         if input_fits and not self.holds:

@@ -98,7 +98,7 @@ class CohortStainer(CohortRunner):
         return {"scale": self._scalings.get(item.row.where)}
 
     def measures(self, item: CohortItem, output: Path) -> dict[str, Any]:
-        if not self.trust:
+        if not TrustFiles.beside(output).summary.exists():  # Without ``trust``, an earlier run's may still hold.
             return {}
         each = {target.name: _verdict_of(path) for path, target in self.model.outputs(output).items()}
         own = {f"{name}_{key}": found[key] for name, found in each.items() if len(each) > 1 for key in _OWN}

@@ -254,7 +254,9 @@ def _survey(spots: Spots, prior: GlassPrior) -> tuple[Survey, _Found]:
         inner, found = _survey(picture, prior)
         if whole := _with_margin(found, picture, spots, frame):
             frame = Window(*np.add(inner.frame, frame.location * 2).tolist())
-            return replace(_in_cells(spots, whole), frame=frame, framed=inner.framed or inner), whole
+            outer = _in_cells(spots, whole)
+            tissue = replace(outer.tissue, frame=np.divide(frame, outer.tissue.cell_px * 2).tolist())
+            return replace(outer, tissue=tissue, frame=frame, framed=inner.framed or inner), whole
     found = _decide(spots, prior)
     return _in_cells(spots, found), found
 

@@ -143,3 +143,10 @@ def test_agreement_promises_nothing_where_a_colour_map_does_better(beaten):
     promise = Promise(quality, quality.expect(np.zeros((4, 10))))
     assert promise.holds != beaten
     assert ("colour map" in promise.explain(True)) == beaten
+
+
+def test_agreement_does_not_stand_in_for_nuclei_that_were_counted_and_too_few():
+    scores = {"correlation": 0.95}
+    other, few = (Quality.measure([s], ["a"], [], None, None, ABOUT) for s in (scores, scores | {"nuclei_real": 1}))
+    assert [Promise(quality, quality.expect(np.empty(0))).holds for quality in (other, few)] == [True, False]
+    assert "too few nuclei" in Promise(few, few.expect(np.empty(0))).explain(True)
