@@ -122,8 +122,8 @@ def time_staining(run, side, device):
         side**2 / 1e6 / min(ways[name]()[0] for _ in range(1 + (device != "cpu" and name != "The stock way")))
         for name in names
     )
-    others = f"stock MONAI {stock:.0f}, the network alone {alone:.0f}"
-    return f"{mapped:.0f} Mpx/s on {side} px, or {ours:.0f} without the trust map; {others}"
+    others = f"stock MONAI {stock:.3g}, the network alone {alone:.4g}"
+    return f"{mapped:.3g} Mpx/s on {side} px, or {ours:.3g} without the trust map; {others}"
 
 
 def time_training(manifest, preset, steps, device):
@@ -137,7 +137,9 @@ def time_training(manifest, preset, steps, device):
 
 
 def timings(manifest, preset, device):
-    side, steps = ({"compact": 24576, "paper": 12288}[preset], 120) if device != "cpu" else (512, 4)
+    side, steps = ({"compact": 12288, "paper": 6144}[preset], 120) if device != "cpu" else (512, 4)
+    if device != "cpu" and torch.cuda.get_device_properties(device).total_memory > 60e9:
+        side *= 2  # Stock MONAI holds the whole slide on the GPU, several times.
     yield partial(time_staining, manifest.with_name(f"registain_{preset}"), side, device)
     yield partial(time_training, manifest, preset, steps, device)
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 importing, stages, depths = Counter(), Counter(), Counter()
-find_and_load = imports._find_and_load
+find_and_load, finished = imports._find_and_load, threading.Event()
 
 
 def timed_import(*arguments):
@@ -30,8 +30,7 @@ def timed_import(*arguments):
 def sample():
     """Every 50 ms, book each thread's CPU time to the innermost module of the package that it is in."""
     last = Counter()
-    while True:
-        time.sleep(0.05)
+    while not finished.wait(0.05):
         for thread, frame in sys._current_frames().items():
             while frame and "monai_vstain" not in frame.f_globals.get("__name__", ""):
                 frame = frame.f_back
@@ -45,8 +44,11 @@ def sample():
 if __name__ == "__main__":
     result, code = sys.argv[1:]
     if hasattr(time, "pthread_getcpuclockid"):
-        threading.Thread(target=sample, daemon=True).start()
+        threading.Thread(target=sample).start()
     imports._find_and_load, started = timed_import, time.process_time()
-    exec(code, {"__name__": "job"})
+    try:
+        exec(code, {"__name__": "job"})
+    finally:
+        finished.set()
     work = time.process_time() - started - importing.total()
     Path(result).write_text(json.dumps({"work": work, "stages": stages.most_common(8)}))

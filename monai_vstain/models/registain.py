@@ -336,9 +336,9 @@ class StainModel(TrainedModel, bundle="registain"):
         study: Path | None,
     ) -> None:
         """The stains in one pass, and with an ``input_shape`` their trust maps, which share their flags."""
-        checkpoint = ResumeFile(due[0].trust.summary.with_suffix(""), due[0].job)
-        mapping = self._trust_pass(stained.of(due[0].target), input_shape, checkpoint) if input_shape else None
-        stained.watch = mapping.watch if mapping else None
+        checkpoint, first = ResumeFile(due[0].trust.summary.with_suffix(""), due[0].job), stained.of(due[0].target)
+        mapping = self._trust_pass(copy(first), input_shape, checkpoint) if input_shape else None
+        stained.watch = mapping.watch if mapping else None  # With the copy, this makes no cycle that holds pixels.
         checks = [
             self._check(stained.of(one.target), level) if input_shape or self.facts.quality else ("", Promise())
             for one in due
