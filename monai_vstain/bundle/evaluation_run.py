@@ -84,12 +84,13 @@ class EvaluationRun:
     def _store(self, folder: Path, quality: dict[str, Any]) -> None:
         evaluator = cast(StainEvaluator, self.evaluator)
         model = evaluator.model
-        earlier = (model.facts.quality or {}).get("targets", {"": model.facts.quality or {}})
-        for name, own in quality.get("targets", {"": quality}).items():
-            if own.get("too_few_nuclei") and earlier.get(name, {}).get("recall") is not None:
+        each = quality.get("targets", {"": quality})
+        for target in model.targets:
+            earlier = model.stored_quality(target) or {}
+            if each.get(target.name, {}).get("too_few_nuclei") and earlier.get("recall") is not None:
                 raise InputError("--store: these rows show too few nuclei to replace what the model has; add rows.")
         store_measured(folder, quality=quality, input_fit=model.facts.input_fit or evaluator.calibrate_input())
-        for name, own in quality.get("targets", {"": quality}).items():
+        for name, own in each.items():
             described = Quality.from_data(own, model.input_channels).describe()
             logger.info("Stored in %s%s: %s", folder, name and f", for {name}", described)
 

@@ -34,7 +34,8 @@ from typing import Any, ClassVar, Self, TypeVar
 from monai_vstain.data.anonymity import shareable_notes, without_names
 from monai_vstain.models.packed import is_unpacked, unpacked
 from monai_vstain.transforms.targets import Target, in_order
-from monai_vstain.utils import InputError, installed_bundles, refuse_newer, stored_value, write_json
+from monai_vstain.utils import InputError, installed_bundles, refuse_newer, write_json
+from monai_vstain.utils.files import stored_json
 
 logger = logging.getLogger(__name__)
 
@@ -233,8 +234,7 @@ def read_facts(folder: Path | str) -> Facts:
         refuse_newer(path, content.pop("format_version"), FORMAT_VERSION)
         refuse_code([content.get(part) for part in ("network", "registration", "discriminator")], path)
         if "failure" not in content:  # Earlier releases said it in the report alone.
-            report = Path(folder) / "report/metrics.json"
-            content["failure"] = failure_in({key: stored_value(report, key) for key in ("failure", "inverted")})
+            content["failure"] = failure_in(stored_json(Path(folder) / "report/metrics.json"))
         return Facts.from_json(content)
     except InputError:
         raise

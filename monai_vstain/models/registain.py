@@ -108,8 +108,7 @@ class StainModel(TrainedModel, bundle="registain"):
         check_pixel_size(slide.name, slide.mpp, self.facts.mpp)
         slide, survey = survey_for_model(slide, self.facts)
         # A white margin would be stained as bright tissue. A white hole stays, for the trust map to flag as burnt out.
-        around = survey.padded.only(~ndimage.binary_fill_holes(~survey.padded.cells))
-        on_grid = at_pixel_size(unpadded(slide, replace(survey, padded=around)), self.facts.mpp)
+        on_grid = at_pixel_size(unpadded(slide, survey, keep_holes=True), self.facts.mpp)
         return on_grid, survey.tissue.resized(slide.shape, on_grid.shape)
 
     def stain(self, on_grid: Slide, mask: TissueMask, scale: ScaleChannels | None = None) -> StainedSlide:
@@ -143,13 +142,14 @@ class StainModel(TrainedModel, bundle="registain"):
         """How good the model's stain was measured to be; None if it never was."""
         return self.quality_of(self.target)
 
-    def _stored_quality(self, target: Target) -> dict[str, Any] | None:
+    def stored_quality(self, target: Target) -> dict[str, Any] | None:
+        """One target's quality, as ``model.json`` holds it."""
         stored = self.facts.quality
         return stored and stored.get("targets", {}).get(target.name) if target.name else stored
 
     def quality_of(self, target: Target) -> Quality | None:
         """:attr:`quality`, for one of several targets."""
-        return read_stored(Quality.from_data, self._stored_quality(target), self.input_channels, "measured quality")
+        return read_stored(Quality.from_data, self.stored_quality(target), self.input_channels, "measured quality")
 
     @property
     def input_channels(self) -> int:
@@ -371,5 +371,5 @@ class StainModel(TrainedModel, bundle="registain"):
         if not opened.files:
             return None
         options = opened.mpp, channels, scale and [scale.mean.tolist(), scale.std.tolist()]
-        measured = filter(None, [self._stored_quality(target), self.facts.input_fit, target.name])
+        measured = filter(None, [self.stored_quality(target), self.facts.input_fit, target.name])
         return digest_values(opened.digest(), self.id, options, *regions_digest(regions), *measured)

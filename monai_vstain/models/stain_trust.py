@@ -75,8 +75,7 @@ def _stained_cells(stained: StainedSlide, samples: Sequence[Sample]) -> np.ndarr
     else:
         run, crops = on_cpu(stained), (sample.crop(_STAINED_PX) for sample in samples)
         parts = [(run(crop.scale(crop.pixels)[None])[0], crop.tissue) for crop in crops]
-    features = (stain_features(stain[stained.target.span], stained.mean_mpp) for stain, _ in parts)
-    return np.concatenate([cells[: len(at), : at.shape[1]][at] for cells, (_, at) in zip(features, parts, strict=True)])
+    return np.concatenate([stain_features(stain[stained.target.span], stained.mean_mpp)[at] for stain, at in parts])
 
 
 def check_slide(

@@ -18,7 +18,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-import cv2
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -58,6 +57,8 @@ def _filled_out(pixels: np.ndarray, side: int) -> np.ndarray:
 def _halved(pixels: np.ndarray) -> np.ndarray:
     """The mean of each 2 x 2 of a whole tile, rounded for integers."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        import cv2  # Only writing needs it, and every command loads this module.
+
         return cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     rows = pixels[::2].astype(np.float32) + pixels[1::2]
     return ((rows[:, ::2] + rows[:, 1::2]) / 4 + (0 if pixels.dtype.kind == "f" else 0.5)).astype(pixels.dtype)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from monai_vstain.slides.base import Slide
 from monai_vstain.slides.survey.grids import evenly, grow, highest_peaks
@@ -56,8 +58,10 @@ class UnpaddedSlide(SlideView):
         return pixels
 
 
-def unpadded(slide: Slide, survey: Survey) -> Slide:
-    """``slide``, with glass in place of its unscanned area."""
+def unpadded(slide: Slide, survey: Survey, keep_holes: bool = False) -> Slide:
+    """``slide``, with glass in place of its unscanned area; with ``keep_holes``, only of what reaches its edge."""
+    if keep_holes and survey.padded.cells.any():
+        survey = replace(survey, padded=survey.padded.only(~ndimage.binary_fill_holes(~survey.padded.cells)))
     return UnpaddedSlide(slide, survey) if survey.padded.cells.any() else slide
 
 
@@ -100,7 +104,7 @@ def sample_tissue(slide: Slide, survey: Survey) -> np.ndarray:
     if not cells.any():
         return np.empty((slide.channels, 0), slide.dtype)
     mask = survey.tissue.only(cells)
-    parts = [slide.read(*window)[:, mask.covers(*window)] for window in _windows(survey, cells, slide.shape)]
+    parts = [mask.pixels_in(slide.read(*window), window[0]) for window in _windows(survey, cells, slide.shape)]
     return np.concatenate(parts, axis=1)
 
 
